@@ -58,7 +58,7 @@ class LocalWorkshop final : public Workshop {
   Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
              std::chrono::duration<double> budget, const Oversight& oversight) override {
     if (!may_compile_) throw may_not_compile();
-    const auto bench = bench_for(target, Urgency::background);
+    const auto bench = pool_.bench(target.device, Urgency::background, oversight.nobody_waits);
     return kernmill::tune(task_of(target, *bench, oversight), incumbent, seeds, budget);
   }
 

@@ -129,7 +129,14 @@ Oversight Scheduler::oversight_of(Lane& lane, const TicketPtr& ticket) {
     Lock lock(mutex_);
     if (!ticket->job.ended()) give_way(lane, *ticket, lock);
   };
-  return {.stop = lane.interruption.get_token(), .on_trial = on_trial, .give_way = pause};
+  const auto nobody_waits = [this, ticket] {
+    const Lock lock(mutex_);
+    return ticket->waiters == 0;
+  };
+  return {.stop = lane.interruption.get_token(),
+          .on_trial = on_trial,
+          .give_way = pause,
+          .nobody_waits = nobody_waits};
 }
 
 void Scheduler::give_way(Lane& lane, Ticket& ticket, Lock& lock) {

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -108,9 +109,16 @@ int64_t resident_bytes(pid_t pid) {
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
+int nice_value(Priority priority) {
+  constexpr int kNicest = 19;
+  constexpr int kNicerThanTheDaemon = 5;
+  return priority == Priority::lowest ? kNicest : getpriority(PRIO_PROCESS, 0) + kNicerThanTheDaemon;
+}
+
 }  // namespace
 
-WorkerProcess::WorkerProcess(const fs::path& program, const fs::path& folder) : folder_(make_folder(folder)) {
+WorkerProcess::WorkerProcess(const fs::path& program, const fs::path& folder, Priority priority)
+    : folder_(make_folder(folder)) {
   try {
     spawn(program);
   } catch (...) {
@@ -118,6 +126,8 @@ WorkerProcess::WorkerProcess(const fs::path& program, const fs::path& folder) : 
     fs::remove_all(folder_, ignored);
     throw;
   }
+  // Its threads inherit this: it starts none before its first request.
+  setpriority(PRIO_PROCESS, pid_, nice_value(priority));
 }
 
 WorkerProcess::~WorkerProcess() {

@@ -14,6 +14,13 @@
 
 namespace kernmill {
 
+/// A worker's claim on the processor. Hits should not wait for a compiler's turn on a core to end, so it is
+/// always below the daemon's. It is kept for life, since only a privileged process can raise it again.
+enum class Priority {
+  low,     ///< Still a fair part of a busy core.
+  lowest,  ///< Little but the time that nobody else wants.
+};
+
 /// The pool's handle on one worker. Destroying it kills the process and removes its folder.
 class WorkerProcess {
  public:
@@ -28,7 +35,8 @@ class WorkerProcess {
 
   /// The worker gets a new folder under `folder`, and only that part of the environment that drivers need.
   /// Throws Error(unavailable).
-  WorkerProcess(const std::filesystem::path& program, const std::filesystem::path& folder);
+  WorkerProcess(const std::filesystem::path& program, const std::filesystem::path& folder,
+                Priority priority = Priority::low);
   ~WorkerProcess();
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;

@@ -49,7 +49,7 @@ int Roster::trial_workers(const std::string& device) const {
 
 Roster::Lease Roster::start(Member& member) {
   Lease held = lease(member);
-  member.process = std::make_unique<WorkerProcess>(options_.program, options_.folder);
+  member.process = std::make_unique<WorkerProcess>(options_.program, options_.folder, member.duty.priority);
   return held;
 }
 

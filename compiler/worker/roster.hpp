@@ -19,6 +19,7 @@ struct Duty {
   Kind kind = Kind::build;
   std::string device;
   bool for_users = false;  ///< It meets users' code, and is never trusted with Kernmill's own.
+  Priority priority = Priority::low;
 
   bool operator==(const Duty&) const = default;
 };

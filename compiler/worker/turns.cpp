@@ -21,8 +21,9 @@ Turns::Turn::Turn(Turns& turns, Claim claim, const std::stop_token& stop)
   std::unique_lock lock(turns.mutex_);
   const auto less_urgent = [this](const Turn* other) { return other->claim_.urgency > claim_.urgency; };
   turns.turns_.insert(std::ranges::find_if(turns.turns_, less_urgent), this);
-  running_ =
-      !stop.stop_requested() && turns.changed_.wait(lock, stop, [this] { return turns_.may_start(*this); });
+  running_ = !stop.stop_requested() && (turns.changed_.wait_for(lock, stop, turns.patience_, [this] {
+    return turns_.may_start(*this, false);
+  }) || turns.changed_.wait(lock, stop, [this] { return turns_.may_start(*this, true); }));
   if (running_) return;
   turns.turns_.remove(this);
   turns.changed_.notify_all();
@@ -40,13 +41,14 @@ size_t Turns::size() const {
   return turns_.size();
 }
 
-bool Turns::may_start(const Turn& turn) const {
+bool Turns::may_start(const Turn& turn, bool out_of_patience) const {
   int foreground_builds = 0;
   int background_builds = 0;
   bool ahead = true;
   for (const Turn* other : turns_) {
     if (other == &turn) ahead = false;
     if (other == &turn || (!ahead && !other->running_)) continue;
+    if (out_of_patience && other->claim_.priority > turn.claim_.priority) continue;
     if (exclude_each_other(turn.claim_, other->claim_)) return false;
     if (is_build(other->claim_))
       ++(other->claim_.urgency == Urgency::foreground ? foreground_builds : background_builds);

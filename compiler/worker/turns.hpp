@@ -1,24 +1,28 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 #include <stop_token>
 #include <string>
 
+#include "compiler/worker/process.hpp"
 #include "compiler/worker/worker_pool.hpp"
 
 namespace kernmill {
 
 /// Decides when builds and trials may run. A device runs one trial at a time, and a trial on the CPU also
 /// keeps builds from spoiling its timing. Work starts in the order asked, foreground first, and passes only
-/// what it would not delay. Thread-safe.
+/// what it would not delay. A busy host can starve work of the lowest priority, so other work waits for that
+/// only for a while. Thread-safe.
 class Turns {
  public:
   struct Claim {
     Urgency urgency = Urgency::foreground;
     std::string device;  ///< For a trial, the physical device. Empty for a build.
     bool is_cpu = false;
+    Priority priority = Priority::low;
   };
 
   /// Lasts until it is destroyed.
@@ -37,16 +41,18 @@ class Turns {
     bool running_ = false;
   };
 
-  Turns(int cores, int background_cores) : cores_(cores), background_cores_(background_cores) {}
+  Turns(int cores, int background_cores, std::chrono::milliseconds patience = std::chrono::seconds(1))
+      : cores_(cores), background_cores_(background_cores), patience_(patience) {}
 
   /// How many turns are running or waiting.
   size_t size() const;
 
  private:
-  bool may_start(const Turn& turn) const;
+  bool may_start(const Turn& turn, bool out_of_patience) const;
 
   int cores_;
   int background_cores_;
+  std::chrono::milliseconds patience_;
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   std::list<const Turn*> turns_;  ///< Foreground first, then by arrival.

@@ -38,13 +38,8 @@ void follow_the_pool() {
   }).detach();
 }
 
-/// Hits should not wait for a compiler's turn on a core to end. And when memory runs out, Linux should end
-/// a worker and not the daemon.
-void give_way_to_the_daemon() {
-  constexpr int kNicer = 5;
-  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNicer);
-  std::ofstream("/proc/self/oom_score_adj") << 500;
-}
+/// When memory runs out, Linux should end a worker and not the daemon.
+void offer_to_die_first() { std::ofstream("/proc/self/oom_score_adj") << 500; }
 
 void send_reply(const Reply& reply) {
   const std::string frame = protocol::encode(reply);
@@ -222,7 +217,7 @@ int run_worker() {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   fcntl(kDescriptor, F_SETFD, FD_CLOEXEC);
-  give_way_to_the_daemon();
+  offer_to_die_first();
   const protocol::Request first = receive_request();
   confine_if_asked(first);  // While this is the only thread.
   follow_the_pool();

@@ -38,8 +38,8 @@ WorkerPool::Options resolved(WorkerPool::Options options) {
   return options;
 }
 
-Duty duty_for(Duty::Kind kind, const DeviceInfo& device, bool for_users) {
-  return {kind, device.id + " " + physical_device(device), for_users};
+Duty duty_for(Duty::Kind kind, const DeviceInfo& device, bool for_users, Priority priority) {
+  return {kind, device.id + " " + physical_device(device), for_users, priority};
 }
 
 /// Why users' kernels are not confined on the device, and what becomes of them. Empty if they are.
@@ -121,16 +121,18 @@ class WorkerPool::Impl {
     return all;
   }
 
-  Build build(const DeviceInfo& device, Urgency urgency, const Source& source, const std::stop_token& stop) {
+  Build build(const DeviceInfo& device, Urgency urgency, Priority priority, const Source& source,
+              const std::stop_token& stop) {
     const protocol::Compile request{device, source, confinement_for(options, device, source.from_user)};
-    const Turns::Turn turn(turns_, {.urgency = urgency}, stop);
+    const Turns::Turn turn(turns_, {.urgency = urgency, .priority = priority}, stop);
     // A process of PoCL 3 makes machine code for only the first work-group size that it is asked for.
     const std::string tenant = device.is_cpu ? fmt::format("{}", fmt::join(source.block, "-")) : "";
-    const Roster::Lease worker = roster_.take(duty_for(Duty::Kind::build, device, source.from_user), tenant);
+    const Roster::Lease worker =
+        roster_.take(duty_for(Duty::Kind::build, device, source.from_user, priority), tenant);
     ++worker->requests;
     worker->process->limit_memory(options.build_memory_bytes);
     worker->process->post(request);
-    prepare_for_trials(device, source.from_user);
+    prepare_for_trials(device, source.from_user, priority);
     auto outcome = await<Build>(*worker->process, options.build_timeout, stop);
     ++compiles;
     if (const Loss* loss = std::get_if<Loss>(&outcome)) {
@@ -141,12 +143,13 @@ class WorkerPool::Impl {
 
   /// Has a trial worker answer a request, with the device to itself.
   template <typename Answer>
-  std::variant<Answer, Loss> on_device(const DeviceInfo& device, Urgency urgency, const Workload& workload,
-                                       const protocol::Request& request, const std::stop_token& stop) {
-    const Turns::Turn turn(turns_, {urgency, physical_device(device), device.is_cpu}, stop);
+  std::variant<Answer, Loss> on_device(const DeviceInfo& device, Urgency urgency, Priority priority,
+                                       const Workload& workload, const protocol::Request& request,
+                                       const std::stop_token& stop) {
+    const Turns::Turn turn(turns_, {urgency, physical_device(device), device.is_cpu, priority}, stop);
     const bool custom = std::holds_alternative<CustomKernel>(workload.op());
-    const Roster::Lease worker =
-        roster_.take(duty_for(Duty::Kind::trial, device, custom), custom ? workload.sizeless_key() : "");
+    const Roster::Lease worker = roster_.take(duty_for(Duty::Kind::trial, device, custom, priority),
+                                              custom ? workload.sizeless_key() : "");
     if (worker->requests == 0) begin_opening(*worker, device);
     if (worker->opening) finish_opening(*worker, device, stop);
     ++worker->requests;
@@ -204,9 +207,10 @@ class WorkerPool::Impl {
   }
 
   /// A context takes as long to make as a kernel to compile, so the two overlap.
-  void prepare_for_trials(const DeviceInfo& device, bool for_users) {
+  void prepare_for_trials(const DeviceInfo& device, bool for_users, Priority priority) {
     try {
-      if (const Roster::Lease worker = roster_.take_first(duty_for(Duty::Kind::trial, device, for_users))) {
+      if (const Roster::Lease worker =
+              roster_.take_first(duty_for(Duty::Kind::trial, device, for_users, priority))) {
         begin_opening(*worker, device);
       }
     } catch (const Error&) {
@@ -264,8 +268,8 @@ class WorkerPool::Impl {
 
 class WorkerPool::Impl::DeviceBench final : public Bench {
  public:
-  DeviceBench(Impl& pool, DeviceInfo device, Urgency urgency)
-      : pool_(pool), device_(std::move(device)), urgency_(urgency) {}
+  DeviceBench(Impl& pool, DeviceInfo device, Urgency urgency, std::function<bool()> nobody_waits)
+      : pool_(pool), device_(std::move(device)), urgency_(urgency), nobody_waits_(std::move(nobody_waits)) {}
 
   const DeviceInfo& device() const override { return device_; }
 
@@ -274,7 +278,7 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
   }
 
   Build build(const Source& source, std::stop_token stop) override {
-    return pool_.build(device_, urgency_, source, stop);
+    return pool_.build(device_, urgency_, priority(), source, stop);
   }
 
   Verdict trial(const TrialRequest& request, std::stop_token stop) override {
@@ -284,7 +288,8 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
                                     request.timing,
                                     request.time_to_beat_us,
                                     memory_cap()};
-    const auto outcome = pool_.on_device<Verdict>(device_, urgency_, request.workload, examine, stop);
+    const auto outcome =
+        pool_.on_device<Verdict>(device_, urgency_, priority(), request.workload, examine, stop);
     const Loss* loss = std::get_if<Loss>(&outcome);
     if (loss != nullptr && !loss->in_candidate) fail_for(*loss, "preparing a trial");
     ++pool_.trials;
@@ -297,7 +302,7 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
   Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
             std::stop_token stop) override {
     const protocol::Race race{workload.text(), incumbent, challenger, memory_cap()};
-    const auto outcome = pool_.on_device<Duel>(device_, urgency_, workload, race, stop);
+    const auto outcome = pool_.on_device<Duel>(device_, urgency_, priority(), workload, race, stop);
     if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
     return std::get<Duel>(outcome);
   }
@@ -307,9 +312,14 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
     return urgency_ == Urgency::background ? pool_.options.background_memory_bytes : std::nullopt;
   }
 
+  Priority priority() const {
+    return device_.is_cpu && nobody_waits_ && nobody_waits_() ? Priority::lowest : Priority::low;
+  }
+
   Impl& pool_;
   DeviceInfo device_;
   Urgency urgency_;
+  std::function<bool()> nobody_waits_;
 };
 
 WorkerPool::WorkerPool(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -317,8 +327,9 @@ WorkerPool::~WorkerPool() = default;
 
 Inventory WorkerPool::probe() { return impl_->probe(); }
 
-std::unique_ptr<Bench> WorkerPool::bench(const DeviceInfo& device, Urgency urgency) {
-  return std::make_unique<Impl::DeviceBench>(*impl_, device, urgency);
+std::unique_ptr<Bench> WorkerPool::bench(const DeviceInfo& device, Urgency urgency,
+                                         std::function<bool()> nobody_waits) {
+  return std::make_unique<Impl::DeviceBench>(*impl_, device, urgency, std::move(nobody_waits));
 }
 
 bool WorkerPool::busy_with_others(const DeviceInfo& device) { return impl_->busy_with_others(device); }

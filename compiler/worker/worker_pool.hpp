@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -54,8 +55,10 @@ class WorkerPool {
 
   /// A back end that crashes or hangs costs a note, and no more.
   Inventory probe();
-  /// The bench must not outlive the pool.
-  std::unique_ptr<Bench> bench(const DeviceInfo& device, Urgency urgency);
+  /// The bench must not outlive the pool. While `nobody_waits`, work for a device that is the CPU takes only
+  /// the time that others leave, as work for a GPU waits until other programs leave it.
+  std::unique_ptr<Bench> bench(const DeviceInfo& device, Urgency urgency,
+                               std::function<bool()> nobody_waits = {});
   /// Whether other programs keep the device busy now. False where that cannot be known.
   bool busy_with_others(const DeviceInfo& device);
 

@@ -83,6 +83,26 @@ def test_workers_give_way_to_the_daemon(start):
     eventually(one_gives_way)
 
 
+def test_a_tune_on_the_cpu_has_the_lowest_priority_only_while_nobody_waits(start):
+    daemon = start()
+    devices = daemon.get("/v1/devices")["devices"]
+    cpu = next((device["id"] for device in devices if device["is_cpu"]), None)
+    if cpu is None or os.getpriority(os.PRIO_PROCESS, 0) + 5 >= 19:
+        pytest.skip("this needs a CPU behind OpenCL, and room between the priorities")
+
+    def priorities():
+        found = set()
+        for pid in daemon.workers():
+            with suppress(OSError):  # It has just ended.
+                found.add(os.getpriority(os.PRIO_PROCESS, pid))
+        return found
+
+    daemon.compile(SOFTMAX, device=cpu, tune="wait", budget_s=1)
+    assert 19 not in priorities()
+    daemon.compile(scaling(2), device=cpu, tune="background")
+    eventually(lambda: 19 in priorities())
+
+
 def test_the_cache_is_in_the_xdg_folder_by_default(start, tmp_path):
     daemon = start("--listen", "127.0.0.1:0", env={"XDG_CACHE_HOME": str(tmp_path)})
     assert daemon.request("GET", "/healthz").status == 200

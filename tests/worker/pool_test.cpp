@@ -235,5 +235,23 @@ TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
             physical_device({.id = "opencl:1", .uuid = "GPU-1"}));
 }
 
+TEST(Turns, PassWorkOfTheLowestPriorityThatTakesTooLong) {
+  Turns turns(2, 2, 1ms);
+  const Turns::Claim lowest{Urgency::background, "cpu", true, Priority::lowest};
+  const Turns::Claim urgent{Urgency::foreground, "cpu", true};
+  const auto ask_for_a_while = [&](const Turns::Claim& claim) {
+    std::stop_source source;
+    const std::jthread canceller([&] {
+      std::this_thread::sleep_for(100ms);
+      source.request_stop();
+    });
+    const Turns::Turn turn(turns, claim, source.get_token());
+  };
+  const Turns::Turn starved(turns, lowest, {});
+  EXPECT_THAT([&] { ask_for_a_while(lowest); }, throws(ErrorCode::cancelled));
+  const Turns::Turn miss(turns, urgent, {});
+  EXPECT_THAT([&] { ask_for_a_while(urgent); }, throws(ErrorCode::cancelled));
+}
+
 }  // namespace
 }  // namespace kernmill
