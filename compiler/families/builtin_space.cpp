@@ -16,6 +16,7 @@ namespace kernmill {
 namespace {
 
 constexpr std::string_view kFamilyKnob = "family";
+constexpr std::string_view kAlignedBatchKnob = "aligned_batch";
 constexpr size_t kMostProposals = 160;
 /// Settings with the same code tell the search little once a few have been timed.
 constexpr int kMostProposalsOfOneCode = 2;
@@ -89,6 +90,18 @@ void promote_quick_build(std::vector<Bid>& bids) {
   if (first != bids.end()) std::rotate(bids.begin(), first, first + 1);
 }
 
+/// The rows of a transposed `a` are its batch and also its fastest axis, so code for every batch can use
+/// neither vectors nor the copy engine. Where there are many, that costs more than a compile for an odd
+/// batch.
+bool is_worth_aligning_batch(const Workload& workload) {
+  constexpr int64_t kManyRows = 256;
+  const auto* product = std::get_if<Matmul>(&workload.op());
+  if (product == nullptr || !product->transpose_a || workload.outputs().front().shape.size() != 2)
+    return false;
+  const int64_t rows = workload.batch().value_or(0);
+  return rows >= kManyRows && rows % Problem::kAligned == 0;
+}
+
 /// The families for a problem, with either just the batch or every size varying.
 class Catalogue {
  public:
@@ -116,6 +129,7 @@ class Catalogue {
     Config config{{std::string(kFamilyKnob), std::string(bid.bidder->family->name())}};
     for (const Knob& knob : bid.bidder->knobs) config.emplace(knob.name, bid.setting[knob.name]);
     if (problem_.generic) config.emplace(kGenericKnob, int64_t{1});
+    if (problem_.aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
     return config;
   }
 
@@ -184,11 +198,14 @@ class BuiltinSpace final : public Space {
     if (!std::holds_alternative<Convolution>(workload.op()) && !std::holds_alternative<Pool>(workload.op())) {
       generic_.emplace(Problem{workload, Machine(device), constraints, true});
     }
+    if (is_worth_aligning_batch(workload))
+      aligned_.emplace(Problem{workload, Machine(device), constraints, false, true});
   }
 
   std::vector<Config> proposals() const override {
+    const Catalogue& catalogue = aligned_ ? *aligned_ : specific_;
     std::vector<Bid> bids;
-    for (const Bidder& bidder : specific_.bidders())
+    for (const Bidder& bidder : catalogue.bidders())
       std::ranges::move(shortlist(bidder), std::back_inserter(bids));
     sort_by_time(bids);
     promote_quick_build(bids);
@@ -197,8 +214,8 @@ class BuiltinSpace final : public Space {
     for (const Bid& bid : bids) {
       if (configs.size() == kMostProposals) break;
       // Lowering is dear and seldom refuses, so only the one that a client waits for is tried here.
-      if (configs.empty() && std::holds_alternative<Refusal>(specific_.lower(bid))) continue;
-      configs.push_back(specific_.config_of(bid));
+      if (configs.empty() && std::holds_alternative<Refusal>(catalogue.lower(bid))) continue;
+      configs.push_back(catalogue.config_of(bid));
     }
     return configs;
   }
@@ -240,8 +257,12 @@ class BuiltinSpace final : public Space {
 
  private:
   const Catalogue& catalogue_for(const Config& config) const {
-    const auto knob = config.find(kGenericKnob);
-    return generic_ && knob != config.end() && knob->second == KnobValue(int64_t{1}) ? *generic_ : specific_;
+    const auto is_on = [&](std::string_view name) {
+      const auto knob = config.find(name);
+      return knob != config.end() && knob->second == KnobValue(int64_t{1});
+    };
+    if (generic_ && is_on(kGenericKnob)) return *generic_;
+    return aligned_ && is_on(kAlignedBatchKnob) ? *aligned_ : specific_;
   }
 
   /// What `find` gathers around a configuration, the fastest first.
@@ -261,6 +282,7 @@ class BuiltinSpace final : public Space {
 
   Catalogue specific_;
   std::optional<Catalogue> generic_;
+  std::optional<Catalogue> aligned_;
 };
 
 }  // namespace

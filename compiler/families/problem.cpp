@@ -16,16 +16,15 @@ int64_t Problem::scratch_allowance() const {
 }
 
 Sizes Problem::shape_of(std::string_view tensor) const {
-  // Generic code comes in two kinds only, for sizes that suit every vector and for the rest.
-  constexpr int64_t kAligned = 8;
   const Shape& shape = (tensor == output().name ? output() : *workload.input(tensor)).shape;
   const std::optional<int> batch_axis = workload.batch_axis(tensor);
 
   Sizes sizes;
   for (const int64_t size : shape) {
     if (batch_axis == static_cast<int>(sizes.size())) {
-      sizes.push_back(Size::varying(size));
+      sizes.push_back(Size::varying(size, aligned_batch ? kAligned : 1));
     } else if (generic && size > 1) {
+      // Generic code comes in two kinds only, for sizes that suit every vector and for the rest.
       sizes.push_back(Size::varying(size, size % kAligned == 0 ? kAligned : 1));
     } else {
       sizes.emplace_back(size);

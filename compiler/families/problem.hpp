@@ -14,7 +14,11 @@ struct Problem {
   Workload workload;
   Machine machine;
   Constraints constraints;
-  bool generic = false;  ///< Every size varies, and not just the batch.
+  bool generic = false;        ///< Every size varies, and not just the batch.
+  bool aligned_batch = false;  ///< The batch varies only among multiples of kAligned.
+
+  /// Sizes that are multiples of this suit every vector.
+  static constexpr int64_t kAligned = 8;
 
   const Tensor& output() const { return workload.outputs().front(); }
   int64_t element_bytes() const { return size_of(workload.dtype()); }

@@ -99,6 +99,22 @@ TEST(Space, AdaptsTheSplitsOfASumThatGrowsWithTheBatch) {
             digests(std::get<Candidate>(space_for(small, device, {})->lower(config))).front());
 }
 
+TEST(Space, CopiesManyRowsOfATransposedMatrixWithTheEngineIfTheyAreAligned) {
+  const Workload workload = workload_from(
+      R"({"op": "matmul", "dtype": "float16", "inputs": {"a": [2048, 2048], "b": [2048, 2048]}, "transpose_a": true})");
+  const auto serves = [&](const Candidate& candidate, int64_t rows) {
+    const Lowered other = space_for(workload.with_batch(rows), hopper(), {})->lower(candidate.config);
+    return std::holds_alternative<Candidate>(other) &&
+           digests(std::get<Candidate>(other)) == digests(candidate);
+  };
+  const Candidate aligned = first_of(workload, hopper());
+  EXPECT_EQ(to_string(aligned.config.at("family")), "tma");
+  EXPECT_TRUE(serves(aligned, 1000));
+  EXPECT_FALSE(serves(aligned, 1001));
+  EXPECT_TRUE(serves(first_of(workload.with_batch(1001), hopper()), 2048));
+  EXPECT_TRUE(serves(first_of(workload.with_batch(64), hopper()), 63));
+}
+
 TEST(Space, UsesWideIndicesOnlyWhereATensorNeedsThem) {
   const auto source = [](const char* json) {
     return first_of(workload_from(json), hopper()).steps.at(0).source.text;
