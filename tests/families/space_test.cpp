@@ -136,6 +136,15 @@ TEST(Space, UsesTensorMapsOnlyIfTheCallerCan) {
   EXPECT_THAT(first_of(workload_from(kDense), hopper(), {.features = {}}).required, testing::IsEmpty());
 }
 
+TEST(Space, KeepsASmallFilterInL1AndAwayFromTheCopyEngine) {
+  const Candidate thin = first_of(
+      workload_from(R"({"op": "dense", "dtype": "float16", "inputs": {"x": [100000, 24], "w": [144, 24]}})"),
+      hopper());
+  EXPECT_THAT(thin.required, testing::IsEmpty());
+  EXPECT_THAT(thin.steps.at(0).source.text,
+              testing::AllOf(HasSubstr("#define A_REREAD 0"), HasSubstr("#define B_REREAD 1")));
+}
+
 TEST(Space, RepacksFactorsForTheCopyEngineOnlyWithScratch) {
   const Workload channels_first = workload_from(
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");

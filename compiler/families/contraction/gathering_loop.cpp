@@ -84,6 +84,14 @@ Route route_of(const Factor& factor, const Problem& problem, bool splits_floats)
   return cost(along) <= cost(turned) ? along : turned;
 }
 
+/// Whether a factor is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all
+/// queue at a few lines of L2.
+bool is_reread(const Factor& factor, const Factor& other, int64_t element_bytes) {
+  constexpr int64_t kSmallBytes = 32 << 10;
+  const Size bytes = extent_of(factor.outer) * extent_of(factor.depth) * element_bytes;
+  return !bytes.varies() && bytes.value() <= kSmallBytes && extent_of(other.outer).varies();
+}
+
 }  // namespace
 
 GatheringLoop::GatheringLoop(const Problem& problem, const Contraction& contraction)
@@ -130,6 +138,8 @@ KernelWriter GatheringLoop::start_gathering(const Tiling& tiling) const {
     define_tile(writer, factor, tiling.side(side), route.along_depth, route.vector);
     writer.define(macro_of(factor, "LINEAR"), route.linear ? 1 : 0);
     writer.define(macro_of(factor, "EVEN"), route.even ? 1 : 0);
+    const bool reread = route.copied && is_reread(factor, factors()[1 - side], problem().element_bytes());
+    writer.define(macro_of(factor, "REREAD"), reread ? 1 : 0);
     writer.define(macro_of(factor, "OUTER_STRIDE"), stride(factor.outer, route.linear));
     writer.define(macro_of(factor, "DEPTH_STRIDE"), stride(factor.depth, route.even));
   }

@@ -15,6 +15,8 @@ constexpr double kEngineLatencyCycles = 390;
 constexpr double kEngineLatencyShare = 0.83;
 constexpr double kEngineBytesPerCycle = 68;
 constexpr double kEngineL1CyclesPerRow = 0.92;
+constexpr double kSharedLineUs = 0.008;
+constexpr double kSharedSectorUs = 0.033;
 constexpr int64_t kLoaderThreads = 32;
 
 class Tma final : public TensorCoreLoop {
@@ -49,7 +51,7 @@ class Tma final : public TensorCoreLoop {
     // A warp's registers are those of one scheduler, so warps count in fours.
     if (round_up(asked.registers, 8) * round_up(asked.threads, 128) > machine().unit_registers())
       return "too many registers";
-    return split_sums().estimate(tiling.splits) + machine().time_us(asked);
+    return split_sums().estimate(tiling.splits) + overlapped({machine().time_us(asked), queueing_us(tiling)});
   }
 
   double build_seconds(const Setting& setting) const override {
@@ -80,6 +82,20 @@ class Tma final : public TensorCoreLoop {
   }
 
   std::array<bool, 2> outer_major() const { return {views_[0].outer_major(), views_[1].outer_major()}; }
+
+  /// Where a factor's rows share L2's lines, or worse its sectors, the tiles that read it do so in turn.
+  double queueing_us(const Tiling& tiling) const {
+    constexpr int64_t kSectorBytes = 32;
+    double longest = 0;
+    for (size_t side = 0; side < 2; ++side) {
+      const int64_t bytes = views_[side].line_bytes();
+      if (bytes % kRowBytes == 0) continue;
+      const auto readers =
+          static_cast<double>(ceil_div(side == 0 ? columns() : rows(), tiling.side(1 - side)));
+      longest = std::max(longest, readers * (bytes % kSectorBytes == 0 ? kSharedLineUs : kSharedSectorUs));
+    }
+    return longest;
+  }
 
   Demand demand(const Tiling& tiling, int64_t finishers) const {
     const int64_t all_steps = depth() / depth_run_.value() * ceil_div(depth_run_.value(), step());

@@ -17,6 +17,8 @@ class TmaView {
   static std::optional<TmaView> image(const Problem& problem, const Contraction& contraction, size_t side);
 
   bool outer_major() const { return outer_major_; }
+  /// Of the pieces that the engine fetches, which lie this far apart.
+  int64_t line_bytes() const { return map_.global_strides.front(); }
   /// Adds the tensor map for a tile to the kernel's parameters, and returns the code of the view.
   std::string define(KernelWriter& writer, std::string_view name, int64_t tile) const;
 

@@ -2,7 +2,7 @@
 // and multiplies. Strict float32 comes here too: with SPLIT_FLOATS each product is made of three tf32
 // products.
 //
-// Given: WGMMA, FLUSHES, and for each factor ALONG_DEPTH, VECTOR, LINEAR, EVEN, OUTER_STRIDE and
+// Given: WGMMA, FLUSHES, and for each factor ALONG_DEPTH, VECTOR, LINEAR, EVEN, REREAD, OUTER_STRIDE and
 // DEPTH_STRIDE.
 
 #include "contraction/stage.cuh"

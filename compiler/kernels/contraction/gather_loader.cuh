@@ -25,6 +25,17 @@ INLINE void load_if(bool exists, const void* from, unsigned* to) {
   }
 }
 
+// Sixteen bytes, or zeros.
+template <bool ThroughL1>
+INLINE void copy_if(bool exists, const void* from, unsigned to) {
+  const int bytes = exists ? 16 : 0;
+  if constexpr (ThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  }
+}
+
 template <int Bytes>
 INLINE void store_piece(char* to, const unsigned* from) {
   if constexpr (Bytes == 2) *(unsigned short*)to = from[0];
@@ -53,8 +64,8 @@ INLINE void split_float(unsigned& word, unsigned& low) {
 INLINE unsigned unbiased(unsigned word) { return __float_as_uint(float_from_bits(word) * 1.000352f); }
 
 // Linear: the outer index is one unpadded axis. Even: a chunk of the depth stays on one axis and in one
-// pixel.
-template <class Factor, bool AlongDepth, int Vector, bool Linear, bool Even>
+// pixel. Reread: copies are worth keeping in L1.
+template <class Factor, bool AlongDepth, int Vector, bool Linear, bool Even, bool Reread>
 class Gather {
   static constexpr bool turned = !AlongDepth && !Factor::outer_major;
   static constexpr int depth_piece = AlongDepth ? Vector : turned ? CHUNK : 1;
@@ -85,8 +96,7 @@ class Gather {
     if constexpr (copied) {
       visit(args, phase, first, end, [&](int d, int o, int, const element_t* from, bool exists) {
         if (!in_tile(o)) return;
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(stage + slot(d, o)), "l"(from),
-                     "r"(exists ? 16 : 0));
+        copy_if<Reread>(exists, from, stage + slot(d, o));
       });
     }
   }
@@ -163,5 +173,5 @@ class Gather {
   unsigned held_[depth_loads][outer_loads][turned ? CHUNK : piece_words];
 };
 
-using GatherA = Gather<FactorA, A_ALONG_DEPTH, A_VECTOR, A_LINEAR, A_EVEN>;
-using GatherB = Gather<FactorB, B_ALONG_DEPTH, B_VECTOR, B_LINEAR, B_EVEN>;
+using GatherA = Gather<FactorA, A_ALONG_DEPTH, A_VECTOR, A_LINEAR, A_EVEN, A_REREAD>;
+using GatherB = Gather<FactorB, B_ALONG_DEPTH, B_VECTOR, B_LINEAR, B_EVEN, B_REREAD>;
