@@ -10,7 +10,8 @@ Task task_of(const Target& target, Bench& bench, const Oversight& oversight) {
           .bench = bench,
           .stop = oversight.stop,
           .on_trial = oversight.on_trial,
-          .give_way = oversight.give_way};
+          .give_way = oversight.give_way,
+          .nobody_waits = oversight.nobody_waits};
 }
 
 Error may_not_compile() { return {ErrorCode::no_device, "this daemon was started with --no-compile"}; }

@@ -21,7 +21,7 @@ struct Oversight {
   std::stop_token stop;
   std::function<void(const Trial&)> on_trial;
   std::function<void()> give_way;
-  std::function<bool()> nobody_waits;     ///< For a tune, which clients may start to wait for at any time.
+  std::function<bool()> nobody_waits;
   Urgency urgency = Urgency::background;  ///< Of a revalidation.
 };
 

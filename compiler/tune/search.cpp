@@ -43,10 +43,11 @@ class Stopwatch {
 /// Ends a search at its budget, and turns it from exploring to refining half way.
 class Timekeeper {
  public:
-  Timekeeper(Pipeline& pipeline, Seconds budget, const DeviceInfo& device)
+  Timekeeper(Pipeline& pipeline, Seconds budget, const Task& task)
       : pipeline_(pipeline),
+        task_(task),
         budget_(budget),
-        patience_(std::max(budget * kPatience, device.is_cpu ? kLeastPatienceOnCpu : Seconds::zero())) {}
+        patience_(std::max(budget * kPatience, is_cpu() ? kLeastPatienceOnCpu : Seconds::zero())) {}
 
   std::optional<Builds::Result> next() {
     if (watch_.elapsed() < budget_ / 2) {
@@ -56,15 +57,16 @@ class Timekeeper {
     if (watch_.elapsed() < budget_) {
       if (auto result = pipeline_.take(watch_.when(budget_))) return result;
     }
+    if (auto result = take_starved()) return result;
     pipeline_.wind_down();
     if (trials_ == 0) return pipeline_.take(watch_.when(patience_));
     const Seconds limit = trials_ < kFewTrials ? patience_ : budget_ * kOvertime;
     return watch_.elapsed() < limit ? pipeline_.take(Clock::now()) : std::nullopt;
   }
 
-  void give_way(const Task& task) {
+  void give_way() {
     const Clock::time_point before = Clock::now();
-    if (task.give_way) task.give_way();
+    if (task_.give_way) task_.give_way();
     watch_.refund_since(before);
   }
 
@@ -77,11 +79,28 @@ class Timekeeper {
   Seconds left() const { return std::max(budget_ - watch_.elapsed(), Seconds::zero()); }
 
  private:
+  bool is_cpu() const { return task_.bench.device().is_cpu; }
+
+  /// While nobody waits, a CPU's builds get only the time that others leave, which may be none of the
+  /// budget. A plan should not count as tuned for that.
+  std::optional<Builds::Result> take_starved() {
+    constexpr auto kLookAgain = std::chrono::milliseconds(100);
+    while (is_cpu() && trials_ + late_failures_ < kFewTrials && task_.nobody_waits && task_.nobody_waits()) {
+      const Clock::time_point deadline = Clock::now() + kLookAgain;
+      std::optional<Builds::Result> result = pipeline_.take(deadline);
+      if (result && std::holds_alternative<Trial>(*result)) ++late_failures_;
+      if (result || Clock::now() < deadline) return result;
+    }
+    return std::nullopt;
+  }
+
   Pipeline& pipeline_;
+  const Task& task_;
   Seconds budget_;
   Seconds patience_;
   Stopwatch watch_;
   int trials_ = 0;
+  int late_failures_ = 0;
   int refunds_ = 0;
 };
 
@@ -123,14 +142,14 @@ Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
   }
 
   Pipeline pipeline(task_, part_, builds_, std::move(frontier));
-  Timekeeper timekeeper(pipeline, budget, task_.bench.device());
+  Timekeeper timekeeper(pipeline, budget, task_);
   while (const std::optional<Builds::Result> result = timekeeper.next()) {
     check_stop(task_);
     if (const auto* failure = std::get_if<Trial>(&*result)) {
       tell(*failure);
       continue;
     }
-    timekeeper.give_way(task_);
+    timekeeper.give_way();
     const Clock::time_point started = Clock::now();
     const Trial trial = examine(std::get<Built>(*result), false);
     timekeeper.account(trial.status, started);

@@ -332,6 +332,24 @@ TEST_F(TuneTest, OnACpuItAwaitsABuildThatOutlastsTheBudget) {
   EXPECT_TRUE(tune(task_for(workload), first, {}, 300ms).improved);
 }
 
+TEST_F(TuneTest, OnACpuItTriesAFewPastTheBudgetIfNobodyWaits) {
+  bench.info.is_cpu = true;
+  bench.width = 1;
+  rules = {.proposals = {1, 2, 3, 4, 5, 6, 7, 8, 9}, .largest_tile = 9};
+  const Workload workload = softmax(8);
+  const Artifact first = answer(workload).artifact;
+  bench.on_build = [](const Source&, const std::stop_token&) {
+    std::this_thread::sleep_for(150ms);
+    return TrialStatus::ok;
+  };
+  Task task = task_for(workload);
+  task.nobody_waits = [] { return true; };
+  int trials = 0;
+  task.on_trial = [&](const Trial&) { ++trials; };
+  tune(task, first, {}, 1ms);
+  EXPECT_EQ(trials, 5) << "the incumbent, and four others";
+}
+
 TEST_F(TuneTest, TurnsToTheWinnersNeighboursBeforeTheProposalsRunOut) {
   widen();
   const Workload workload = softmax(8);
