@@ -64,10 +64,13 @@ Neighbourhood Neighbourhood::of(const Workload& workload, std::span<const Artifa
   for (const Artifact& artifact : artifacts) {
     const std::optional<Sizes> sizes = sizes_of(artifact.plan);
     if (!sizes || sizes->size() != own.size()) continue;
-    result.neighbours.push_back(
-        {artifact.plan.config, artifact.plan.tuned, !within(own, *sizes, kFarFactor, 0), own == *sizes});
-    if (!can_be_generic(workload.op())) continue;
     Sizes rest = at_batch_of(workload, *sizes);
+    result.neighbours.push_back({.config = artifact.plan.config,
+                                 .tuned = artifact.plan.tuned,
+                                 .far = !within(own, *sizes, kFarFactor, 0),
+                                 .same = own == *sizes,
+                                 .same_but_for_batch = own == rest});
+    if (!can_be_generic(workload.op())) continue;
     if (rest != own && within(own, rest, kCreepFactor, kCreepStep)) close.insert(std::move(rest));
   }
   std::ranges::stable_sort(result.neighbours, std::greater(), &Neighbour::tuned);

@@ -15,6 +15,7 @@ struct Neighbourhood {
     bool tuned = false;
     bool far = false;   ///< Some size differs by more than a factor of 8.
     bool same = false;  ///< No size does: it is from another driver or version.
+    bool same_but_for_batch = false;
   };
 
   /// The tuned ones first, and otherwise in the order given.

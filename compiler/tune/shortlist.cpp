@@ -51,15 +51,14 @@ std::optional<Candidate> Shortlist::next() {
   return take_first(passed_over_);
 }
 
-void Shortlist::list_reusable() {
-  struct Option {
-    Candidate candidate;
-    bool far;
-  };
-  std::multimap<double, Option> options;  // Equal scores, as with no cost model, keep their order.
+std::multimap<double, Shortlist::Option> Shortlist::borrowed_options() const {
+  std::multimap<double, Option> options;
   std::map<Config, bool> seen;
   double distance = 1;
+  bool has_tuned_twin = false;
   for (const auto& neighbour : neighbourhood_.neighbours) {
+    // Lowering takes time, and other layers' binaries seldom fit and never know better than this layer's.
+    if (has_tuned_twin && !neighbour.same_but_for_batch) continue;
     for (const Config& config : part_.space->adaptations(part_.extract(neighbour.config))) {
       // A far neighbour's configuration counts again if a near one has it too.
       const auto [entry, is_new] = seen.try_emplace(config, neighbour.far);
@@ -68,10 +67,15 @@ void Shortlist::list_reusable() {
       if (!candidate || !builds_.all_borrowed(source_digests(*candidate))) continue;
       const double score = candidate->estimate_us * distance * (neighbour.tuned ? 1 : kUntunedHandicap);
       options.emplace(score, Option{*std::move(candidate), neighbour.far});
+      has_tuned_twin |= neighbour.tuned && neighbour.same_but_for_batch && !neighbour.far;
     }
     distance += kHandicapPerRank;
   }
-  for (auto& [score, option] : options) {
+  return options;
+}
+
+void Shortlist::list_reusable() {
+  for (auto& [score, option] : borrowed_options()) {
     if (reusable_.size() == kMaxReusable) break;
     if (!option.far || option.candidate.estimate_us <= kLargeLoss * top_estimate_us()) {
       reusable_.push_back(std::move(option.candidate));

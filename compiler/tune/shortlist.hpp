@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,14 @@ class Shortlist {
   std::optional<Candidate> next();
 
  private:
+  struct Option {
+    Candidate candidate;
+    bool far = false;
+  };
+
+  /// The candidates that need only borrowed binaries, by score. Equal ones, as with no cost model, keep their
+  /// order.
+  std::multimap<double, Option> borrowed_options() const;
   void list_reusable();
   std::optional<Candidate> transfer();
   std::optional<Candidate> next_proposal();

@@ -102,6 +102,17 @@ TEST_F(FirstAnswerTest, AdaptsATunedNeighbourWithNoCompile) {
   EXPECT_FALSE(artifact.plan.tuned);
 }
 
+TEST_F(FirstAnswerTest, LowersNoOtherLayersConfigurationIfItsOwnWasTuned) {
+  const std::vector<Artifact> neighbours{neighbour(softmax(10), 3), neighbour(softmax(7, 128), 2)};
+  std::vector<int64_t> lowered;
+  rules.estimate = [&](int64_t value) {
+    lowered.push_back(value);
+    return 100.0;
+  };
+  EXPECT_TRUE(answer(softmax(7), neighbours).adapted);
+  EXPECT_THAT(lowered, testing::AllOf(Contains(3), testing::Not(Contains(2))));
+}
+
 TEST_F(FirstAnswerTest, CompilesAfreshOnlyWhenTheBatchIsFarAndTheLossLarge) {
   const std::vector<Artifact> neighbours{neighbour(softmax(10), 3)};
   EXPECT_TRUE(answer(softmax(1000), neighbours).adapted);
