@@ -102,7 +102,7 @@ bool is_worth_aligning_batch(const Workload& workload) {
   return rows >= kManyRows && rows % Problem::kAligned == 0;
 }
 
-/// The families for a problem, with either just the batch or every size varying.
+/// The families for a problem, under its assumptions about which sizes vary and what divides them.
 class Catalogue {
  public:
   explicit Catalogue(Problem problem) : problem_(std::move(problem)) {
