@@ -45,7 +45,8 @@ void Catalog::limit_size(const std::stop_token& stop) {
 }
 
 Catalog::Findings Catalog::repair() {
-  if (!database_.is_damaged()) return {};
+  // A repair clears the damage before it has put the rows in order.
+  if (!database_.is_damaged() && !database_.is_being_repaired()) return {};
   const std::scoped_lock lock(mutex_);
   const int64_t counted = store_.totals().entries;
   if (!database_.repair([this] { store_.rebuild(); })) return {};

@@ -169,6 +169,25 @@ TEST_F(DamageTest, ErrandsThatWaitForARepairDoNotCountAsAHang) {
   daemon.reset();
 }
 
+TEST_F(DamageTest, ARepairWaitsForOneThatIsPuttingTheRowsInOrder) {
+  stop();
+  flip(largest(".sst"), 100);
+  TaskPool errands(1);
+  Catalog catalog(database.emplace(folder.path()), errands, "1", {});
+  database->scrub();
+  ASSERT_TRUE(database->is_damaged());
+  std::atomic<bool> ordering = false;
+  const std::jthread other([&] {
+    database->repair([&] {
+      ordering = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    });
+  });
+  ASSERT_TRUE(eventually([&] { return ordering.load(); }));
+  catalog.repair();
+  EXPECT_FALSE(database->is_being_repaired());
+}
+
 TEST_F(DamageTest, AFlippedByteInTheLogDoesNotCostTheWritesLongAfterIt) {
   stop();
   flip(largest(".log"), 100);
