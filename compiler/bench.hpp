@@ -67,6 +67,8 @@ class Bench {
   virtual const DeviceInfo& device() const = 0;
   /// How many builds are worth running at once.
   virtual int parallel_builds() const = 0;
+  /// Whether its work gets, at present, only the time that the host's other programs leave.
+  virtual bool takes_spare_time() const { return false; }
 
   virtual Build build(const Source& source, std::stop_token stop) = 0;
   /// Gates 3 and 4: loads the binaries as a client does, checks the kernels' own limits and signatures,

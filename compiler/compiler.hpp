@@ -35,8 +35,6 @@ struct Task {
   /// Called between the trials of a search, and may block while the device is wanted for something else.
   /// That time does not count against the budget. May be empty.
   std::function<void()> give_way;
-  /// Whether no client waits for the search at present, so that it may run late. May be empty.
-  std::function<bool()> nobody_waits;
   /// Tests put in spaces of their own.
   SpaceFactory spaces = space_for;
 };

@@ -10,8 +10,7 @@ Task task_of(const Target& target, Bench& bench, const Oversight& oversight) {
           .bench = bench,
           .stop = oversight.stop,
           .on_trial = oversight.on_trial,
-          .give_way = oversight.give_way,
-          .nobody_waits = oversight.nobody_waits};
+          .give_way = oversight.give_way};
 }
 
 Error may_not_compile() { return {ErrorCode::no_device, "this daemon was started with --no-compile"}; }

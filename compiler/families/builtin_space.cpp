@@ -111,7 +111,7 @@ class Catalogue {
     // A map is all that an empty tensor needs, and other kernels would read it.
     if (!problem_.is_empty()) {
       for (const auto offer : {offer_reductions, offer_normalizations, offer_windows, offer_window_gradients,
-                               offer_contractions}) {
+                               offer_grouped, offer_grouped_gradients, offer_contractions}) {
         offer(problem_, families);
       }
     }
@@ -128,8 +128,8 @@ class Catalogue {
   Config config_of(const Bid& bid) const {
     Config config{{std::string(kFamilyKnob), std::string(bid.bidder->family->name())}};
     for (const Knob& knob : bid.bidder->knobs) config.emplace(knob.name, bid.setting[knob.name]);
-    if (problem_.generic) config.emplace(kGenericKnob, int64_t{1});
-    if (problem_.aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
+    if (problem_.variation == Variation::all_sizes) config.emplace(kGenericKnob, int64_t{1});
+    if (problem_.variation == Variation::aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
     return config;
   }
 
@@ -193,13 +193,13 @@ class Catalogue {
 class BuiltinSpace final : public Space {
  public:
   BuiltinSpace(const Workload& workload, const DeviceInfo& device, const Constraints& constraints)
-      : specific_({workload, Machine(device), constraints, false}) {
+      : specific_({workload, Machine(device), constraints, Variation::batch}) {
     // The geometry of a window is too woven into its kernels to be passed as arguments.
     if (!std::holds_alternative<Convolution>(workload.op()) && !std::holds_alternative<Pool>(workload.op())) {
-      generic_.emplace(Problem{workload, Machine(device), constraints, true});
+      generic_.emplace(Problem{workload, Machine(device), constraints, Variation::all_sizes});
     }
     if (is_worth_aligning_batch(workload))
-      aligned_.emplace(Problem{workload, Machine(device), constraints, false, true});
+      aligned_.emplace(Problem{workload, Machine(device), constraints, Variation::aligned_batch});
   }
 
   std::vector<Config> proposals() const override {

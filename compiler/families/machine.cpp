@@ -34,6 +34,12 @@ Machine::Machine(DeviceInfo device)
 
 int64_t Machine::unit_registers() const { return or_else(limits().unit_registers, 65536); }
 
+double Machine::mma_rate() const {
+  const int capability = cuda_capability();
+  if (capability == 90 || capability / 10 == 10) return 1250;
+  return capability == 80 || capability == 87 ? 1024 : 256;
+}
+
 int64_t Machine::resident_blocks(const Demand& demand) const {
   constexpr int64_t kMostBlocks = 32;
   constexpr int64_t kReservedSharedBytes = 1024;
@@ -73,6 +79,15 @@ double Machine::latency_cycles(double memory_bytes) const {
   return fits_in_cache(memory_bytes) ? kCacheLatencyCycles : kMemoryLatencyCycles;
 }
 
+double Machine::transfer_us(const Demand& demand) const {
+  const double cache_cycles =
+      std::max(demand.cache_bytes, demand.memory_bytes) /
+      (kCacheBytesPerUnitCycle * static_cast<double>(std::min(limits().units, 2 * demand.blocks)));
+  const double memory_us =
+      fits_in_cache(demand.memory_bytes) ? 0 : demand.memory_bytes / memory_bytes_per_us_;
+  return std::max(cache_cycles / cycles_per_us_, memory_us);
+}
+
 double Machine::gpu_time_us(const Demand& demand) const {
   // Units come in groups that large clusters do not divide: 132 hold 120 blocks in fours, and 112 in eights.
   const int64_t idle = demand.cluster > 2 ? limits().units * (demand.cluster + 2) / 66 : 0;
@@ -88,11 +103,6 @@ double Machine::gpu_time_us(const Demand& demand) const {
   const double issue = kBlockStartCycles + (threads * demand.instructions / lanes_of(device_));
   const double lone = demand.lone_cycles.value_or((demand.round_trips * latency_cycles(demand.memory_bytes)) +
                                                   lone_warp_cycles(demand.instructions));
-  const double cache =
-      std::max(demand.cache_bytes, demand.memory_bytes) /
-      (kCacheBytesPerUnitCycle * static_cast<double>(std::min(limits().units, 2 * demand.blocks)));
-  const double memory =
-      fits_in_cache(demand.memory_bytes) ? 0 : demand.memory_bytes / memory_bytes_per_us_ * cycles_per_us_;
   const double pipes = blocks * overlapped({issue, demand.l1_cycles, demand.tensor_cycles});
   double busy = overlapped({pipes, waves * lone});
   if (demand.lone_cycles) {
@@ -101,7 +111,7 @@ double Machine::gpu_time_us(const Demand& demand) const {
     busy =
         std::max(pipes, (waves * lone) + ((pipes - (waves * own)) * std::min(1.0, kCrowding * own / lone)));
   }
-  return kGpuLaunchUs + (overlapped({busy, std::max(cache, memory)}) / cycles_per_us_);
+  return kGpuLaunchUs + overlapped({busy / cycles_per_us_, transfer_us(demand)});
 }
 
 double overlapped(std::initializer_list<double> times) {

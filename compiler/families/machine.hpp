@@ -44,10 +44,14 @@ class Machine {
   }
 
   int64_t unit_registers() const;
+  /// 16-bit multiply-adds that a unit does in a cycle by `mma.sync`, with float32 sums.
+  double mma_rate() const;
   /// How many such blocks a unit holds at once; at least one.
   int64_t resident_blocks(const Demand& demand) const;
   /// Of one wait for memory, in a launch that touches so many bytes.
   double latency_cycles(double memory_bytes) const;
+  /// What a GPU's launch would take if it did nothing but move its bytes.
+  double transfer_us(const Demand& demand) const;
   double time_us(const Demand& demand) const;
 
  private:

@@ -22,8 +22,8 @@ Sizes Problem::shape_of(std::string_view tensor) const {
   Sizes sizes;
   for (const int64_t size : shape) {
     if (batch_axis == static_cast<int>(sizes.size())) {
-      sizes.push_back(Size::varying(size, aligned_batch ? kAligned : 1));
-    } else if (generic && size > 1) {
+      sizes.push_back(Size::varying(size, variation == Variation::aligned_batch ? kAligned : 1));
+    } else if (variation == Variation::all_sizes && size > 1) {
       // Generic code comes in two kinds only, for sizes that suit every vector and for the rest.
       sizes.push_back(Size::varying(size, size % kAligned == 0 ? kAligned : 1));
     } else {

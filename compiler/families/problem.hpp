@@ -9,13 +9,19 @@
 
 namespace kernmill {
 
+/// What may change while one binary goes on serving.
+enum class Variation {
+  batch,
+  aligned_batch,  ///< The batch, among multiples of Problem::kAligned.
+  all_sizes,
+};
+
 /// A built-in workload with one output, on one device: what a family is asked to solve.
 struct Problem {
   Workload workload;
   Machine machine;
   Constraints constraints;
-  bool generic = false;        ///< Every size varies, and not just the batch.
-  bool aligned_batch = false;  ///< The batch varies only among multiples of kAligned.
+  Variation variation = Variation::batch;
 
   /// Sizes that are multiples of this suit every vector.
   static constexpr int64_t kAligned = 8;

@@ -47,7 +47,8 @@ class Timekeeper {
       : pipeline_(pipeline),
         task_(task),
         budget_(budget),
-        patience_(std::max(budget * kPatience, is_cpu() ? kLeastPatienceOnCpu : Seconds::zero())) {}
+        patience_(std::max(budget * kPatience,
+                           task.bench.device().is_cpu ? kLeastPatienceOnCpu : Seconds::zero())) {}
 
   std::optional<Builds::Result> next() {
     if (watch_.elapsed() < budget_ / 2) {
@@ -79,13 +80,11 @@ class Timekeeper {
   Seconds left() const { return std::max(budget_ - watch_.elapsed(), Seconds::zero()); }
 
  private:
-  bool is_cpu() const { return task_.bench.device().is_cpu; }
-
-  /// While nobody waits, a CPU's builds get only the time that others leave, which may be none of the
-  /// budget. A plan should not count as tuned for that.
+  /// Builds that get only spare time may get none within the budget. A plan should not count as tuned for
+  /// that.
   std::optional<Builds::Result> take_starved() {
     constexpr auto kLookAgain = std::chrono::milliseconds(100);
-    while (is_cpu() && trials_ + late_failures_ < kFewTrials && task_.nobody_waits && task_.nobody_waits()) {
+    while (trials_ + late_failures_ < kFewTrials && task_.bench.takes_spare_time()) {
       const Clock::time_point deadline = Clock::now() + kLookAgain;
       std::optional<Builds::Result> result = pipeline_.take(deadline);
       if (result && std::holds_alternative<Trial>(*result)) ++late_failures_;

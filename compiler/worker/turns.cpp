@@ -21,9 +21,12 @@ Turns::Turn::Turn(Turns& turns, Claim claim, const std::stop_token& stop)
   std::unique_lock lock(turns.mutex_);
   const auto less_urgent = [this](const Turn* other) { return other->claim_.urgency > claim_.urgency; };
   turns.turns_.insert(std::ranges::find_if(turns.turns_, less_urgent), this);
-  running_ = !stop.stop_requested() && (turns.changed_.wait_for(lock, stop, turns.patience_, [this] {
-    return turns_.may_start(*this, false);
-  }) || turns.changed_.wait(lock, stop, [this] { return turns_.may_start(*this, true); }));
+  const auto starts_in_order = [this] { return turns_.may_start(*this, false); };
+  const auto starts_past_starved = [this] { return turns_.may_start(*this, true); };
+  if (!stop.stop_requested()) {
+    running_ = turns.changed_.wait_for(lock, stop, turns.patience_, starts_in_order);
+    if (!running_) running_ = turns.changed_.wait(lock, stop, starts_past_starved);
+  }
   if (running_) return;
   turns.turns_.remove(this);
   turns.changed_.notify_all();

@@ -277,6 +277,8 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
     return urgency_ == Urgency::foreground ? pool_.options.cores : pool_.options.background_cores;
   }
 
+  bool takes_spare_time() const override { return device_.is_cpu && nobody_waits_ && nobody_waits_(); }
+
   Build build(const Source& source, std::stop_token stop) override {
     return pool_.build(device_, urgency_, priority(), source, stop);
   }
@@ -312,9 +314,7 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
     return urgency_ == Urgency::background ? pool_.options.background_memory_bytes : std::nullopt;
   }
 
-  Priority priority() const {
-    return device_.is_cpu && nobody_waits_ && nobody_waits_() ? Priority::lowest : Priority::low;
-  }
+  Priority priority() const { return takes_spare_time() ? Priority::lowest : Priority::low; }
 
   Impl& pool_;
   DeviceInfo device_;

@@ -72,10 +72,10 @@ Workload RandomWorkloads::convolution() {
   return with_epilogue(valid([&](Json& json) {
     const std::string op = one_of({"conv2d", "conv2d_transpose", "conv2d_grad", "conv2d_grad"});
     const bool last = between(0, 2) > 0;
-    const bool depthwise = between(0, 5) == 0;
-    const int64_t groups = depthwise ? extent(24) : one_of({1, 1, 1, 2, 3});
-    const int64_t in = depthwise ? one_of({1, 1, 2, 4}) : extent(128 / groups);
-    const int64_t out = depthwise ? in : extent(128 / groups);
+    const bool narrow = between(0, 2) == 0;
+    const int64_t groups = narrow ? extent(24) : one_of({1, 1, 1, 2, 3});
+    const int64_t in = narrow ? one_of({1, 1, 2, 4, 4, 8, 12, 16, 24}) : extent(128 / groups);
+    const int64_t out = narrow ? in : extent(128 / groups);
     const Pair kernel{one_of({1, 1, 2, 3, 3, 5}), one_of({1, 1, 2, 3, 3, 4})};
     const bool transposed = op == "conv2d_transpose";
     json.update({{"op", op}, {"groups", groups}, {"layout", last ? "nhwc" : "nchw"}});

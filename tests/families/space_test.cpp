@@ -145,6 +145,20 @@ TEST(Space, KeepsASmallFilterInL1AndAwayFromTheCopyEngine) {
               testing::AllOf(HasSubstr("#define A_REREAD 0"), HasSubstr("#define B_REREAD 1")));
 }
 
+TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
+  for (
+      const char* json : {
+          R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [16, 30, 30, 208], "w": [208, 3, 3, 8]}, "groups": 26})",
+          R"({"op": "conv2d_grad", "math": "tf32", "inputs": {"x": [16, 96, 50, 50], "w": [96, 4, 3, 3]}, "groups": 24})",
+      }) {
+    const auto family = [&](const char* output) {
+      return to_string(first_of(workload_from(json).only(output), hopper()).config.at("family"));
+    };
+    EXPECT_EQ(family("dx"), "grouped") << json;
+    EXPECT_EQ(family("dw"), "grouped_gradient") << json;
+  }
+}
+
 TEST(Space, RepacksFactorsForTheCopyEngineOnlyWithScratch) {
   const Workload channels_first = workload_from(
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");

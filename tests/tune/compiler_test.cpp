@@ -343,7 +343,7 @@ TEST_F(TuneTest, OnACpuItAwaitsABuildThatOutlastsTheBudget) {
   EXPECT_TRUE(tune(task_for(workload), first, {}, 300ms).improved);
 }
 
-TEST_F(TuneTest, OnACpuItTriesAFewPastTheBudgetIfNobodyWaits) {
+TEST_F(TuneTest, TriesAFewPastTheBudgetIfItGetsOnlySpareTime) {
   bench.info.is_cpu = true;
   bench.width = 1;
   rules = {.proposals = {1, 2, 3, 4, 5, 6, 7, 8, 9}, .largest_tile = 9};
@@ -353,8 +353,8 @@ TEST_F(TuneTest, OnACpuItTriesAFewPastTheBudgetIfNobodyWaits) {
     std::this_thread::sleep_for(150ms);
     return TrialStatus::ok;
   };
+  bench.spare_time = true;
   Task task = task_for(workload);
-  task.nobody_waits = [] { return true; };
   int trials = 0;
   task.on_trial = [&](const Trial&) { ++trials; };
   tune(task, first, {}, 1ms);

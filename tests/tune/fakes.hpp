@@ -98,11 +98,13 @@ class FakeBench final : public Bench {
   std::function<double(const Config&)> time_us = [](const Config&) { return 10.0; };
   /// The same as `time_us` if empty.
   std::function<double(const Config&)> duel_time_us;
+  bool spare_time = false;
   int trials = 0;
   int duels = 0;
 
   const DeviceInfo& device() const override { return info; }
   int parallel_builds() const override { return width; }
+  bool takes_spare_time() const override { return spare_time; }
 
   Build build(const Source& source, std::stop_token stop) override {
     {

@@ -20,13 +20,8 @@ constexpr double kClusterBytesPerCycle = 15;
 constexpr double kScatteredStoreCycles = 4;
 constexpr double kLongestPhaseShare = 0.45;
 constexpr int64_t kBarrierBytes = 16;
-
-/// 16-bit multiply-adds that a unit's tensor cores do in a cycle, with float32 sums.
-double tensor_rate(int capability, bool wgmma) {
-  if (wgmma) return 2048;
-  if (capability == 90 || capability / 10 == 10) return 1250;
-  return capability == 80 || capability == 87 ? 1024 : 256;
-}
+/// In the units of Machine::mma_rate().
+constexpr double kWgmmaRate = 2048;
 
 /// Inline assembly cannot loop over its operands.
 void define_wgmma(KernelWriter& writer, int64_t n, int64_t step) {
@@ -108,8 +103,8 @@ TensorCoreLoop::Phase TensorCoreLoop::multiplying(const Tiling& tiling) const {
           // Rows of a stage that are read. wgmma reads all of N for each block of 64 along M.
           .l1_cycles = tiling.wgmma ? products * m * (1 + (n / 64))
                                     : (splits_floats() ? 2 : 1) * ((2 * m) + (n * threads / 64)),
-          .tensor_cycles = kTensorSlowdown * products * m * n * 64 /
-                           tensor_rate(machine().cuda_capability(), tiling.wgmma)};
+          .tensor_cycles =
+              kTensorSlowdown * products * m * n * 64 / (tiling.wgmma ? kWgmmaRate : machine().mma_rate())};
 }
 
 TensorCoreLoop::Phase TensorCoreLoop::staging(const Tiling& tiling) {

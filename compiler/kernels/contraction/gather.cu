@@ -65,7 +65,7 @@ KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
     stage = stage + 1 == STAGES ? 0 : stage + 1;
   }
   await_multiplying<0>(sums);
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  await_copies();
 
   if (FLUSHES) FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) sums[f][i] += totals[f][i];
   BARRIER();

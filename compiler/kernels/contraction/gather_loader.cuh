@@ -5,37 +5,6 @@
 //   held     narrower vectors, and floats, which are rounded or split, wait in registers for one step;
 //   turned   where memory runs across the stage's rows, a thread gathers single elements into a chunk.
 
-// An ordinary load, which stays where it is written. The assembler moves read-only ones ahead of fences,
-// which then wait for them, and in between the wgmma instructions, which it holds up.
-template <int Bytes>
-INLINE void load_if(bool exists, const void* from, unsigned* to) {
-#define LOAD_IF(condition, load) \
-  "{\n.reg .pred p;\nsetp.ne.u32 p, " condition ", 0;\n@p ld.global." load ";\n}"
-  FOR(word, CEIL_DIV(Bytes, 4)) to[word] = 0;
-  if constexpr (Bytes == 2) {
-    asm volatile(LOAD_IF("%2", "u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+exists));
-  } else if constexpr (Bytes == 4) {
-    asm volatile(LOAD_IF("%2", "b32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+exists));
-  } else if constexpr (Bytes == 8) {
-    asm volatile(LOAD_IF("%3", "v2.b32 {%0, %1}, [%2]") : "+r"(to[0]), "+r"(to[1]) : "l"(from), "r"(+exists));
-  } else {
-    asm volatile(LOAD_IF("%5", "v4.b32 {%0, %1, %2, %3}, [%4]")
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
-                 : "l"(from), "r"(+exists));
-  }
-}
-
-// Sixteen bytes, or zeros.
-template <bool ThroughL1>
-INLINE void copy_if(bool exists, const void* from, unsigned to) {
-  const int bytes = exists ? 16 : 0;
-  if constexpr (ThroughL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
-  }
-}
-
 template <int Bytes>
 INLINE void store_piece(char* to, const unsigned* from) {
   if constexpr (Bytes == 2) *(unsigned short*)to = from[0];
@@ -57,11 +26,6 @@ INLINE void split_float(unsigned& word, unsigned& low) {
   low = __float_as_uint(float_from_bits(word) - high);
   word = __float_as_uint(high);
 }
-
-// Tensor cores cut a float's last 13 bits off, and the bias of that adds up over a network's layers. This
-// adds what the cut takes on average, 2^-11 / (2 ln 2). It is one instruction where rounding to the nearest
-// is three, and a number that tf32 can hold still comes out as it was.
-INLINE unsigned unbiased(unsigned word) { return __float_as_uint(float_from_bits(word) * 1.000352f); }
 
 // Linear: the outer index is one unpadded axis. Even: a chunk of the depth stays on one axis and in one
 // pixel. Reread: copies are worth keeping in L1.
@@ -115,7 +79,7 @@ class Gather {
         if (!in_tile(o)) continue;
         unsigned* words = held_[d][o];
         if constexpr (turned && sizeof(element_t) == 2) {
-          FOR(w, 4) words[w] = __byte_perm(words[2 * w], words[2 * w + 1], 0x5410);
+          FOR(w, 4) words[w] = operand_word(words + 2 * w);
         }
         if constexpr (SPLIT_FLOATS) {
           unsigned low[piece_words];

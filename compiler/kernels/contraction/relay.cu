@@ -31,7 +31,7 @@ INLINE void load_ring(Args args, const Work& work, Span span, int group) {
     b.copy(args, work.phase, k, span.end, ring.data());
     a.deposit(shared + ring.stage * STAGE_BYTES);
     b.deposit(shared + ring.stage * STAGE_BYTES);
-    if (GatherA::copied || GatherB::copied) asm volatile("cp.async.wait_all;" ::: "memory");
+    if (GatherA::copied || GatherB::copied) await_copies();
     publish_stage();
     arrive(ring.full());
     ring.advance(LOADER_GROUPS);

@@ -5,12 +5,12 @@
 // Given: STAGES, BAND_ROWS, SWAPPED, SPLIT_FLOATS, MULTIPLIERS (the threads that hold sums), and for
 // each factor TILE, EXTENT and OUTER_MAJOR.
 
+#include "ampere.cuh"
 #include "cluster.cuh"
 #include "contraction/work.cl"
 
 constexpr int ROW_BYTES = 128;
 constexpr int STEP = ROW_BYTES / sizeof(element_t);
-[[maybe_unused]] constexpr int CHUNK = 16 / sizeof(element_t);
 // A float32 that must stay exact is held as two tf32 numbers, in two tiles.
 constexpr int PARTS = SPLIT_FLOATS ? 2 : 1;
 constexpr int STAGE_BYTES = PARTS * (A_TILE + B_TILE) * ROW_BYTES;
@@ -56,8 +56,6 @@ using SideN = FactorA;
 using SideM = FactorA;
 using SideN = FactorB;
 #endif
-
-INLINE unsigned shared_address(const void* pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
 // Through a shuffle, so that the compiler knows it to be the same for the whole warp.
 INLINE int warp_index() { return __shfl_sync(~0u, THREAD / 32, 0); }
