@@ -79,7 +79,9 @@ Workload RandomWorkloads::convolution() {
     const Pair kernel{one_of({1, 1, 2, 3, 3, 5}), one_of({1, 1, 2, 3, 3, 4})};
     const bool transposed = op == "conv2d_transpose";
     json.update({{"op", op}, {"groups", groups}, {"layout", last ? "nhwc" : "nchw"}});
-    json["inputs"]["x"] = laid_out(last, {between(1, 3), groups * in, between(1, 14), between(1, 20)});
+    // Tiny images lose axes, and the rest merge in unusual ways.
+    json["inputs"]["x"] = laid_out(
+        last, {between(1, 3), groups * in, between(1, one_of({2, 14, 14})), between(1, one_of({3, 20, 20}))});
     json["inputs"]["w"] =
         laid_out(last, {groups * (transposed ? in : out), transposed ? out : in, kernel[0], kernel[1]});
     if (op != "conv2d_grad" && coin()) json["inputs"]["bias"] = Shape{groups * out};

@@ -159,6 +159,27 @@ TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
   }
 }
 
+TEST(Space, ShowsTheCopyEngineAsAMatrixOnlyWhatIsOne) {
+  const auto lower = [](const char* json) {
+    return space_for(workload_from(json), hopper(), {})
+        ->lower({{"family", "repacked_tma"},
+                 {"tile_m", 64},
+                 {"tile_n", 64},
+                 {"swapped", 0},
+                 {"stages", 3},
+                 {"cluster", 1},
+                 {"finishers", 0},
+                 {"splits", 1}});
+  };
+  const Lowered strided_taps_of_one_filter = lower(
+      R"({"op": "conv2d_transpose", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [1, 7, 5, 44], "w": [44, 2, 3, 1]}, "stride": [1, 3]})");
+  EXPECT_THAT(refusal_of(strided_taps_of_one_filter), HasSubstr("does not serve"));
+  const Lowered taps_that_go_back = lower(
+      R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [1, 16, 6, 2], "w": [16, 64, 1, 2]}, "padding": [0, 1]})");
+  EXPECT_THAT(std::get<Candidate>(taps_that_go_back).steps.at(1).source.text,
+              HasSubstr("#define B_VIEW ImageView"));
+}
+
 TEST(Space, RepacksFactorsForTheCopyEngineOnlyWithScratch) {
   const Workload channels_first = workload_from(
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");

@@ -22,6 +22,16 @@ int data_type(DType dtype) {
   return dtype == DType::float16 ? kFloat16 : dtype == DType::bfloat16 ? kBFloat16 : kTFloat32;
 }
 
+/// The kernel finds the coordinates of an outer and of a depth offset apart, and adds them. That takes
+/// offsets that never go back, and a pitch that is the tensor's own. A single line has none, so it must be
+/// one run.
+bool is_matrix(const Factor& factor) {
+  const auto goes_back = [](const Axis& axis) { return axis.step.offset.value() < 0; };
+  if (factor.is_padded() || factor.depth.empty() || std::ranges::any_of(factor.depth, goes_back))
+    return false;
+  return factor.outer.size() == 1 || (factor.outer.empty() && factor.depth.size() == 1);
+}
+
 }  // namespace
 
 TmaView::TmaView(const Problem& problem, const Memory& memory, bool outer_major, const Sizes& dims)
@@ -42,7 +52,7 @@ TmaView::TmaView(const Problem& problem, const Memory& memory, bool outer_major,
 }
 
 std::optional<TmaView> TmaView::tiled(const Problem& problem, const Factor& factor, Size depth_run) {
-  if (factor.is_padded() || factor.outer.size() > 1 || factor.depth.empty()) return std::nullopt;
+  if (!is_matrix(factor)) return std::nullopt;
   const bool along_depth = factor.along_depth();
   const int64_t chunk = problem.widest_vector();
   if (factor.vector(along_depth, chunk) != chunk || (!along_depth && problem.element_bytes() != 2))
