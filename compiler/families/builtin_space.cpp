@@ -111,7 +111,7 @@ class Catalogue {
     // A map is all that an empty tensor needs, and other kernels would read it.
     if (!problem_.is_empty()) {
       for (const auto offer : {offer_reductions, offer_normalizations, offer_windows, offer_window_gradients,
-                               offer_grouped, offer_grouped_gradients, offer_contractions}) {
+                               offer_narrow, offer_narrow_gradients, offer_contractions}) {
         offer(problem_, families);
       }
     }

@@ -65,8 +65,8 @@ void offer_reductions(const Problem& problem, Families& families);
 void offer_normalizations(const Problem& problem, Families& families);
 void offer_windows(const Problem& problem, Families& families);
 void offer_window_gradients(const Problem& problem, Families& families);
-void offer_grouped(const Problem& problem, Families& families);
-void offer_grouped_gradients(const Problem& problem, Families& families);
+void offer_narrow(const Problem& problem, Families& families);
+void offer_narrow_gradients(const Problem& problem, Families& families);
 void offer_contractions(const Problem& problem, Families& families);
 
 /// The powers of two from `low` to `high`.

@@ -56,8 +56,9 @@ class WindowFamily final : public Family {
     const auto loads =
         static_cast<double>(unrolled() ? shape_.footprint(patch_of(setting)) : pixels * shape_.taps());
     const auto bytes = static_cast<double>(vector * problem_.element_bytes());
-    const double stride_bytes =
-        shape_.inner > 1 ? bytes : bytes * static_cast<double>(setting["patch_w"] * sweep_.window.stride[1]);
+    const double store_stride = bytes * spacing(setting);
+    const double load_stride =
+        store_stride * static_cast<double>(shape_.inner > 1 ? 1 : sweep_.window.stride[1]);
     const double filter_loads = sweep_.has_filter ? static_cast<double>(weights) : 0;
     const auto width = static_cast<double>(vector);
     return problem_.machine.time_us(
@@ -69,9 +70,12 @@ class WindowFamily final : public Family {
                           (8 + (width * static_cast<double>(terms)) + epilogue_.instructions(vector))),
          .round_trips = 1 + (loads / (unrolled() ? 16 : 4)),
          .l1_cycles =
-             ((loads + static_cast<double>(pixels)) * warp_access_cycles(bytes, stride_bytes) +
+             ((loads + static_cast<double>(pixels)) * warp_access_cycles(bytes, load_stride) +
               filter_loads * (shape_.inner > 1 ? warp_access_cycles(bytes, bytes * filter_loads) : 1)) *
              static_cast<double>(setting["threads"]) / 32,
+         // Stores go straight to the cache, in whole sectors.
+         .cache_bytes =
+             static_cast<double>(patches(setting).value() * pixels) * std::clamp(store_stride, bytes, 32.0),
          .memory_bytes = effort_of(problem_.workload).bytes});
   }
 
@@ -94,6 +98,16 @@ class WindowFamily final : public Family {
 
  private:
   bool unrolled() const { return shape_.taps() <= 49; }
+
+  /// The vectors from one thread's result to its neighbour's, on average. With the channels first, a warp
+  /// covers several rows of patches if the image is small.
+  double spacing(const Setting& setting) const {
+    if (shape_.inner > 1) return 1;
+    const int64_t row_patches = ceil_div(shape_.out.pixels[1].extent.value(), setting["patch_w"]);
+    const double line = 128 / static_cast<double>(problem_.element_bytes() * row_patches);
+    const auto width = static_cast<double>(setting["patch_w"]);
+    return std::clamp(line, width, width * static_cast<double>(setting["patch_h"]));
+  }
 
   Size patches(const Setting& setting) const {
     return shape_.patches(patch_of(setting)) * ceil_div(shape_.out.c.extent, setting["vector"]);

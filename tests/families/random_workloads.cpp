@@ -75,7 +75,7 @@ Workload RandomWorkloads::convolution() {
     const bool narrow = between(0, 2) == 0;
     const int64_t groups = narrow ? extent(24) : one_of({1, 1, 1, 2, 3});
     const int64_t in = narrow ? one_of({1, 1, 2, 4, 4, 8, 12, 16, 24}) : extent(128 / groups);
-    const int64_t out = narrow ? in : extent(128 / groups);
+    const int64_t out = narrow ? one_of<int64_t>({in, in, in, 8}) : extent(128 / groups);
     const Pair kernel{one_of({1, 1, 2, 3, 3, 5}), one_of({1, 1, 2, 3, 3, 4})};
     const bool transposed = op == "conv2d_transpose";
     json.update({{"op", op}, {"groups", groups}, {"layout", last ? "nhwc" : "nchw"}});

@@ -154,8 +154,8 @@ TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
     const auto family = [&](const char* output) {
       return to_string(first_of(workload_from(json).only(output), hopper()).config.at("family"));
     };
-    EXPECT_EQ(family("dx"), "grouped") << json;
-    EXPECT_EQ(family("dw"), "grouped_gradient") << json;
+    EXPECT_EQ(family("dx"), "narrow") << json;
+    EXPECT_EQ(family("dw"), "narrow_gradient") << json;
   }
 }
 

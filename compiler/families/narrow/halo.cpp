@@ -1,0 +1,171 @@
+#include "compiler/families/narrow/halo.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace kernmill {
+namespace {
+
+/// A thread holds a 32nd of its warp's filters, or of their sums.
+constexpr int64_t kMostWeightWords = 100;
+constexpr int64_t kMostOctets = 8;
+/// Beyond this, a stride or a dilation leaves most of a halo unused.
+constexpr int64_t kLongestStep = 4;
+constexpr int64_t kSectorBytes = 32;
+// Fitted like those of machine.cpp.
+constexpr double kHaloIssueSlowdown = 1.5;
+constexpr double kExposedShare = 0.5;
+
+/// Patches of about these sizes, but evened out so that the last one is not nearly empty.
+Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int64_t> sizes) {
+  Knob knob{.name = name};
+  for (const int64_t size : sizes) knob.values.push_back(ceil_div(extent, ceil_div(extent, size)));
+  knob.values.erase(std::ranges::unique(knob.values).begin(), knob.values.end());
+  return knob;
+}
+
+/// A group for each warp, or the only group for them all.
+Slab input_slab(const NarrowShape& shape, int64_t warps) {
+  const int64_t channels = shape.in.c.extent.value();
+  return {channels, std::min(warps, shape.groups), channels / shape.groups, shape.problem.widest_vector(),
+          shape.channels_last};
+}
+
+Slab output_slab(const NarrowShape& shape, int64_t warps) {
+  const int64_t channels = shape.out.c.extent.value();
+  const int64_t part =
+      shape.groups > 1 ? channels / shape.groups : std::min(channels, round_up(ceil_div(channels, warps), 8));
+  return {channels, warps, part, shape.problem.widest_vector(), shape.channels_last};
+}
+
+}  // namespace
+
+BlockWork BlockWork::operator+(const BlockWork& other) const {
+  return {instructions + other.instructions, round_trips + other.round_trips, l1_cycles + other.l1_cycles,
+          products + other.products, cache_bytes + other.cache_bytes};
+}
+
+BlockWork BlockWork::operator*(double times) const {
+  return {instructions * times, round_trips * times, l1_cycles * times, products * times,
+          cache_bytes * times};
+}
+
+std::optional<NarrowShape> NarrowShape::of(const Problem& problem, const Convolution& convolution,
+                                           std::string_view input, std::string_view output) {
+  if (problem.machine.cuda_capability() < 80 || problem.needs_exact_floats()) return std::nullopt;
+  const Window& window = convolution.window;
+  if (std::max(std::ranges::max(window.stride), std::ranges::max(window.dilation)) > kLongestStep)
+    return std::nullopt;
+
+  const bool transposed = convolution.kind == Convolution::Kind::transpose || output == "dx";
+  const NarrowShape shape{{problem, input, output, convolution.layout, window, transposed},
+                          problem,
+                          convolution.groups,
+                          convolution.layout == Layout::nhwc};
+  const Slab in = input_slab(shape, 1);
+  const Slab out = output_slab(shape, 1);
+  // Single elements move with a pixel for each thread, which follows memory only if a pixel is small.
+  const auto moves_well = [](const Slab& slab) {
+    return !slab.channels_last || slab.has_vectors() || slab.channels < 8;
+  };
+  if (!moves_well(in) || !moves_well(out) || std::max(in.part, out.part) < 4 ||
+      shape.taps() * in.part_chunks() > kMostWeightWords) {
+    return std::nullopt;
+  }
+  return shape;
+}
+
+std::vector<Knob> NarrowShape::knobs() const {
+  constexpr int64_t kMostWarps = 8;
+  Knob warps{.name = "warps"};
+  for (int64_t count = 1; count <= kMostWarps; ++count) {
+    const Slab slab = output_slab(*this, count);
+    if ((count - 1) * slab.part < slab.channels) warps.values.push_back(count);
+  }
+  return {warps, patch_knob("patch_h", out.pixels[0].extent.value(), {2, 4, 8, 16}),
+          patch_knob("patch_w", out.pixels[1].extent.value(), {8, 16, 32, 64})};
+}
+
+Halo::Halo(const NarrowShape& shape, const Setting& setting)
+    : shape_(shape),
+      in_(input_slab(shape, setting["warps"])),
+      out_(output_slab(shape, setting["warps"])),
+      patch_(patch_of(setting)) {
+  for (size_t axis = 0; axis < 2; ++axis) {
+    size_[axis] = ((patch_[axis] - 1) * step(axis)) +
+                  ((shape.window.kernel[axis] - 1) * shape.window.dilation[axis]) + 1;
+  }
+}
+
+std::optional<std::string_view> Halo::objection() const {
+  if (octets() > kMostOctets || pieces() * octets() > kMostWeightWords) return "too many registers";
+  return std::nullopt;
+}
+
+/// Padded so that the banks run on from a row's last window to the next row's first.
+int64_t Halo::row_bytes() const {
+  constexpr int64_t kAllBanksBytes = 128;
+  const int64_t windows = patch_[1] * in_.pixel_bytes();
+  return windows + round_up((size_[1] * in_.pixel_bytes()) - windows, kAllBanksBytes);
+}
+
+BlockWork Halo::copying(const Slab& slab, Pair pixels) const {
+  const bool is_copied = slab.has_vectors() && slab.chunk == 8;
+  const auto items = static_cast<double>(ceil_div(pixels[0] * pixels[1] * slab.chunks(), threads()));
+  const auto loads = static_cast<double>(slab.has_vectors() ? 1 : std::min(slab.part, slab.chunk));
+  const auto batch = static_cast<double>(slab.part < slab.chunk ? 8 : 32 / slab.chunk);
+
+  // What lies together in the tensor is a run, which costs whole sectors and at least a cycle.
+  const int64_t channels = slab.parts * slab.part;
+  const int64_t run = !slab.channels_last ? pixels[1] : slab.count() > 1 ? channels : pixels[1] * channels;
+  const int64_t run_bytes = round_up(run * 16 / slab.chunk, kSectorBytes);
+  const int64_t runs = pixels[0] * pixels[1] * channels / run;
+  return {.instructions = items * (20 + (3 * loads) + (is_copied ? 0 : 7)),
+          .round_trips = is_copied ? 0 : std::ceil(items / batch),
+          .l1_cycles = static_cast<double>(runs * ceil_div(run_bytes, 128)) +
+                       (is_copied ? 0 : items * static_cast<double>(out_.parts) * (loads + 4)),
+          .cache_bytes = static_cast<double>(runs * run_bytes)};
+}
+
+BlockWork Halo::multiplying(int64_t pixels) const {
+  const int64_t loads = ceil_div(pixels, 16) * ceil_div(pieces(), 2);
+  // With an even stride, several of eight pixels share their banks.
+  const int64_t conflicts = std::gcd(step(1), 8);
+  return {.instructions = static_cast<double>(loads * (2 + octets())),
+          .l1_cycles = static_cast<double>(out_.parts * loads * 4 * conflicts),
+          .products = static_cast<double>(loads * octets())};
+}
+
+Estimate Halo::estimate(const BlockWork& work, Demand demand) const {
+  constexpr double kProductSize = 16 * 8 * 16;
+  const Machine& machine = shape_.problem.machine;
+  if (demand.shared_bytes > machine.limits().max_shared_bytes) return "too little shared memory";
+  demand.threads = threads();
+  demand.instructions = kHaloIssueSlowdown * work.instructions;
+  demand.round_trips = work.round_trips;
+  demand.l1_cycles = work.l1_cycles;
+  demand.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / machine.mma_rate();
+  demand.cache_bytes = static_cast<double>(demand.blocks) * work.cache_bytes;
+  // A block copies and then multiplies, so only the other blocks of its unit can hide its copying.
+  const int64_t together =
+      std::min(machine.resident_blocks(demand), ceil_div(demand.blocks, machine.limits().units));
+  return machine.time_us(demand) +
+         (kExposedShare * machine.transfer_us(demand) / static_cast<double>(together));
+}
+
+void Halo::define(KernelWriter& writer) const {
+  for (const auto& [name, slab] : {std::pair{std::string("IN"), in_}, std::pair{std::string("OUT"), out_}}) {
+    writer.define(name + "_CHANNELS", slab.channels);
+    writer.define(name + "_PARTS", slab.parts);
+    writer.define(name + "_PART", slab.part);
+  }
+  writer.define("CHANNELS_LAST", shape_.channels_last ? 1 : 0);
+  writer.define("TRANSPOSED", shape_.transposed ? 1 : 0);
+  writer.define("HALO_H", size_[0]);
+  writer.define("HALO_W", size_[1]);
+  writer.define("ROW_BYTES", row_bytes());
+  shape_.define(writer, patch_);
+}
+
+}  // namespace kernmill

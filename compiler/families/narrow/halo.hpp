@@ -1,0 +1,91 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "compiler/families/window_shape.hpp"
+
+namespace kernmill {
+
+/// The host's side of kernels/narrow/slab.cuh.
+struct Slab {
+  int64_t channels;  ///< Of the tensor.
+  int64_t parts;
+  int64_t part;
+  int64_t chunk;  ///< The channels in 16 bytes.
+  bool channels_last;
+
+  int64_t part_chunks() const { return ceil_div(part, chunk); }
+  int64_t padded_part() const { return part_chunks() * chunk; }
+  int64_t chunks() const { return parts * part_chunks(); }
+  int64_t pixel_bytes() const { return 16 * (chunks() | 1); }
+  int64_t count() const { return ceil_div(channels, parts * part); }
+  bool has_vectors() const { return channels_last && part % chunk == 0 && channels % chunk == 0; }
+};
+
+/// What a block of the kernels in kernels/narrow does, or a part of that.
+struct BlockWork {
+  double instructions = 0;  ///< Of one thread.
+  double round_trips = 0;
+  double l1_cycles = 0;
+  double products = 0;  ///< mma instructions of one warp.
+  double cache_bytes = 0;
+
+  BlockWork operator+(const BlockWork& other) const;
+  BlockWork operator*(double times) const;
+};
+
+/// A convolution as those kernels see it.
+struct NarrowShape : WindowShape {
+  const Problem& problem;
+  int64_t groups;
+  bool channels_last;
+
+  /// From the image `input` to the image `output`. Empty if they cannot take it on this device.
+  static std::optional<NarrowShape> of(const Problem& problem, const Convolution& convolution,
+                                       std::string_view input, std::string_view output);
+
+  std::vector<Knob> knobs() const;
+  int64_t filter_elements() const { return in.c.extent.value() / groups * taps() * out.c.extent.value(); }
+};
+
+/// The host's side of kernels/narrow/halo.cuh, for one setting of its knobs.
+class Halo {
+ public:
+  /// `shape` must outlive it.
+  Halo(const NarrowShape& shape, const Setting& setting);
+
+  /// Why the setting makes no sense, if it makes none.
+  std::optional<std::string_view> objection() const;
+
+  const Slab& in() const { return in_; }
+  const Slab& out() const { return out_; }
+  int64_t threads() const { return 32 * out_.parts; }
+  int64_t pieces() const { return shape_.taps() * in_.part_chunks(); }
+  int64_t octets() const { return ceil_div(out_.part, 8); }
+  int64_t patch_pixels() const { return patch_[0] * patch_[1]; }
+  Size patches() const { return shape_.patches(patch_); }
+  int64_t bytes() const { return size_[0] * row_bytes(); }
+
+  BlockWork copying_halo() const { return copying(in_, size_); }
+  BlockWork copying_patch() const { return copying(out_, patch_); }
+  /// Every piece of so many pixels, with every octet.
+  BlockWork multiplying(int64_t pixels) const;
+  /// `demand` gives the blocks, the registers and the memories.
+  Estimate estimate(const BlockWork& work, Demand demand) const;
+
+  void define(KernelWriter& writer) const;
+
+ private:
+  int64_t step(size_t axis) const { return shape_.transposed ? 1 : shape_.window.stride[axis]; }
+  int64_t row_bytes() const;
+  BlockWork copying(const Slab& slab, Pair pixels) const;
+
+  const NarrowShape& shape_;
+  Slab in_;
+  Slab out_;
+  Pair patch_;
+  Pair size_{};
+};
+
+}  // namespace kernmill

@@ -1,0 +1,96 @@
+// The host's side of kernels/narrow/narrow.cu.
+
+#include <algorithm>
+
+#include "compiler/families/narrow/halo.hpp"
+#include "compiler/families/pointwise.hpp"
+
+namespace kernmill {
+namespace {
+
+constexpr int64_t kStepPixels = 32;
+
+class Narrow final : public Family {
+ public:
+  Narrow(const NarrowShape& shape, std::string input)
+      : problem_(shape.problem), shape_(shape), input_(std::move(input)), epilogue_(epilogue_of(problem_)) {}
+
+  std::string_view name() const override { return "narrow"; }
+  std::vector<Knob> knobs() const override { return shape_.knobs(); }
+
+  Estimate estimate(const Setting& setting) const override {
+    const Halo halo(shape_, setting);
+    if (const auto reason = halo.objection()) return *reason;
+    const int64_t steps = ceil_div(halo.patch_pixels(), kStepPixels);
+    const BlockWork work = halo.copying_halo() + loading_weights(halo) +
+                           halo.multiplying(steps * kStepPixels) +
+                           (finishing_step(halo) * static_cast<double>(steps)) +
+                           BlockWork{.cache_bytes = halo.copying_patch().cache_bytes};
+    return halo.estimate(work, {.blocks = blocks(halo),
+                                .registers = 32 + ((halo.pieces() + 8) * halo.octets()),
+                                .shared_bytes = shared_bytes(halo),
+                                .memory_bytes = effort_of(problem_.workload).bytes});
+  }
+
+  void emit(const Setting& setting, Candidate& candidate) const override {
+    const Halo halo(shape_, setting);
+    KernelWriter writer(problem_, std::max(shape_.reach(), shape_.filter_elements()));
+    writer.define("IN", writer.read({input_}));
+    writer.define("FILTER", writer.read({"w"}));
+    define_pointwise(writer, "epilogue", epilogue_, out_vector(halo));
+    writer.define("OUT", writer.write({problem_.output().name}));
+    writer.define("OUT_VECTOR", out_vector(halo));
+    writer.define("GROUPS", shape_.groups);
+    writer.define("RESULT_PITCH", result_pitch(halo));
+    halo.define(writer);
+    candidate.steps.push_back(
+        std::move(writer).finish("narrow/narrow.cu", blocks(halo), halo.threads(), shared_bytes(halo)));
+  }
+
+ private:
+  static int64_t blocks(const Halo& halo) { return halo.patches().value() * halo.out().count(); }
+  static int64_t out_vector(const Halo& halo) { return halo.out().has_vectors() ? halo.out().chunk : 1; }
+
+  /// In floats. An odd number of octets keeps the rows of a fragment in different banks.
+  static int64_t result_pitch(const Halo& halo) {
+    return 8 * (ceil_div(halo.out().parts * halo.out().padded_part(), 8) | 1);
+  }
+  static int64_t shared_bytes(const Halo& halo) {
+    return halo.bytes() + (2 * kStepPixels * result_pitch(halo) * 4);
+  }
+
+  BlockWork loading_weights(const Halo& halo) const {
+    // Each word of a warp's comes from eight cache lines.
+    const int64_t words = halo.pieces() * halo.octets();
+    const int64_t loads = shape_.channels_last ? words : words * halo.in().chunk / 4;
+    return {.instructions = static_cast<double>(40 + words + loads),
+            .round_trips = 2,
+            .l1_cycles = static_cast<double>(8 * halo.out().parts * loads),
+            .cache_bytes = static_cast<double>(4 * halo.threads() * words)};
+  }
+
+  BlockWork finishing_step(const Halo& halo) const {
+    const Slab& out = halo.out();
+    const int64_t stores = ceil_div(out.part, out_vector(halo));
+    return {.instructions = static_cast<double>(20 + (8 * halo.octets()) + (16 * out.part_chunks())) +
+                            (static_cast<double>(stores) * (4 + epilogue_.instructions(out_vector(halo)))),
+            .l1_cycles = static_cast<double>(out.parts * ((3 * out.padded_part()) + (4 * stores)))};
+  }
+
+  const Problem& problem_;
+  NarrowShape shape_;
+  std::string input_;
+  Pointwise epilogue_;
+};
+
+}  // namespace
+
+void offer_narrow(const Problem& problem, Families& families) {
+  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
+  if (convolution == nullptr || problem.output().name == "dw") return;
+  const std::string input = convolution->kind == Convolution::Kind::gradient ? "dy" : "x";
+  if (const auto shape = NarrowShape::of(problem, *convolution, input, problem.output().name))
+    families.push_back(std::make_unique<Narrow>(*shape, input));
+}
+
+}  // namespace kernmill

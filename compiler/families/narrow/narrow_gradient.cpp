@@ -1,0 +1,103 @@
+// The host's side of kernels/narrow/narrow_gradient.cu.
+
+#include <algorithm>
+
+#include "compiler/families/narrow/halo.hpp"
+#include "compiler/families/reduction.hpp"
+
+namespace kernmill {
+namespace {
+
+class NarrowGradient final : public Family {
+ public:
+  explicit NarrowGradient(const NarrowShape& shape)
+      : problem_(shape.problem), shape_(shape), split_sums_(problem_) {}
+
+  std::string_view name() const override { return "narrow_gradient"; }
+
+  std::vector<Knob> knobs() const override {
+    std::vector<Knob> knobs = shape_.knobs();
+    knobs.push_back(splits_knob());
+    return knobs;
+  }
+
+  Estimate estimate(const Setting& setting) const override {
+    const Halo halo(shape_, setting);
+    if (const auto reason = halo.objection()) return *reason;
+    const int64_t splits = setting["splits"];
+    const auto patches = static_cast<double>(ceil_div(halo.patches().value(), splits));
+    const auto partial_bytes = static_cast<double>(4 * splits * shape_.filter_elements());
+    return split_sums_.estimate(splits) +
+           halo.estimate((adding_patch(halo) * patches) + storing(halo),
+                         {.blocks = splits * halo.out().count(),
+                          .registers = 48 + sums(halo),
+                          .shared_bytes = shared_bytes(halo),
+                          .memory_bytes = effort_of(problem_.workload).bytes + partial_bytes});
+  }
+
+  void emit(const Setting& setting, Candidate& candidate) const override {
+    const Halo halo(shape_, setting);
+    const int64_t splits = setting["splits"];
+    KernelWriter writer(problem_, std::max(shape_.reach(), splits * shape_.filter_elements()));
+    const Memory out = splits == 1 ? Memory{"dw"} : SplitSums::memory();
+    writer.define("IN", writer.read({"x"}));
+    writer.define("GRADIENT", writer.read({"dy"}));
+    writer.define("OUT", writer.write(out));
+    writer.define("STORE", out.store());
+    writer.define("PATCHES", halo.patches());
+    writer.define("SPLITS", splits_size(splits));
+    writer.define("FILTER_PITCH", filter_pitch(halo));
+    halo.define(writer);
+    candidate.steps.push_back(std::move(writer).finish(
+        "narrow/narrow_gradient.cu", splits * halo.out().count(), halo.threads(), shared_bytes(halo)));
+    split_sums_.emit(splits, candidate);
+  }
+
+ private:
+  int64_t step_pixels() const { return 2 * problem_.widest_vector(); }
+  int64_t steps(const Halo& halo) const { return ceil_div(halo.patch_pixels(), step_pixels()); }
+  int64_t fragments(const Halo& halo) const { return ceil_div(shape_.taps() * halo.in().padded_part(), 16); }
+  int64_t sums(const Halo& halo) const { return 4 * fragments(halo) * halo.octets(); }
+
+  /// In floats. An odd number of vectors keeps the filters of a fragment in different banks.
+  int64_t filter_pitch(const Halo& halo) const {
+    return 4 * (ceil_div(shape_.taps() * halo.in().part, 4) | 1);
+  }
+  /// The sums take the place of the pixels.
+  int64_t shared_bytes(const Halo& halo) const {
+    return std::max(halo.bytes() + (steps(halo) * step_pixels() * halo.out().pixel_bytes()),
+                    4 * halo.out().parts * halo.out().part * filter_pitch(halo));
+  }
+
+  BlockWork adding_patch(const Halo& halo) const {
+    // Floats are loaded one at a time.
+    const int64_t step_instructions =
+        problem_.element_bytes() == 2 ? 16 + fragments(halo) : 24 + (6 * fragments(halo));
+    return halo.copying_halo() + halo.copying_patch() + halo.multiplying(steps(halo) * step_pixels()) +
+           BlockWork{.instructions = static_cast<double>(30 + (steps(halo) * step_instructions)),
+                     .round_trips = 1};
+  }
+
+  BlockWork storing(const Halo& halo) const {
+    const auto words = static_cast<double>(sums(halo) * halo.out().parts);
+    return {.instructions = static_cast<double>(30 + (4 * sums(halo))),
+            .round_trips = 1,
+            .l1_cycles = 4 * words,
+            .cache_bytes = 128 * words};
+  }
+
+  const Problem& problem_;
+  NarrowShape shape_;
+  SplitSums split_sums_;
+};
+
+}  // namespace
+
+void offer_narrow_gradients(const Problem& problem, Families& families) {
+  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
+  if (convolution == nullptr || problem.output().name != "dw") return;
+  if (const auto shape = NarrowShape::of(problem, *convolution, "x", "dy"))
+    families.push_back(std::make_unique<NarrowGradient>(*shape));
+}
+
+}  // namespace kernmill
