@@ -14,13 +14,16 @@ constexpr int64_t kMostOctets = 8;
 constexpr int64_t kLongestStep = 4;
 constexpr int64_t kSectorBytes = 32;
 // Fitted like those of machine.cpp.
-constexpr double kHaloIssueSlowdown = 1.5;
+constexpr double kHaloIssueSlowdown = 1.9;
 constexpr double kExposedShare = 0.5;
 
-/// Patches of about these sizes, but evened out so that the last one is not nearly empty.
-Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int64_t> sizes) {
+/// Patches of about these sizes, but evened out so that the last one is not nearly empty. They are multiples
+/// of `unit`, which divides the extent and the sizes.
+Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int64_t> sizes,
+                int64_t unit = 1) {
   Knob knob{.name = name};
-  for (const int64_t size : sizes) knob.values.push_back(ceil_div(extent, ceil_div(extent, size)));
+  for (const int64_t size : sizes)
+    knob.values.push_back(round_up(ceil_div(extent, ceil_div(extent, size)), unit));
   knob.values.erase(std::ranges::unique(knob.values).begin(), knob.values.end());
   return knob;
 }
@@ -83,8 +86,11 @@ std::vector<Knob> NarrowShape::knobs() const {
     const Slab slab = output_slab(*this, count);
     if ((count - 1) * slab.part < slab.channels) warps.values.push_back(count);
   }
+  // Where rows begin on a sector, two blocks should not each write a part of one.
+  const int64_t width = out.pixels[1].extent.value();
+  const int64_t unit = !channels_last && width % 8 == 0 ? 8 : 1;
   return {warps, patch_knob("patch_h", out.pixels[0].extent.value(), {2, 4, 8, 16}),
-          patch_knob("patch_w", out.pixels[1].extent.value(), {8, 16, 32, 64})};
+          patch_knob("patch_w", width, {8, 16, 32, 64}, unit)};
 }
 
 Halo::Halo(const NarrowShape& shape, const Setting& setting)
