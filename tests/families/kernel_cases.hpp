@@ -119,48 +119,46 @@ inline std::vector<KernelCase> mma_cases() {
       {"padded_channels",
        R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [2, 3, 12, 12], "w": [40, 3, 5, 5]}, "padding": 2})",
        config});
-
-  const auto narrow = [&](const char* name, const char* workload, Config knobs) {
-    knobs.merge(Config{{"family", "narrow"}, {"warps", 2}, {"patch_h", 6}, {"patch_w", 7}});
-    cases.push_back({name, workload, knobs});
-  };
-  narrow(
-      "groups_of_8",
-      R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8], "bias": [24]}, "groups": 3, "padding": 1})",
-      {});
-  narrow(
-      "transposed_groups_of_24",
-      R"({"op": "conv2d_grad", "dtype": "bfloat16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 72], "w": [72, 3, 3, 24]}, "groups": 3, "stride": 2, "padding": 1, "outputs": ["dx"]})",
-      {});
-  narrow(
-      "padded_groups",
-      R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [2, 36, 9, 11], "w": [36, 12, 3, 2], "bias": [36]}, "groups": 3, "dilation": [1, 2]})",
-      {});
-  narrow(
-      "float_groups_of_4",
-      R"({"op": "conv2d", "math": "tf32", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 12], "w": [12, 3, 3, 4]}, "groups": 3, "padding": 1})",
-      {});
-  narrow(
-      "gradient_of_float_groups",
-      R"({"op": "conv2d_grad", "math": "tf32", "inputs": {"x": [2, 36, 11, 13], "w": [36, 12, 3, 3]}, "groups": 3, "padding": 1, "outputs": ["dw"]})",
-      {{"family", "narrow_gradient"}, {"splits", 2}});
-  narrow(
-      "first_layer",
-      R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 22, 25, 3], "w": [24, 3, 3, 3]}, "stride": 2, "padding": 1})",
-      {});
-  narrow(
-      "gradient_of_a_first_layer",
-      R"({"op": "conv2d_grad", "dtype": "float16", "inputs": {"x": [2, 3, 11, 13], "w": [21, 3, 3, 3]}, "padding": 1, "outputs": ["dw"]})",
-      {{"family", "narrow_gradient"}, {"splits", 2}});
-  narrow(
-      "gradient_of_groups_of_8",
-      R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8]}, "groups": 3, "padding": 1, "outputs": ["dw"]})",
-      {{"family", "narrow_gradient"}, {"splits", 3}});
-  narrow(
-      "gradient_of_groups_of_16",
-      R"({"op": "conv2d_grad", "dtype": "bfloat16", "layout": "nhwc", "inputs": {"x": [1, 22, 14, 32], "w": [32, 3, 2, 16]}, "groups": 2, "stride": 2, "padding": [1, 0, 1, 0], "outputs": ["dw"]})",
-      {{"family", "narrow_gradient"}, {"splits", 1}});
   return cases;
+}
+
+/// Also for sm_80 and later. Most have ragged patches and a ragged slab.
+inline std::vector<KernelCase> narrow_cases() {
+  const Config forward{{"family", "narrow"}, {"warps", 2}, {"patch_h", 6}, {"patch_w", 7}};
+  const auto gradient = [&](int64_t splits) {
+    Config config{{"family", "narrow_gradient"}, {"splits", splits}};
+    config.insert(forward.begin(), forward.end());
+    return config;
+  };
+  return {
+      {"groups_of_8",
+       R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8], "bias": [24]}, "groups": 3, "padding": 1})",
+       forward},
+      {"transposed_groups_of_24",
+       R"({"op": "conv2d_grad", "dtype": "bfloat16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 72], "w": [72, 3, 3, 24]}, "groups": 3, "stride": 2, "padding": 1, "outputs": ["dx"]})",
+       forward},
+      {"padded_groups",
+       R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [2, 36, 9, 11], "w": [36, 12, 3, 2], "bias": [36]}, "groups": 3, "dilation": [1, 2]})",
+       forward},
+      {"float_groups_of_4",
+       R"({"op": "conv2d", "math": "tf32", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 12], "w": [12, 3, 3, 4]}, "groups": 3, "padding": 1})",
+       forward},
+      {"gradient_of_float_groups",
+       R"({"op": "conv2d_grad", "math": "tf32", "inputs": {"x": [2, 36, 11, 13], "w": [36, 12, 3, 3]}, "groups": 3, "padding": 1, "outputs": ["dw"]})",
+       gradient(2)},
+      {"first_layer",
+       R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 22, 25, 3], "w": [24, 3, 3, 3]}, "stride": 2, "padding": 1})",
+       forward},
+      {"gradient_of_a_first_layer",
+       R"({"op": "conv2d_grad", "dtype": "float16", "inputs": {"x": [2, 3, 11, 13], "w": [21, 3, 3, 3]}, "padding": 1, "outputs": ["dw"]})",
+       gradient(2)},
+      {"gradient_of_groups_of_8",
+       R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8]}, "groups": 3, "padding": 1, "outputs": ["dw"]})",
+       gradient(3)},
+      {"gradient_of_groups_of_16",
+       R"({"op": "conv2d_grad", "dtype": "bfloat16", "layout": "nhwc", "inputs": {"x": [1, 22, 14, 32], "w": [32, 3, 2, 16]}, "groups": 2, "stride": 2, "padding": [1, 0, 1, 0], "outputs": ["dw"]})",
+       gradient(1)},
+  };
 }
 
 inline std::vector<KernelCase> hopper_cases() {

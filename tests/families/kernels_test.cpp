@@ -27,7 +27,10 @@ Candidate lowered(const KernelCase& kernel, const DeviceInfo& device) {
 std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   std::vector<KernelCase> cases = portable_cases();
   const int capability = device.backend == Backend::cuda ? device.compute_capability : 0;
-  if (capability >= 80) std::ranges::move(mma_cases(), std::back_inserter(cases));
+  if (capability >= 80) {
+    std::ranges::move(mma_cases(), std::back_inserter(cases));
+    std::ranges::move(narrow_cases(), std::back_inserter(cases));
+  }
   if (capability == 90) std::ranges::move(hopper_cases(), std::back_inserter(cases));
   return cases;
 }

@@ -159,6 +159,12 @@ TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
   }
 }
 
+TEST(Space, KeepsAWarpsStoresTogetherInSmallImages) {
+  const Workload depthwise = workload_from(
+      R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [32, 800, 7, 7], "w": [800, 1, 3, 3]}, "groups": 800, "padding": 1})");
+  EXPECT_EQ(to_string(first_of(depthwise, hopper()).config.at("patch_w")), "1");
+}
+
 TEST(Space, ShowsTheCopyEngineAsAMatrixOnlyWhatIsOne) {
   const auto lower = [](const char* json) {
     return space_for(workload_from(json), hopper(), {})

@@ -7,40 +7,11 @@
 namespace kernmill {
 namespace {
 
-/// A thread holds a 32nd of its warp's filters, or of their sums.
-constexpr int64_t kMostWeightWords = 100;
 constexpr int64_t kMostOctets = 8;
-/// Beyond this, a stride or a dilation leaves most of a halo unused.
-constexpr int64_t kLongestStep = 4;
 constexpr int64_t kSectorBytes = 32;
 // Fitted like those of machine.cpp.
 constexpr double kHaloIssueSlowdown = 1.9;
 constexpr double kExposedShare = 0.5;
-
-/// Patches of about these sizes, but evened out so that the last one is not nearly empty. They are multiples
-/// of `unit`, which divides the extent and the sizes.
-Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int64_t> sizes,
-                int64_t unit = 1) {
-  Knob knob{.name = name};
-  for (const int64_t size : sizes)
-    knob.values.push_back(round_up(ceil_div(extent, ceil_div(extent, size)), unit));
-  knob.values.erase(std::ranges::unique(knob.values).begin(), knob.values.end());
-  return knob;
-}
-
-/// A group for each warp, or the only group for them all.
-Slab input_slab(const NarrowShape& shape, int64_t warps) {
-  const int64_t channels = shape.in.c.extent.value();
-  return {channels, std::min(warps, shape.groups), channels / shape.groups, shape.problem.widest_vector(),
-          shape.channels_last};
-}
-
-Slab output_slab(const NarrowShape& shape, int64_t warps) {
-  const int64_t channels = shape.out.c.extent.value();
-  const int64_t part =
-      shape.groups > 1 ? channels / shape.groups : std::min(channels, round_up(ceil_div(channels, warps), 8));
-  return {channels, warps, part, shape.problem.widest_vector(), shape.channels_last};
-}
 
 }  // namespace
 
@@ -54,49 +25,10 @@ BlockWork BlockWork::operator*(double times) const {
           cache_bytes * times};
 }
 
-std::optional<NarrowShape> NarrowShape::of(const Problem& problem, const Convolution& convolution,
-                                           std::string_view input, std::string_view output) {
-  if (problem.machine.cuda_capability() < 80 || problem.needs_exact_floats()) return std::nullopt;
-  const Window& window = convolution.window;
-  if (std::max(std::ranges::max(window.stride), std::ranges::max(window.dilation)) > kLongestStep)
-    return std::nullopt;
-
-  const bool transposed = convolution.kind == Convolution::Kind::transpose || output == "dx";
-  const NarrowShape shape{{problem, input, output, convolution.layout, window, transposed},
-                          problem,
-                          convolution.groups,
-                          convolution.layout == Layout::nhwc};
-  const Slab in = input_slab(shape, 1);
-  const Slab out = output_slab(shape, 1);
-  // Single elements move with a pixel for each thread, which follows memory only if a pixel is small.
-  const auto moves_well = [](const Slab& slab) {
-    return !slab.channels_last || slab.has_vectors() || slab.channels < 8;
-  };
-  if (!moves_well(in) || !moves_well(out) || std::max(in.part, out.part) < 4 ||
-      shape.taps() * in.part_chunks() > kMostWeightWords) {
-    return std::nullopt;
-  }
-  return shape;
-}
-
-std::vector<Knob> NarrowShape::knobs() const {
-  constexpr int64_t kMostWarps = 8;
-  Knob warps{.name = "warps"};
-  for (int64_t count = 1; count <= kMostWarps; ++count) {
-    const Slab slab = output_slab(*this, count);
-    if ((count - 1) * slab.part < slab.channels) warps.values.push_back(count);
-  }
-  // Where rows begin on a sector, two blocks should not each write a part of one.
-  const int64_t width = out.pixels[1].extent.value();
-  const int64_t unit = !channels_last && width % 8 == 0 ? 8 : 1;
-  return {warps, patch_knob("patch_h", out.pixels[0].extent.value(), {2, 4, 8, 16}),
-          patch_knob("patch_w", width, {8, 16, 32, 64}, unit)};
-}
-
 Halo::Halo(const NarrowShape& shape, const Setting& setting)
     : shape_(shape),
-      in_(input_slab(shape, setting["warps"])),
-      out_(output_slab(shape, setting["warps"])),
+      in_(shape.input_slab(setting["warps"])),
+      out_(shape.output_slab(setting["warps"])),
       patch_(patch_of(setting)) {
   for (size_t axis = 0; axis < 2; ++axis) {
     size_[axis] = ((patch_[axis] - 1) * step(axis)) +
@@ -105,7 +37,8 @@ Halo::Halo(const NarrowShape& shape, const Setting& setting)
 }
 
 std::optional<std::string_view> Halo::objection() const {
-  if (octets() > kMostOctets || pieces() * octets() > kMostWeightWords) return "too many registers";
+  if (octets() > kMostOctets || pieces() * octets() > NarrowShape::kMostWeightWords)
+    return "too many registers";
   return std::nullopt;
 }
 

@@ -3,25 +3,9 @@
 #include <optional>
 #include <string_view>
 
-#include "compiler/families/window_shape.hpp"
+#include "compiler/families/narrow/narrow_shape.hpp"
 
 namespace kernmill {
-
-/// The host's side of kernels/narrow/slab.cuh.
-struct Slab {
-  int64_t channels;  ///< Of the tensor.
-  int64_t parts;
-  int64_t part;
-  int64_t chunk;  ///< The channels in 16 bytes.
-  bool channels_last;
-
-  int64_t part_chunks() const { return ceil_div(part, chunk); }
-  int64_t padded_part() const { return part_chunks() * chunk; }
-  int64_t chunks() const { return parts * part_chunks(); }
-  int64_t pixel_bytes() const { return 16 * (chunks() | 1); }
-  int64_t count() const { return ceil_div(channels, parts * part); }
-  bool has_vectors() const { return channels_last && part % chunk == 0 && channels % chunk == 0; }
-};
 
 /// What a block of the kernels in kernels/narrow does, or a part of that.
 struct BlockWork {
@@ -33,20 +17,6 @@ struct BlockWork {
 
   BlockWork operator+(const BlockWork& other) const;
   BlockWork operator*(double times) const;
-};
-
-/// A convolution as those kernels see it.
-struct NarrowShape : WindowShape {
-  const Problem& problem;
-  int64_t groups;
-  bool channels_last;
-
-  /// From the image `input` to the image `output`. Empty if they cannot take it on this device.
-  static std::optional<NarrowShape> of(const Problem& problem, const Convolution& convolution,
-                                       std::string_view input, std::string_view output);
-
-  std::vector<Knob> knobs() const;
-  int64_t filter_elements() const { return in.c.extent.value() / groups * taps() * out.c.extent.value(); }
 };
 
 /// The host's side of kernels/narrow/halo.cuh, for one setting of its knobs.

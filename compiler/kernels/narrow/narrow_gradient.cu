@@ -49,8 +49,9 @@ INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Sums& sums) 
                              {patch, is_sure, first + THREAD % 4 * 2 + 1}};
   const unsigned row = THREAD % 32 / 4;
   unsigned gradients[OCTETS][2];
-  FOR(octet, OCTETS)
-  FOR(p, 2) gradients[octet][p] = word(pixels[p].gradient + (8 * octet + row) % Output::padded_part * 4);
+  FOR(octet, OCTETS) FOR(p, 2) {
+    gradients[octet][p] = word(pixels[p].gradient + (8 * octet + row) % Output::padded_part * 4);
+  }
   FOR(f, FRAGMENTS) {
     unsigned pieces[4];
     FOR(i, 4) pieces[i] = word(pixels[i / 2].pieces(min(2 * f + i % 2, PAIRS - 1), row >= 4) + row % 4 * 4);

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "compiler/families/window_shape.hpp"
+
+namespace kernmill {
+
+/// The host's side of kernels/narrow/slab.cuh.
+struct Slab {
+  int64_t channels;  ///< Of the tensor.
+  int64_t parts;
+  int64_t part;
+  int64_t chunk;  ///< The channels in 16 bytes.
+  bool channels_last;
+
+  int64_t part_chunks() const { return ceil_div(part, chunk); }
+  int64_t padded_part() const { return part_chunks() * chunk; }
+  int64_t chunks() const { return parts * part_chunks(); }
+  int64_t pixel_bytes() const { return 16 * (chunks() | 1); }
+  int64_t count() const { return ceil_div(channels, parts * part); }
+  bool has_vectors() const { return channels_last && part % chunk == 0 && channels % chunk == 0; }
+};
+
+/// A convolution as the kernels in kernels/narrow see it.
+struct NarrowShape : WindowShape {
+  /// A thread holds a 32nd of its warp's filters, or of their sums.
+  static constexpr int64_t kMostWeightWords = 100;
+
+  const Problem& problem;
+  int64_t groups;
+  bool channels_last;
+
+  /// From the image `input` to the image `output`. Empty if they cannot take it on this device.
+  static std::optional<NarrowShape> of(const Problem& problem, const Convolution& convolution,
+                                       std::string_view input, std::string_view output);
+
+  std::vector<Knob> knobs() const;
+  /// A group for each warp, or the only group for them all.
+  Slab input_slab(int64_t warps) const;
+  Slab output_slab(int64_t warps) const;
+  int64_t filter_elements() const { return in.c.extent.value() / groups * taps() * out.c.extent.value(); }
+};
+
+}  // namespace kernmill
