@@ -185,8 +185,11 @@ void WorkerProcess::spawn(const fs::path& program) {
 }
 
 void WorkerProcess::post(const protocol::Request& request) {
-  drain_output();
-  output_tail_.clear();
+  // An earlier request's output would mislead. What a worker says as it starts may be why it dies.
+  if (std::exchange(was_asked_, true)) {
+    drain_output();
+    output_tail_.clear();
+  }
   outbox_ += protocol::encode(request);
   pump(Seconds(0));
 }

@@ -68,6 +68,7 @@ class WorkerProcess {
   Loss death(bool in_candidate);
 
   pid_t pid_ = -1;
+  bool was_asked_ = false;
   std::optional<int64_t> max_memory_bytes_;
   std::filesystem::path folder_;
   Descriptor socket_;

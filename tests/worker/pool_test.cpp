@@ -87,6 +87,15 @@ TEST_F(Workers, ThatCrashLeaveANoteWithTheirLastWordsAndSeeNoSecrets) {
                                         Not(HasSubstr("secret")), Not(HasSubstr("leaked"))));
 }
 
+TEST_F(Workers, ThatDieBeforeTheirFirstRequestStillSayWhy) {
+  const WorkerPool::Options options = scripted("echo a library is missing; exit 127");
+  WorkerProcess worker(options.program, options.folder);
+  ASSERT_TRUE(eventually([&] { return !worker.usable(); }));
+  worker.post(protocol::Probe{});
+  EXPECT_THAT(std::get<WorkerProcess::Loss>(worker.await(20s, {})).message,
+              HasSubstr("a library is missing"));
+}
+
 TEST_F(Workers, AreBlamedForHangsAndGarbageButNotForBeingKilled) {
   WorkerPool::Options hanging = scripted("exec sleep 100");
   hanging.build_timeout = 1s;
