@@ -31,6 +31,15 @@ int64_t block_of(const DeviceInfo& device) {
   return device.is_cpu ? 1 : std::min<int64_t>(device.limits.max_block[0], 256);
 }
 
+/// The kernels work in blocks of any size, and a compiled one may allow far fewer threads than its device.
+int64_t block_of(const DeviceInfo& device, std::initializer_list<const Kernel*> kernels) {
+  int64_t block = std::min(block_of(device), device.limits.max_block_threads);
+  for (const Kernel* kernel : kernels) {
+    if (const int64_t limit = kernel->traits().max_block_threads; limit > 0) block = std::min(block, limit);
+  }
+  return block;
+}
+
 }  // namespace
 
 Source harness_source(const DeviceInfo& device) {
@@ -44,6 +53,7 @@ Harness::Harness(Device& device, const std::string& binary)
       paint_(device.load(binary, "paint")),
       survey_(device.load(binary, "survey")),
       gather_(device.load(binary, "gather")),
+      block_(block_of(device.info(), {paint_.get(), survey_.get(), gather_.get()})),
       table_(device.allocate(kTableEntries * 8)),
       reports_(device.allocate(kReports * 4)) {}
 
@@ -53,14 +63,13 @@ void Harness::launch(Kernel& kernel, const Region& region, int64_t first, int64_
   arguments.insert(arguments.begin(),
                    {BufferRef{"memory"}, u64(region.offset + first * size), u32(size), u32(count)});
   const DeviceInfo& info = device_.info();
-  const int64_t block = block_of(info);
-  const int64_t groups =
-      std::min(ceil_div(count, info.is_cpu ? 4096 : block), std::max(8 * info.limits.units, kBuckets));
+  const int64_t most_threads = std::max(8 * info.limits.units, kBuckets) * block_of(info);
+  const int64_t groups = std::min(ceil_div(count, info.is_cpu ? 4096 : block_), most_threads / block_);
   const Bindings buffers{{"memory", region.memory},
                          {"table", table_.get()},
                          {"reports", reports_.get()},
                          {"earlier", earlier != nullptr ? earlier : table_.get()}};
-  kernel.launch({.grid = {groups, 1, 1}, .block = {block, 1, 1}, .args = std::move(arguments)}, buffers,
+  kernel.launch({.grid = {groups, 1, 1}, .block = {block_, 1, 1}, .args = std::move(arguments)}, buffers,
                 device_.queue());
 }
 

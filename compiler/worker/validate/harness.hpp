@@ -40,7 +40,9 @@ struct Survey {
   uint32_t checksum = 0;
 };
 
-/// The source of the harness. It is built once for a device, and is no workload's compile.
+/// The source of the harness. It is built once for a device, and is no workload's compile. Bundles carry its
+/// binaries under this source's digest: after any change to it, a machine with no compiler needs a new
+/// bundle.
 Source harness_source(const DeviceInfo& device);
 
 /// The validator's hands on a device: harness.cl, loaded. Tensors stay there.
@@ -75,7 +77,8 @@ class Harness {
   std::unique_ptr<Kernel> paint_;
   std::unique_ptr<Kernel> survey_;
   std::unique_ptr<Kernel> gather_;
-  Memory table_;  ///< A pattern's choices, or the indices to gather.
+  int64_t block_;  ///< Threads, within the limits of all three.
+  Memory table_;   ///< A pattern's choices, or the indices to gather.
   Memory reports_;
 };
 
