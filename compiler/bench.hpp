@@ -35,6 +35,7 @@ struct TrialRequest {
   const Workload& workload;
   const Runnable& candidate;
   /// Gives the right outputs where the host cannot: a user's reference kernel, or another configuration.
+  /// Where the host can, this is a plan that passed earlier, and the host judges both where they differ.
   const Runnable* oracle = nullptr;
   Timing timing = Timing::screen;
   /// The best time so far. A candidate far slower than this is not timed at length.
@@ -45,6 +46,10 @@ struct Verdict {
   TrialStatus status = TrialStatus::ok;
   double time_us = 0;
   std::string message;
+  /// What is wrong with the oracle's outputs, if the host found the candidate right where the two differ.
+  std::string oracle_error;
+  /// False if the reference admits any value of every element that was looked at.
+  bool conclusive = true;
 };
 
 /// Two plans timed in turns on the same data.

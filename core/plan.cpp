@@ -12,6 +12,7 @@ namespace kernmill {
 namespace {
 
 constexpr auto kRoles = std::to_array<std::string_view>({"input", "output", "scratch", "inout"});
+constexpr auto kAgainst = std::to_array<std::string_view>({"reference", "agreement", "nothing"});
 constexpr size_t kMaxBuffers = 512;
 
 /// The fields of a tensor map, for `visit(name, member)`. The box decides which of the two kinds it is.
@@ -86,7 +87,7 @@ Json write_all_but_id(const Plan& plan) {
       {"requires", plan.required},
       {"validation",
        {{"coverage", plan.validation.coverage == Validation::Coverage::full ? "full" : "reduced"},
-        {"against", plan.validation.against == Validation::Against::reference ? "reference" : "agreement"}}},
+        {"against", kAgainst.at(static_cast<size_t>(plan.validation.against))}}},
       {"buffers", Json::array()},
       {"launches", Json::array()},
   };
@@ -201,7 +202,8 @@ void from_json(const Json& json, Plan& plan) {
       .config = read_config(field.at("config")),
       .time_us = field.at("time_us").number(0),
       .validation = {validation.at("coverage").choice<Validation::Coverage>({"full", "reduced"}),
-                     validation.at("against").choice<Validation::Against>({"reference", "agreement"})},
+                     validation.at("against").choice<Validation::Against>(
+                         {kAgainst.begin(), kAgainst.end()})},
   };
   for (const Field& feature : field.at("requires").items()) plan.required.insert(feature.string());
   for (const Field& buffer : field.at("buffers").items(0, kMaxBuffers)) {

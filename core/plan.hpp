@@ -80,7 +80,11 @@ struct Constraints {
 
 struct Validation {
   enum class Coverage { full, reduced };
-  enum class Against { reference, agreement };
+  enum class Against {
+    reference,
+    agreement,  ///< Other configurations of a user's kernel.
+    nothing,    ///< It ran, wrote all of its outputs and no more, but its values were compared with none.
+  };
 
   Coverage coverage = Coverage::full;
   Against against = Against::reference;
