@@ -111,7 +111,7 @@ const std::string& Field::string(size_t max_bytes) const {
 size_t Field::index_among(const Names& names) const {
   if (!is_string()) must_be(fmt::format("one of \"{}\"", fmt::join(names, "\", \"")));
   const auto found = std::ranges::find(names, lower_case(string()));
-  if (found == names.end()) fail(unknown_name(name_, string(), names));
+  if (found == names.end()) fail(unknown_term(name_, string(), names));
   return static_cast<size_t>(found - names.begin());
 }
 
@@ -120,7 +120,7 @@ DType Field::dtype() const {
   Names names;
   for (int i = 0; i <= static_cast<int>(DType::uint64); ++i)
     names.push_back(to_string(static_cast<DType>(i)));
-  fail(unknown_name("dtype", string(), names));
+  fail(unknown_term("dtype", string(), names));
 }
 
 Shape Field::shape() const {

@@ -185,7 +185,7 @@ class ExpressionParser {
     const Rule* rule = function_named(name.text);
     if (rule == nullptr) {
       lexer_.fail(name,
-                  unknown_name("function", name.text, grammar_.spelt_between(Binding::call, Binding::call)));
+                  unknown_term("function", name.text, grammar_.spelt_between(Binding::call, Binding::call)));
     }
     Tree tree = apply(*rule, infix(Binding::logical_or, depth));
     while (lexer_.accept(",")) append(tree, infix(Binding::logical_or, depth));

@@ -28,6 +28,22 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return cost.back().back();
 }
 
+/// Another case, two neighbours swapped, or one letter missing from a long name.
+bool is_slip_for(std::string_view name, std::string_view candidate) {
+  const std::string typed = lower_case(name.substr(0, kMaxNameLength));
+  const std::string meant = lower_case(candidate);
+  return edit_distance(typed, meant) <= 1 &&
+         (std::ranges::is_permutation(typed, meant) || (typed.size() >= 4 && typed.size() < meant.size()));
+}
+
+std::string unknown(std::string_view kind, std::string_view name, std::optional<std::string_view> hint,
+                    const Names& known) {
+  const std::string start = fmt::format("unknown {} {}", kind, quote(name));
+  if (hint) return fmt::format("{}; did you mean {}?", start, quote(*hint));
+  if (known.empty()) return start + "; there are none";
+  return fmt::format("{}; expected one of: {}", start, fmt::join(known, ", "));
+}
+
 }  // namespace
 
 std::string lower_case(std::string_view text) {
@@ -70,12 +86,13 @@ std::optional<std::string_view> nearest_name(std::string_view name, const Names&
 }
 
 std::string unknown_name(std::string_view kind, std::string_view name, const Names& known) {
-  const std::string start = fmt::format("unknown {} {}", kind, quote(name));
-  if (const auto nearest = nearest_name(name, known)) {
-    return fmt::format("{}; did you mean {}?", start, quote(*nearest));
-  }
-  if (known.empty()) return start + "; there are none";
-  return fmt::format("{}; expected one of: {}", start, fmt::join(known, ", "));
+  return unknown(kind, name, nearest_name(name, known), known);
+}
+
+std::string unknown_term(std::string_view kind, std::string_view name, const Names& known) {
+  const auto meant =
+      std::ranges::find_if(known, [&](std::string_view term) { return is_slip_for(name, term); });
+  return unknown(kind, name, meant == known.end() ? std::nullopt : std::optional(*meant), known);
 }
 
 }  // namespace kernmill

@@ -23,5 +23,8 @@ std::string quote(std::string_view text);
 std::optional<std::string_view> nearest_name(std::string_view name, const Names& known);
 /// `unknown field "strides"; did you mean "stride"?`, or all the known names if none is close.
 std::string unknown_name(std::string_view kind, std::string_view name, const Names& known);
+/// The same for a name that decides a result, such as a function's or a dtype's. One that looks like another
+/// often means something else, as `relu6` and `conv3d` do, so only a plain slip of the keys gets a hint.
+std::string unknown_term(std::string_view kind, std::string_view name, const Names& known);
 
 }  // namespace kernmill

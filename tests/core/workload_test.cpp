@@ -199,6 +199,8 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
   const std::string dense = "'op': 'dense', 'inputs': {'x': [5, 7], 'w': [3, 7], ";
   const std::vector<Refused> cases{
       {"", "/op", "\"op\" is missing"},
+      {"'op': 'conv3d'", "/op", "expected one of"},
+      {kConv + ", 'layout': 'nchw4c'", "/layout", "expected one of"},
       {"'op': 'conv2'", "/op", "did you mean \"conv2d\""},
       {"'op': 'fft'", "/op", "expected one of: conv2d, "},
       {"'op': 'dense'", "/inputs", "is missing"},
