@@ -93,7 +93,17 @@ Json write_all_but_id(const Plan& plan) {
   };
   for (const Buffer& buffer : plan.buffers) json["buffers"].push_back(write_buffer(buffer));
   for (const Launch& launch : plan.launches) json["launches"].push_back(write_launch(launch));
+  if (!plan.unknown_members.empty()) json.patch_inplace(Json::parse(plan.unknown_members));
   return json;
+}
+
+/// The members of `json`, at any depth, that reading it into `plan` has passed over.
+std::string members_beyond(const Plan& plan, const Json& json) {
+  Json added = Json::array();
+  for (Json& step : Json::diff(write_all_but_id(plan), json)) {
+    if (step["op"] == "add" && step["path"] != "/id") added.push_back(std::move(step));
+  }
+  return added.empty() ? "" : dump_json(added);
 }
 
 bool has_buffer(const Plan& plan, std::string_view name) {
@@ -187,7 +197,6 @@ void to_json(Json& json, const Plan& plan) {
   json["id"] = std::move(id);
 }
 
-// Members that this version does not know are ignored, so that a later one may add them.
 void from_json(const Json& json, Plan& plan) {
   const Field field(json);
   const Field workload = field.at("workload");
@@ -210,6 +219,7 @@ void from_json(const Json& json, Plan& plan) {
     plan.buffers.push_back(read_buffer(buffer, plan));
   }
   for (const Field& launch : field.at("launches").items()) plan.launches.push_back(read_launch(launch, plan));
+  plan.unknown_members = members_beyond(plan, json);
 }
 
 }  // namespace kernmill

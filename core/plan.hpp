@@ -72,7 +72,8 @@ struct Launch {
 using Features = std::set<std::string, std::less<>>;
 inline constexpr std::string_view kTensorMapFeature = "tensor_map";
 
-/// What a caller asks of a plan besides its result.
+/// What a caller asks of a plan besides its result. The defaults are part of released keys, and a launcher
+/// that relies on them knows no later feature, so they never change.
 struct Constraints {
   Features features{std::string(kTensorMapFeature)};
   std::optional<int64_t> max_scratch_bytes;
@@ -107,6 +108,9 @@ struct Plan {
   Validation validation;
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;
+  /// What a later version put into the plan's JSON, as a JSON Patch; usually empty. It is passed on unread,
+  /// so that the plan keeps its id and its signature.
+  std::string unknown_members;
 
   /// A digest of everything above.
   std::string id() const;

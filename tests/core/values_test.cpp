@@ -143,6 +143,12 @@ TEST(Expression, RefusesWithTheColumnAndTheCause) {
       {"a; b", "/expr", "column 2: expected an operator"},
       {"a ** 2", "/expr", "pow(a, b)"},
       {"rleu(a)", "/expr", "did you mean \"relu\""},
+      {"sigmod(a)", "/expr", "did you mean \"sigmoid\""},
+      {"relu6(a)", "/expr", "expected one of"},
+      {"fmax(a, b)", "/expr", "expected one of"},
+      {"log2(a)", "/expr", "expected one of"},
+      {"tan(a)", "/expr", "expected one of"},
+      {"selu(a)", "/expr", "expected one of"},
       {"relu", "/expr", "is a function"},
       {"max(a)", "/expr", "max takes 2 arguments, not 1"},
       {"0 < a < 1", "/expr", "do not chain"},
@@ -223,12 +229,23 @@ TEST(Plan, SurvivesJsonWithItsId) {
   EXPECT_EQ(json["buffers"][0]["bytes"], 64);
   EXPECT_EQ(dump_json(json["launches"][0]["args"][1]), R"({"uint64":18446744073709551615})");
   EXPECT_FALSE(json["launches"][0]["args"][5]["tensor_map"].contains("box_dim"));
-  json["from_a_later_version"] = 1;
   Plan read = json.get<Plan>();
   EXPECT_EQ(read.id(), plan.id());
   EXPECT_EQ(read.config, plan.config);
   read.launches[0].grid[1] = 2;
   EXPECT_NE(read.id(), plan.id());
+}
+
+TEST(Plan, PassesOnALaterVersionsMembersAndSoKeepsItsId) {
+  Json later = sample_plan();
+  later.erase("id");
+  later["notes"] = {{"a/b", nullptr}};
+  later["validation"]["passes"] = 3;
+  later["launches"][0]["cluster"] = {2, 1, 1};
+  later["id"] = sha256(dump_json(later));
+  const Plan read = later.get<Plan>();
+  EXPECT_EQ(later["id"], read.id());
+  EXPECT_EQ(Json(read), later);
 }
 
 TEST(Plan, SatisfiesOnlyCallersWithItsFeaturesAndScratch) {
