@@ -50,6 +50,8 @@ struct Verdict {
   std::string oracle_error;
   /// False if the reference admits any value of every element that was looked at.
   bool conclusive = true;
+  /// The most threads that the compiled kernel allows in a block, where that is why it was rejected.
+  int64_t kernel_threads = 0;
 };
 
 /// Two plans timed in turns on the same data.

@@ -45,7 +45,7 @@ void fields(Visit& visit, Message& m) {
   else if constexpr (std::is_same_v<Type, Build>)
     visit(m.status, m.log, m.binary, m.kernel);
   else if constexpr (std::is_same_v<Type, Verdict>)
-    visit(m.status, m.time_us, m.message, m.oracle_error, m.conclusive);
+    visit(m.status, m.time_us, m.message, m.oracle_error, m.conclusive, m.kernel_threads);
   else
     visit(m.incumbent_us, m.challenger_us, m.challenger_wins);
 }

@@ -102,13 +102,6 @@ Reason check_limits(const Launch& launch, const KernelTraits& kernel, const Devi
     return fmt::format("block of [{}]; the kernel's reqd_work_group_size is [{}]",
                        fmt::join(launch.block, ", "), fmt::join(*kernel.required_block, ", "));
   }
-  if (kernel.max_block_threads > 0 && threads > kernel.max_block_threads) {
-    const std::string registers =
-        kernel.registers > 0 ? fmt::format(" with {} registers a thread", kernel.registers) : "";
-    return fmt::format(
-        "block of {} threads; as compiled{}, the kernel allows {}. Use a smaller block, or fewer registers",
-        threads, registers, kernel.max_block_threads);
-  }
   // NVIDIA's OpenCL counts a few bytes of its own, which are not held against the limit.
   constexpr int64_t kDriverBytes = 16;
   const int64_t shared = kernel.static_shared_bytes + launch.shared_bytes;
@@ -117,6 +110,16 @@ Reason check_limits(const Launch& launch, const KernelTraits& kernel, const Devi
                        limits.max_shared_bytes);
   }
   return std::nullopt;
+}
+
+Reason check_compiled_threads(const Launch& launch, const KernelTraits& kernel) {
+  const int64_t threads = launch.block[0] * launch.block[1] * launch.block[2];
+  if (kernel.max_block_threads == 0 || threads <= kernel.max_block_threads) return std::nullopt;
+  const std::string registers =
+      kernel.registers > 0 ? fmt::format(" with {} registers a thread", kernel.registers) : "";
+  return fmt::format(
+      "block of {} threads; as compiled{}, the kernel allows {}. Use a smaller block, or fewer registers",
+      threads, registers, kernel.max_block_threads);
 }
 
 Reason check_size(const Plan& plan, const DeviceInfo& device, bool with_scratch) {
@@ -174,15 +177,19 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
   return check_size(plan, device, true);
 }
 
-std::optional<std::string> check_launches(const Workload& workload, const LoadedPlan& plan,
-                                          const DeviceInfo& device) {
+std::optional<Verdict> check_launches(const Workload& workload, const LoadedPlan& plan,
+                                      const DeviceInfo& device) {
   const std::vector<Launch>& launches = plan.plan().launches;
   for (size_t i = 0; i < launches.size(); ++i) {
     const KernelTraits traits = plan.kernel(i).traits();
     Reason reason;
     if (traits.parameters) reason = check_signature(workload, plan.plan(), launches[i], *traits.parameters);
     if (!reason) reason = check_limits(launches[i], traits, device.limits);
-    if (reason) return reason;
+    if (reason) return Verdict{.status = TrialStatus::rejected, .message = *reason};
+    if (const Reason too_many = check_compiled_threads(launches[i], traits)) {
+      return Verdict{
+          .status = TrialStatus::rejected, .message = *too_many, .kernel_threads = traits.max_block_threads};
+    }
   }
   return std::nullopt;
 }

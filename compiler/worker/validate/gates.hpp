@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "compiler/bench.hpp"
 #include "core/workload.hpp"
 #include "runtime/loaded_plan.hpp"
 
@@ -17,8 +18,8 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
 
 /// Each launch must be within the limits of the device and of its compiled kernel, and match the kernel's
 /// signature.
-std::optional<std::string> check_launches(const Workload& workload, const LoadedPlan& plan,
-                                          const DeviceInfo& device);
+std::optional<Verdict> check_launches(const Workload& workload, const LoadedPlan& plan,
+                                      const DeviceInfo& device);
 
 /// Whether a parameter can take a buffer or a scalar of that dtype. A type that is not known can.
 bool accepts(const Parameter& parameter, bool is_buffer, DType dtype);

@@ -200,9 +200,7 @@ Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> mem
 
 Verdict Validator::examine(const TrialRequest& request, Subject& subject, std::optional<int64_t> memory_cap) {
   const LoadedPlan plan = load(request.candidate);
-  if (const Finding refusal = check_launches(subject.workload(), plan, device_->info())) {
-    return {TrialStatus::rejected, 0, *refusal};
-  }
+  if (auto refusal = check_launches(subject.workload(), plan, device_->info())) return *std::move(refusal);
   return Examination(*this, subject, plan, request, memory_cap).verdict();
 }
 
