@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <bit>
 
+#include <fmt/core.h>
+
 #include "runtime/backend.hpp"
 #include "runtime/cuda_driver.hpp"
 #include "runtime/nvrtc.hpp"
@@ -22,7 +24,10 @@ class CudaDevice final : public Device {
  public:
   /// `context` and `stream` may own what they point at, or not.
   CudaDevice(int ordinal, Owned context, Owned stream)
-      : info_(describe(ordinal)), context_(std::move(context)), stream_(std::move(stream)) {}
+      : info_(describe(ordinal)),
+        integrated_(is_integrated(ordinal)),
+        context_(std::move(context)),
+        stream_(std::move(stream)) {}
 
   const DeviceInfo& info() const override { return info_; }
   Queue queue() const override { return stream_.get(); }
@@ -32,7 +37,9 @@ class CudaDevice final : public Device {
     size_t available = 0;
     size_t total = 0;
     driver().memory_info(&available, &total);
-    return static_cast<int64_t>(available);
+    // The driver counts the page cache as used, though Linux gives it up on demand.
+    const int64_t reclaimable = integrated_ ? available_host_bytes().value_or(0) : 0;
+    return std::max(static_cast<int64_t>(available), std::min(reclaimable, static_cast<int64_t>(total)));
   }
 
   Memory allocate(int64_t bytes) override {
@@ -137,10 +144,30 @@ class CudaDevice final : public Device {
   }
 
   DeviceInfo info_;
+  bool integrated_;
   Owned context_;
   Owned stream_;
   std::vector<Owned> events_;
 };
+
+Handle retain_primary_context(int ordinal, int device) {
+  constexpr int kDeviceUnavailable = 46;
+  constexpr int kInvalidDevice = 101;  // What older drivers say instead.
+  Handle context = nullptr;
+  const int code = driver().retain_primary_context.attempt(&context, device);
+  if (code == kDeviceUnavailable || code == kInvalidDevice) {
+    const ComputeMode mode = compute_mode(ordinal);
+    if (mode == ComputeMode::exclusive_process) throw occupied(describe(ordinal));
+    if (mode == ComputeMode::prohibited) {
+      throw DeviceError(Fault::environment,
+                        fmt::format("cuda:{}'s compute mode prohibits all programs; an administrator can "
+                                    "change that with `nvidia-smi --compute-mode`",
+                                    ordinal));
+    }
+  }
+  check(code, "cuDevicePrimaryCtxRetain");
+  return context;
+}
 
 }  // namespace
 }  // namespace cuda
@@ -149,8 +176,7 @@ std::unique_ptr<Device> open_cuda_device(int ordinal) {
   const cuda::Driver& cu = cuda::driver();
   int device = 0;
   cu.device(&device, ordinal);
-  cuda::Handle handle = nullptr;
-  cu.retain_primary_context(&handle, device);
+  cuda::Handle handle = cuda::retain_primary_context(ordinal, device);
   const cuda::Owned context(handle,
                             [&cu, device](cuda::Handle) { cu.release_primary_context.attempt(device); });
   const cuda::Current current(context.get());

@@ -17,6 +17,8 @@ constexpr int kMaxGridX = 5;
 constexpr int kWarpSize = 10;
 constexpr int kClockKhz = 13;
 constexpr int kUnits = 16;
+constexpr int kIntegrated = 18;
+constexpr int kComputeMode = 20;
 constexpr int kMemoryClockKhz = 36;
 constexpr int kMemoryBusBits = 37;
 constexpr int kCacheBytes = 38;
@@ -72,6 +74,14 @@ std::string driver_version() {
   return has_release ? file.substr(kStem.size()) + ", " + version : version;
 }
 
+/// Zero if the driver does not know the question.
+int64_t attribute_of(int ordinal, int which) {
+  int device = 0;
+  driver().device(&device, ordinal);
+  int value = 0;
+  return driver().device_attribute.attempt(&value, which, device) == 0 ? value : 0;
+}
+
 }  // namespace
 
 void check(int code, const char* call) {
@@ -97,10 +107,7 @@ DeviceInfo describe(int ordinal) {
   const Driver& cu = driver();
   int device = 0;
   cu.device(&device, ordinal);
-  const auto attribute = [&](int which) {
-    int value = 0;
-    return cu.device_attribute.attempt(&value, which, device) == 0 ? int64_t{value} : 0;
-  };
+  const auto attribute = [ordinal](int which) { return attribute_of(ordinal, which); };
   const auto axes = [&](int x) { return Dim3{attribute(x), attribute(x + 1), attribute(x + 2)}; };
   std::string name(256, '\0');
   cu.device_name(name.data(), static_cast<int>(name.size()), device);
@@ -135,7 +142,17 @@ DeviceInfo describe(int ordinal) {
   };
 }
 
+bool is_integrated(int ordinal) { return attribute_of(ordinal, kIntegrated) != 0; }
+
+ComputeMode compute_mode(int ordinal) {
+  return static_cast<ComputeMode>(attribute_of(ordinal, kComputeMode));
+}
+
 }  // namespace cuda
+
+bool is_exclusive_cuda_device(int ordinal) {
+  return cuda::compute_mode(ordinal) == cuda::ComputeMode::exclusive_process;
+}
 
 std::vector<DeviceInfo> list_cuda_devices() {
   int count = 0;

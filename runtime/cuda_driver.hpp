@@ -106,6 +106,12 @@ struct Driver {
 const Driver& driver();
 
 DeviceInfo describe(int ordinal);
+/// Whether the GPU's memory is the host's, as on Jetson.
+bool is_integrated(int ordinal);
+
+/// CUcomputemode, which an administrator may change at any time.
+enum class ComputeMode { shared = 0, prohibited = 2, exclusive_process = 3 };
+ComputeMode compute_mode(int ordinal);
 
 /// Makes a context current for a scope, and leaves the caller's as it was. Destructors use it, so a
 /// failure is left for the next call to report.

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <fstream>
+#include <limits>
 
 #include <fmt/format.h>
 
 #include "runtime/backend.hpp"
+#include "runtime/nvml.hpp"
 
 namespace kernmill {
 namespace {
@@ -17,24 +20,34 @@ void store(int64_t value, std::byte* to) {
   std::memcpy(to, &narrow, sizeof narrow);
 }
 
-}  // namespace
-
-std::vector<DeviceInfo> list_devices(Backend backend) {
-  return backend == Backend::cuda ? list_cuda_devices() : list_opencl_devices();
-}
-
-std::unique_ptr<Device> open_device(std::string_view id) {
+std::pair<Backend, int> parse_id(std::string_view id) {
   const size_t colon = std::min(id.find(':'), id.size());
   const std::string_view backend = id.substr(0, colon);
   const std::string_view number = id.substr(std::min(colon + 1, id.size()));
   int ordinal = -1;
   const char* end = std::from_chars(number.data(), number.data() + number.size(), ordinal).ptr;
   if (ordinal >= 0 && end == number.data() + number.size()) {
-    if (backend == "cuda") return open_cuda_device(ordinal);
-    if (backend == "opencl") return open_opencl_device(ordinal);
+    if (backend == "cuda") return {Backend::cuda, ordinal};
+    if (backend == "opencl") return {Backend::opencl, ordinal};
   }
   throw DeviceError(Fault::environment,
                     fmt::format("'{}' is not a device id such as cuda:0 or opencl:0", id));
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_devices(Backend backend) {
+  return backend == Backend::cuda ? list_cuda_devices() : list_opencl_devices();
+}
+
+bool is_exclusive(const DeviceInfo& device) {
+  if (device.backend == Backend::cuda) return is_exclusive_cuda_device(parse_id(device.id).second);
+  return device.compute_capability != 0 && is_in_exclusive_mode(device.uuid);
+}
+
+std::unique_ptr<Device> open_device(std::string_view id) {
+  const auto [backend, ordinal] = parse_id(id);
+  return backend == Backend::cuda ? open_cuda_device(ordinal) : open_opencl_device(ordinal);
 }
 
 std::unique_ptr<Device> open_device_for(const Plan& plan) {
@@ -51,6 +64,23 @@ std::unique_ptr<Device> open_device_for(const Plan& plan) {
 
 std::unique_ptr<Device> attach_device(Backend backend, Queue queue) {
   return backend == Backend::cuda ? attach_cuda_device(queue) : attach_opencl_device(queue);
+}
+
+std::optional<int64_t> available_host_bytes() {
+  std::ifstream meminfo("/proc/meminfo");
+  std::string name;
+  for (int64_t kib = 0; meminfo >> name >> kib;
+       meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n')) {
+    if (name == "MemAvailable:") return kib * 1024;
+  }
+  return std::nullopt;
+}
+
+DeviceError occupied(const DeviceInfo& device) {
+  return {Fault::occupied,
+          fmt::format("{} ({}) is in exclusive compute mode, and another process has it; compile before the "
+                      "application starts, as `kernmill warm` does, or share the GPU through MPS",
+                      device.id, device.name)};
 }
 
 std::array<std::byte, 8> encode(const Scalar& scalar) {

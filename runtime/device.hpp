@@ -23,6 +23,7 @@ enum class Fault {
   kernel,       ///< The code or its launch is wrong. The device is still usable.
   context,      ///< A kernel faulted, and nothing will work in this process again.
   memory,       ///< The device has no room now.
+  occupied,     ///< The device admits one process at a time, and another has it.
   environment,  ///< A missing or mismatched driver, a lost device: nothing that a kernel did.
 };
 
@@ -112,6 +113,9 @@ class Device {
 
 /// Never empty: a back end with no device throws DeviceError, which says what to install.
 std::vector<DeviceInfo> list_devices(Backend backend);
+
+/// Whether the device admits one process at a time, as an NVIDIA GPU in exclusive compute mode does.
+bool is_exclusive(const DeviceInfo& device);
 
 /// Opens "cuda:0" or "opencl:1" with a queue of its own. CUDA uses the device's primary context.
 std::unique_ptr<Device> open_device(std::string_view id);

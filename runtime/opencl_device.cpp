@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <chrono>
-#include <fstream>
-#include <limits>
 
 #include <fmt/core.h>
 
@@ -12,17 +10,6 @@ namespace opencl {
 namespace {
 
 cl_mem buffer_of(MemoryHandle memory) { return static_cast<cl_mem>(memory); }
-
-/// What the host could still give a process. The kernel overcommits, so an allocation would not tell.
-std::optional<int64_t> available_host_bytes() {
-  std::ifstream meminfo("/proc/meminfo");
-  std::string name;
-  for (int64_t kib = 0; meminfo >> name >> kib;
-       meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n')) {
-    if (name == "MemAvailable:") return kib * 1024;
-  }
-  return std::nullopt;
-}
 
 class OpenClDevice final : public Device {
  public:
@@ -126,6 +113,7 @@ std::unique_ptr<Device> open(cl_device_id device) {
   cl_int code = CL_SUCCESS;
   const Owned<cl_context> context(KERNMILL_CL(clCreateContext)(nullptr, 1, &device, nullptr, nullptr, &code),
                                   KERNMILL_CL(clReleaseContext));
+  if (code != CL_SUCCESS && is_exclusive(describe(device))) throw occupied(describe(device));
   check(code, "clCreateContext");
   const Owned<cl_command_queue> queue(KERNMILL_CL(clCreateCommandQueue)(context.get(), device, 0, &code),
                                       KERNMILL_CL(clReleaseCommandQueue));
