@@ -107,6 +107,13 @@ void write(Json& json, const CustomKernel& op) {
         },
         argument);
   }
+  for (const auto& [position, local] : op.locals) {
+    const Json entry{{"name", local.name},
+                     {"dtype", to_string(local.dtype)},
+                     {"role", "local"},
+                     {"shape", write_values(local.shape)}};
+    json["args"].insert(json["args"].begin() + static_cast<ptrdiff_t>(position), entry);
+  }
   json["grid"] = write_values(op.grid);
   json["block"] = write_values(op.block);
   json["shared_bytes"] = write_value(op.shared_bytes);

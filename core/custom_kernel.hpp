@@ -47,7 +47,9 @@ struct CustomKernel {
   Config params;  ///< Integers.
   std::map<std::string, std::vector<KnobValue>> knobs;
   std::vector<IntegerExpression> constraints;
-  std::vector<Argument> args;
+  std::vector<Argument> args;  ///< Those that a launch passes.
+  /// OpenCL's `__local` pointers, by their position among all of the kernel's parameters.
+  std::map<size_t, BufferArgument> locals;
   std::vector<IntegerExpression> grid;   ///< One to three axes.
   std::vector<IntegerExpression> block;  ///< Likewise.
   IntegerExpression shared_bytes;

@@ -21,12 +21,14 @@ std::string Source::digest() const {
     add("text", header);
   }
   for (const std::string& option : options) add("option", option);
+  for (const auto& [position, size] : local_bytes) add("local", fmt::format("{} {}", position, size));
   return sha256(bytes);
 }
 
 void to_json(Json& json, const Source& source) {
   json = {{"kernel", source.kernel},   {"text", source.text},   {"headers", source.headers},
           {"options", source.options}, {"block", source.block}, {"from_user", source.from_user}};
+  if (!source.local_bytes.empty()) json["local_bytes"] = source.local_bytes;
 }
 
 void from_json(const Json& json, Source& source) {
@@ -36,6 +38,7 @@ void from_json(const Json& json, Source& source) {
   json.at("options").get_to(source.options);
   json.at("block").get_to(source.block);
   json.at("from_user").get_to(source.from_user);
+  if (json.contains("local_bytes")) json.at("local_bytes").get_to(source.local_bytes);
 }
 
 }  // namespace kernmill

@@ -17,6 +17,9 @@ struct Source {
   std::vector<std::string> options;
   Dim3 block{1, 1, 1};     ///< PoCL makes code for one work-group size.
   bool from_user = false;  ///< Not to be trusted.
+  /// The sizes of an OpenCL kernel's `__local` pointer parameters, by position. A launch cannot pass such
+  /// memory, so the binary provides it.
+  std::map<size_t, int64_t> local_bytes;
 
   std::string digest() const;
 };

@@ -97,10 +97,10 @@ Draft read_custom(const Field& workload, Setting setting) {
   Scope scope(workload);
   CustomKernel kernel{.kernel = read_kernel_name(workload.at("kernel")),
                       .source = read_sources(workload.at("source")),
-                      .params = scope.params(),
-                      .args = read_arguments(workload.at("args"), setting.dtype, scope, draft),
-                      .grid = read_extents(workload.at("grid"), scope),
-                      .block = read_extents(workload.at("block"), scope)};
+                      .params = scope.params()};
+  read_arguments(workload.at("args"), setting.dtype, scope, kernel, draft);
+  kernel.grid = read_extents(workload.at("grid"), scope);
+  kernel.block = read_extents(workload.at("block"), scope);
   if (const auto headers = workload.find("headers")) kernel.headers = read_headers(*headers);
   for (const Field& option : optional_list(workload, "options")) kernel.options.push_back(read_line(option));
   for (const Field& rule : optional_list(workload, "constraints"))

@@ -9,9 +9,12 @@
 
 namespace kernmill {
 
-/// Adds the buffers that a caller provides to the draft's inputs and outputs.
-std::vector<CustomKernel::Argument> read_arguments(const Field& field, DType default_dtype, Scope& scope,
-                                                   Draft& draft);
+/// Sets the kernel's `args` and `locals`, and adds the buffers that a caller provides to the draft's inputs
+/// and outputs.
+void read_arguments(const Field& field, DType default_dtype, Scope& scope, CustomKernel& kernel,
+                    Draft& draft);
+/// Whether an entry of `args` is a `__local` pointer.
+bool is_local(const Field& argument);
 
 /// Puts the params into the reference, and checks it against the kernel's inputs and outputs.
 std::shared_ptr<const Workload> read_reference(const Field& field, const Scope& scope,

@@ -105,26 +105,43 @@ CustomKernel::ScalarArgument read_scalar(const Field& field, Scope& scope) {
   return scalar;
 }
 
+CustomKernel::BufferArgument read_local(const Field& field, DType dtype, Scope& scope) {
+  field.allow_only({"name", "role", "dtype", "shape"});
+  CustomKernel::BufferArgument local{
+      .name = field.at("name").string(), .role = Role::scratch, .dtype = dtype};
+  for (const Field& size : field.at("shape").items(0, kMaxRank))
+    local.shape.push_back(scope.expression(size));
+  return local;
+}
+
 }  // namespace
 
-std::vector<CustomKernel::Argument> read_arguments(const Field& field, DType default_dtype, Scope& scope,
-                                                   Draft& draft) {
-  std::vector<CustomKernel::Argument> arguments;
+bool is_local(const Field& argument) {
+  const auto role = argument.find("role");
+  const Names roles{"input", "output", "scratch", "inout", "local"};
+  return role && roles.at(role->choice(roles)) == "local";
+}
+
+void read_arguments(const Field& field, DType default_dtype, Scope& scope, CustomKernel& kernel,
+                    Draft& draft) {
   std::set<std::string> names;
   for (const Field& argument : field.items(0, kMaxListLength)) {
+    const size_t position = names.size();
     const Field name = argument.at("name");
     check_identifier(name, name.string());
     if (!names.insert(name.string()).second) name.fail("two arguments have the name " + quote(name.string()));
-    if (argument.find("value")) {
-      arguments.emplace_back(read_scalar(argument, scope));
+    const auto own_dtype = argument.find("dtype");
+    const DType dtype = own_dtype ? own_dtype->dtype() : default_dtype;
+    if (is_local(argument)) {
+      kernel.locals[position] = read_local(argument, dtype, scope);
+    } else if (argument.find("value")) {
+      kernel.args.emplace_back(read_scalar(argument, scope));
     } else {
-      const auto dtype = argument.find("dtype");
-      arguments.emplace_back(read_buffer(argument, dtype ? dtype->dtype() : default_dtype, scope, draft));
+      kernel.args.emplace_back(read_buffer(argument, dtype, scope, draft));
     }
   }
   if (draft.outputs.empty())
     field.fail("no argument has the role output or inout, so there is no result to check");
-  return arguments;
 }
 
 }  // namespace kernmill

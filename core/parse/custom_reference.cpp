@@ -35,7 +35,8 @@ void resolve_custom(const Field& field, const Scope& scope, const CustomKernel& 
     for (const CustomKernel::Argument& own : kernel.args) {
       const auto* buffer = std::get_if<CustomKernel::BufferArgument>(&own);
       if (buffer != nullptr && buffer->range && buffer->name == arguments[i].at("name").string() &&
-          arguments[i].find("shape") && read_role(arguments[i].at("role")) != Role::output) {
+          arguments[i].find("shape") && !is_local(arguments[i]) &&
+          read_role(arguments[i].at("role")) != Role::output) {
         resolved["args"][i]["range"] = *buffer->range;
       }
     }
