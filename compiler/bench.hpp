@@ -30,6 +30,8 @@ struct TrialRequest {
   enum class Timing {
     glance,  ///< A client is waiting: as few runs as give a fair figure.
     screen,  ///< Enough to rank candidates.
+    /// A glance at a stored plan. It met the extreme inputs where it was made, and is spared them here.
+    recheck,
   };
 
   const Workload& workload;

@@ -51,6 +51,7 @@ FirstAnswer first_answer(const Task& task, std::span<const Artifact> neighbours)
 struct Tuned {
   Artifact artifact;      ///< Marked as tuned.
   bool improved = false;  ///< If not, it has the incumbent's launches.
+  double speedup = 1;     ///< Over the incumbent, in the duel that it won.
 };
 
 /// Searches for `budget`, trying `seeds` first. Only a plan that wins a duel replaces the incumbent, unless
