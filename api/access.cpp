@@ -80,7 +80,7 @@ void Access::reload() {
 std::optional<Response> Access::admit(Request& request, Scope needed) const {
   if (auto refusal = refuse_foreign(request)) return refusal;
   request.scopes = scopes_of(request);
-  if (!request.scopes.has(needed) && !request.scopes.has(Scope::read)) return unauthorized(request);
+  if (needed != Scope::none && !request.scopes.has(Scope::read)) return unauthorized(request);
   request.anonymous = !has_tokens();
   request.authorization.clear();
   if (request.scopes.has(needed)) return std::nullopt;
@@ -107,17 +107,27 @@ std::optional<Response> Access::refuse_foreign(const Request& request) const {
                  fmt::format("a page from {} may not use this daemon", quote(*request.origin)));
 }
 
-Scopes Access::scopes_of(const Request& request) const {
-  if (!has_tokens()) return anonymous_;
+Scopes Access::scopes_of(Request& request) const {
+  if (!has_tokens()) return anonymous_.held_by(std::move(request.caller));
   const std::shared_lock lock(mutex_);
   return tokens_.find(bearer_token(request)).value_or(Scopes());
 }
 
 Response lacks_scope(const Request& request, Scope needed, std::string_view deed) {
+  const char* why = "this token lacks";
+  if (request.anonymous) {
+    why = request.scopes.lists(needed)
+              ? "only the daemon's user and root have until it is given a --token-file"
+              : "nobody has until the daemon is given a --token-file";
+  }
   return problem(403, "forbidden",
-                 fmt::format("to {} takes the scope `{}`, which {}", deed, to_string(needed),
-                             request.anonymous ? "nobody has until the daemon is given a --token-file"
-                                               : "this token lacks"));
+                 fmt::format("to {} takes the scope `{}`, which {}", deed, to_string(needed), why));
+}
+
+Response custom_kernels_are_private() {
+  return problem(
+      403, "forbidden",
+      "only the daemon's user and root may use or see custom kernels until it is given a --token-file");
 }
 
 }  // namespace kernmill

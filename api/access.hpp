@@ -13,8 +13,8 @@ namespace kernmill {
 /// Who may do what. Thread-safe.
 class Access {
  public:
-  /// Without a token file, every caller has the anonymous scopes. Throws Error(invalid_request) if either is
-  /// wrong, or if the file holds no token.
+  /// Without a token file, the daemon's user and root have the anonymous scopes, and other users at most
+  /// `compile`. Throws Error(invalid_request) if either is wrong, or if the file holds no token.
   explicit Access(std::filesystem::path token_file = {}, std::string_view anonymous_scopes = "admin");
 
   bool has_tokens() const { return !token_file_.empty(); }
@@ -26,7 +26,7 @@ class Access {
 
  private:
   std::optional<Response> refuse_foreign(const Request& request) const;
-  Scopes scopes_of(const Request& request) const;
+  Scopes scopes_of(Request& request) const;
 
   std::filesystem::path token_file_;
   Scopes anonymous_;
@@ -36,5 +36,7 @@ class Access {
 
 /// The 403 for a caller who may not do `deed`, such as "compile a workload".
 Response lacks_scope(const Request& request, Scope needed, std::string_view deed);
+/// The 403 for a caller who is not shown custom kernels.
+Response custom_kernels_are_private();
 
 }  // namespace kernmill

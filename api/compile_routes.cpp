@@ -164,6 +164,11 @@ void compile(const Call& call, const Reply& reply) {
   const Field body(json);
   CompileRequest request = read_compile_request(body, call.daemon.devices());
   const std::chrono::duration<double> wait(read_wait(body));
+  if (scope_to_compile(request.target.workload) == Scope::custom &&
+      !call.request.scopes.sees_custom_kernels()) {
+    reply(custom_kernels_are_private());
+    return;
+  }
   if (!request.better_than.empty()) call.request.stop_after(wait);
 
   Conclusion conclusion(call, request, reply);
@@ -175,6 +180,10 @@ std::optional<Response> compile_again(const Call& call) {
   const Request& request = call.request;
   const auto repeat = call.shortcuts.find(request.body);
   if (!repeat || request.arrived > repeat->stale_at) return std::nullopt;
+  // Linux is asked who the caller is on the long way, and so once a connection.
+  if (repeat->to_compile == Scope::custom &&
+      !(request.scopes.is_settled() && request.scopes.sees_custom_kernels()))
+    return std::nullopt;
   std::optional<Answer> answer;
   if (request.scopes.has(repeat->to_compile)) {
     answer = call.daemon.resolver().try_hit(repeat->shortcut);

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -25,6 +26,7 @@ struct Request {
   std::string authorization;  ///< Wiped once it has been screened.
   bool secure = false;        ///< It came over TLS.
   std::chrono::steady_clock::time_point arrived;
+  std::shared_ptr<const LocalCaller> caller;  ///< The same for all requests of a connection.
 
   // Screening decides these.
   Scopes scopes;

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
 
 namespace kernmill {
+
+class LocalCaller;
 
 /// What a route, or a request within it, needs of its caller.
 enum class Scope {
@@ -21,12 +24,23 @@ class Scopes {
   /// in the wrong place.
   static Scopes parse(std::string_view list);
 
-  bool has(Scope scope) const { return (bits_ & (bit(scope) | bit(Scope::admin))) != 0; }
+  /// These scopes for a caller without a token, who keeps those past `compile` only as the daemon's user or
+  /// root. Linux is asked who it is when that first matters.
+  Scopes held_by(std::shared_ptr<const LocalCaller> caller) const;
+
+  bool has(Scope scope) const { return lists(scope) && (scope <= Scope::compile || sees_custom_kernels()); }
+  /// Whether users' kernels may be shown to the caller: their source, plans, binaries and compilers' logs.
+  bool sees_custom_kernels() const;
+  /// Whether those two can answer without asking Linux.
+  bool is_settled() const;
+  /// Whether the caller would have the scope as the daemon's user.
+  bool lists(Scope scope) const { return (bits_ & (bit(scope) | bit(Scope::admin))) != 0; }
 
  private:
   static constexpr unsigned bit(Scope scope) { return 1U << static_cast<unsigned>(scope); }
 
   unsigned bits_ = bit(Scope::none);
+  std::shared_ptr<const LocalCaller> caller_;  ///< Null for a token's scopes.
 };
 
 std::string_view to_string(Scope scope);

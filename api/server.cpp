@@ -24,6 +24,7 @@
 #include <boost/asio/write.hpp>
 
 #include "api/allowance.hpp"
+#include "api/local_caller.hpp"
 #include "api/problem.hpp"
 #include "api/wire.hpp"
 #include "cache/log.hpp"
@@ -74,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       : shared_(shared),
         one_too_many_(++shared.connections > shared.limits.connections),
         socket_(std::move(socket)),
+        caller_(std::make_shared<LocalCaller>(socket_.native_handle())),
         watchdog_(socket_.get_executor()),
         alarm_(socket_.get_executor()),
         reader_(shared.limits.header_bytes) {}
@@ -222,6 +224,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (shared_.tls && !tls_) return problem(400, "invalid_request", "this daemon speaks TLS; use https://");
     request.secure = tls_.has_value();
     request.arrived = Time::now();
+    request.caller = caller_;
     request.max_body_bytes = shared_.limits.body_bytes;
     return shared_.service->screen(request);
   }
@@ -292,6 +295,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Shared& shared_;
   bool one_too_many_;
   Socket socket_;
+  std::shared_ptr<const LocalCaller> caller_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   Timer watchdog_;
   Time::time_point deadline_;

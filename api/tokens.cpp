@@ -1,10 +1,8 @@
 #include "api/tokens.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <fstream>
-#include <span>
 #include <sstream>
 #include <system_error>
 
@@ -14,34 +12,15 @@
 #include "core/digest.hpp"
 #include "core/encoding.hpp"
 #include "core/error.hpp"
-#include "core/parse/names.hpp"
 
 namespace kernmill {
 namespace {
 
-/// In the order of Scope.
-constexpr std::array<std::string_view, 6> kScopeNames{"none",   "read",    "compile",
-                                                      "custom", "publish", "admin"};
 constexpr size_t kMaxFileBytes = size_t{1} << 20;
 
 [[noreturn]] void refuse(const std::string& why) { throw Error(ErrorCode::invalid_request, why); }
 
 }  // namespace
-
-std::string_view to_string(Scope scope) { return kScopeNames.at(static_cast<size_t>(scope)); }
-
-Scopes Scopes::parse(std::string_view list) {
-  Scopes scopes;
-  scopes.bits_ |= bit(Scope::read);
-  const std::span names = std::span(kScopeNames).subspan(1);
-  std::istringstream words(lower_case(list) + ',');
-  for (std::string word; std::getline(words, word, ',');) {
-    const auto found = std::ranges::find(names, word);
-    if (found == names.end()) refuse(fmt::format("a scope must be one of {}", fmt::join(names, ", ")));
-    scopes.bits_ |= bit(static_cast<Scope>(found - names.begin() + 1));
-  }
-  return scopes;
-}
 
 Tokens Tokens::parse(std::string_view text) {
   Tokens tokens;
