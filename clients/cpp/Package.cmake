@@ -30,7 +30,7 @@ target_include_directories(kernmill_public SYSTEM INTERFACE $<BUILD_INTERFACE:${
 set_target_properties(kernmill_public PROPERTIES EXPORT_NAME client)
 
 # Users also link them into shared libraries, such as a framework's plug-in.
-set(archives kernmill_client kernmill_runtime kernmill_core)
+set(archives kernmill_client kernmill_runtime kernmill_net kernmill_core)
 set_target_properties(${archives} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kernmill)

@@ -9,7 +9,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "clients/cpp/daemon_owner.hpp"
 #include "core/digest.hpp"
+#include "net/this_host.hpp"
 
 namespace kernmill::client {
 namespace {
@@ -55,6 +57,33 @@ const char* advice_for(CURLcode code) {
                     : "Start one with `kernmill serve`, or name another in KERNMILL_URL.";
 }
 
+/// Has a transfer end before it sends a byte, unless its daemon's owner is trusted.
+class OwnerCheck {
+ public:
+  void attach(CURL* curl) {
+    curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, on_socket);
+    curl_easy_setopt(curl, CURLOPT_SOCKOPTDATA, this);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_connected);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, this);
+  }
+  const std::string& objection() const { return objection_; }
+
+ private:
+  static int on_socket(void* self, curl_socket_t socket, curlsocktype /*purpose*/) {
+    static_cast<OwnerCheck*>(self)->socket_ = socket;
+    return CURL_SOCKOPT_OK;
+  }
+  static int on_connected(void* self, char* /*remote*/, char* /*local*/, int /*remote_port*/,
+                          int /*local_port*/) {
+    auto& check = *static_cast<OwnerCheck*>(self);
+    check.objection_ = objection_to_owner(check.socket_);
+    return check.objection_.empty() ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
+  }
+
+  curl_socket_t socket_ = CURL_SOCKET_BAD;
+  std::string objection_;
+};
+
 }  // namespace
 
 Problem::Problem(int status, const Json& document)
@@ -70,13 +99,18 @@ Connection::Connection(Endpoint endpoint)
   std::call_once(initialised, curl_global_init, CURL_GLOBAL_DEFAULT);
 
   std::string& url = endpoint_.url;
-  if (url.empty()) url = kDefaultUrl;
+  is_default_ = url.empty();
+  if (is_default_) url = kDefaultUrl;
   if (url.find("://") == std::string::npos) url.insert(0, "http://");
-  const std::string host = host_of(url);
-  is_loopback_ = host == "localhost" || host == "[::1]" || host.starts_with("127.");
+  is_loopback_ = stays_on_this_host(host_of(url));
   url.erase(url.find_last_not_of('/') + 1);
   if (!std::ranges::all_of(endpoint_.token, [](char c) { return c > ' ' && c <= '~'; })) {
     throw std::invalid_argument("the token holds a space or a character that is not printable ASCII");
+  }
+  const bool is_exposed = !endpoint_.token.empty() && url.starts_with("http://") && !is_loopback_;
+  if (is_exposed && setting("", "KERNMILL_ALLOW_PLAIN_HTTP") != "1") {
+    throw std::invalid_argument(fmt::format(
+        "will not send a token to {} in the clear; use https://, or set KERNMILL_ALLOW_PLAIN_HTTP=1", url));
   }
 }
 
@@ -136,7 +170,17 @@ std::string Connection::exchange(const char* method, const std::string& path, co
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
   }
 
-  if (const CURLcode code = curl_easy_perform(curl); code != CURLE_OK) {
+  OwnerCheck owner;
+  if (is_default_) owner.attach(curl);
+
+  const CURLcode code = curl_easy_perform(curl);
+  if (!owner.objection().empty()) {
+    throw Unreachable(
+        fmt::format("will not use the daemon at {}: {}\nIts kernels would run as you. If you trust it, name "
+                    "it in KERNMILL_URL.",
+                    endpoint_.url, owner.objection()));
+  }
+  if (code != CURLE_OK) {
     throw Unreachable(fmt::format("cannot reach the daemon at {}: {}\n{}", endpoint_.url,
                                   cause[0] != '\0' ? cause.data() : curl_easy_strerror(code),
                                   advice_for(code)));

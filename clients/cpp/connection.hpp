@@ -29,7 +29,7 @@ class Problem : public std::runtime_error {
 };
 
 /// Where a daemon is. An empty field is taken from KERNMILL_URL, KERNMILL_TOKEN or KERNMILL_CA_FILE; with
-/// none, the daemon is at its default address and wants no token.
+/// none, the daemon is at its default address, where it must be this user's, root's or the system service's.
 struct Endpoint {
   std::string url;
   std::string token;
@@ -40,7 +40,8 @@ struct Endpoint {
 /// The daemon's HTTP API. Calls block until it answers, and throw Unreachable or Problem. Thread-safe.
 class Connection {
  public:
-  /// Sends nothing. Throws std::invalid_argument if the URL or the token is malformed.
+  /// Sends nothing. Throws std::invalid_argument if the URL or the token is malformed, or if the token would
+  /// go to another host without TLS and KERNMILL_ALLOW_PLAIN_HTTP is not 1.
   explicit Connection(Endpoint endpoint = {});
 
   /// A null body is not sent, and an empty answer is null.
@@ -55,6 +56,7 @@ class Connection {
  private:
   Endpoint endpoint_;
   bool is_loopback_ = false;
+  bool is_default_ = false;  ///< Nobody named the daemon, and so nobody vouches for it.
 };
 
 }  // namespace kernmill::client

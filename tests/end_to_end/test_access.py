@@ -1,12 +1,15 @@
 """Tokens and TLS, with a real daemon. tests/api covers each route's scope."""
 
 import json
+import re
 import shutil
 import signal
+import socket
+import sys
 
 import pytest
 
-from harness import command, eventually
+from harness import EXAMPLES, PROGRAM, ROOT, command, eventually
 from workloads import scaling
 
 
@@ -69,9 +72,38 @@ def test_tokens_are_read_again_on_sighup_and_never_logged(start, local, tmp_path
 def test_a_daemon_that_would_be_open_by_mistake_does_not_start(tmp_path, flags, words):
     listen = [] if "--listen" in flags else ["--listen", "127.0.0.1:0"]
     result = command("serve", "--data", tmp_path / "data", *listen, *flags)
-    assert result.returncode in (1, 2)
+    assert result.returncode == 2
     assert words in result.stderr
     assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    "client",
+    [
+        [PROGRAM, "devices"],
+        [sys.executable, "-c", "import kernmill; kernmill.Client().devices()"],
+        [EXAMPLES / "curl.sh"],
+    ],
+    ids=["program", "python", "curl"],
+)
+def test_a_token_goes_to_another_host_only_over_tls(daemon, client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))
+        env = {"PYTHONPATH": str(ROOT / "clients/python"), "KERNMILL_TOKEN": "mine"}
+        env |= {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}", "no_proxy": "", "NO_PROXY": ""}
+
+        def run(url, **variables):
+            return command(*client[1:], program=client[0], env=env | {"KERNMILL_URL": url} | variables)
+
+        # It is no name that DNS can hold, so nothing leaves the machine.
+        elsewhere = "http://127." + "x" * 64
+        refusal = "in the clear|not supported or disabled"
+        assert re.search(refusal, run(elsewhere).stderr)
+        assert re.search(refusal, run(elsewhere, KERNMILL_ALLOW_PLAIN_HTTP="0").stderr)
+        assert not re.search(refusal, run(elsewhere, KERNMILL_ALLOW_PLAIN_HTTP="1").stderr)
+        assert not re.search(refusal, run(elsewhere, KERNMILL_TOKEN="").stderr)
+        assert run(daemon.url).returncode == 0  # And so not through the proxy, which takes no connection.
 
 
 def test_clients_verify_the_certificate_and_sighup_renews_it(start, local, tmp_path):

@@ -9,14 +9,13 @@ from typing import Any, Literal
 from kernmill._connection import Connection
 from kernmill._kernel import Kernel
 
-_DEFAULT_URL = "http://127.0.0.1:7433"
-
 
 class Client:
     """Asks a daemon for kernels, and keeps the `max_kernels` most recently asked for. Thread safe.
 
     `url`, `token` and `ca_file` default to KERNMILL_URL, KERNMILL_TOKEN and KERNMILL_CA_FILE. `timeout`
     bounds the wait for each answer, in seconds; by default there is none, since a tune may have to queue.
+    With no URL, the daemon at the default address must be this user's, root's or the system service's.
     """
 
     def __init__(
@@ -28,7 +27,7 @@ class Client:
         timeout: float | None = None,
         max_kernels: int = 512,
     ) -> None:
-        url = url or os.environ.get("KERNMILL_URL") or _DEFAULT_URL
+        url = url or os.environ.get("KERNMILL_URL")
         token = token or os.environ.get("KERNMILL_TOKEN")
         self._connection = Connection(url, token, ca_file or os.environ.get("KERNMILL_CA_FILE"), timeout)
         self._max_kernels = max_kernels

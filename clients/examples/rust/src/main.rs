@@ -1,4 +1,5 @@
-//! Fetches a plan and launches it through OpenCL, with no Kernmill code: `cargo run`.
+//! Fetches a plan and launches it through OpenCL, with no Kernmill code:
+//! `KERNMILL_URL=http://127.0.0.1:7433 cargo run`.
 
 mod opencl;
 
@@ -13,7 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Plain HTTP, for a daemon on this machine. Any HTTP library would do.
 fn ask(method: &str, path: &str, body: &str) -> Result<Vec<u8>> {
-    let url = std::env::var("KERNMILL_URL").unwrap_or_else(|_| "http://127.0.0.1:7433".into());
+    // There is no default: any user can take a port first, and this program runs what it is served.
+    let url = std::env::var("KERNMILL_URL").map_err(|_| "name a daemon that you trust in KERNMILL_URL")?;
     let host = url.trim_start_matches("http://").trim_end_matches('/');
     let mut socket = TcpStream::connect(host)?;
     let headers = format!("Host: {host}\r\nContent-Length: {}", body.len());
