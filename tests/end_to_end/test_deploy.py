@@ -83,8 +83,7 @@ def test_the_man_page_has_every_command_and_flag(root):
 def test_the_settings_file_has_every_setting(root):
     text = (root / "usr/share/kernmill/kernmill.toml").read_text()
     flags = set(re.findall(r"^  --([a-z-]+)", command("serve", "--help").stdout, re.MULTILINE))
-    # The unit gives those two.
-    assert set(re.findall(r"^#?([a-z-]+) = ", text, re.MULTILINE)) == flags - {"config", "anonymous-scopes"}
+    assert set(re.findall(r"^#?([a-z-]+) = ", text, re.MULTILINE)) == flags - {"config"}
 
 
 def test_a_prefix_of_ones_own_gets_the_program_and_leaves_etc_alone(package, tmp_path):
@@ -110,7 +109,7 @@ def test_the_installed_service_follows_the_recipe(root, start, tmp_path):
 
     service = start_service()
     assert "GB/s" in shell(f"kernmill run - --tune off <<<'{json.dumps(scaling(2))}'", service)
-    assert "--token-file" in service.problem({"workload": VECTOR_ADD})["detail"]
+    assert "sound" in shell("kernmill verify", service)
 
     token = shell(recipe("Set tokens") + "echo $KERNMILL_TOKEN", service).strip()
     assert service.stop() == 0
