@@ -60,21 +60,22 @@ int listen_on(const addrinfo& address) {
 
 int listen_on(const ListenAddress& address) {
   const std::string port = std::to_string(address.port);
-  const auto failure = [&](const std::string& why) {
-    return Error(ErrorCode::unavailable,
+  const auto failure = [&](bool may_pass, const std::string& why) {
+    return Error(may_pass ? ErrorCode::unavailable : ErrorCode::invalid_request,
                  fmt::format("cannot listen on {}: {}", authority_of(address.host, port), why));
   };
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
-    throw failure(gai_strerror(code));
+    throw failure(code != EAI_NONAME, gai_strerror(code));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(found, freeaddrinfo);
   const int fd = listen_on(*found);
   if (fd >= 0) return fd;
   const int cause = errno;
   const char* advice = "; if that is not a Kernmill that you can use, pick another port with --listen";
-  throw failure(std::generic_category().message(cause) + (cause == EADDRINUSE ? advice : ""));
+  throw failure(cause != EACCES,
+                std::generic_category().message(cause) + (cause == EADDRINUSE ? advice : ""));
 }
 
 }  // namespace

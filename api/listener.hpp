@@ -20,7 +20,7 @@ bool names_loopback(std::string_view authority);
 /// Owns a TCP socket that listens.
 class Listener {
  public:
-  /// Throws Error(unavailable) if the address cannot be had.
+  /// Throws Error(unavailable) if the address cannot be had now, and Error(invalid_request) if it never can.
   explicit Listener(const ListenAddress& address);
   /// The socket that systemd passed to this process, if any. Throws Error(invalid_request) if it passed
   /// several, or another kind.

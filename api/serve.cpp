@@ -107,7 +107,10 @@ int serve(const Settings& settings) {
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "kernmill: %s\n", log::escaped(error.what()).c_str());
-    return 1;
+    const auto* known = dynamic_cast<const Error*>(&error);
+    return known && (known->code() == ErrorCode::invalid_request || known->code() == ErrorCode::no_device)
+               ? 2
+               : 1;
   }
 }
 

@@ -4,9 +4,9 @@
 
 namespace kernmill {
 
-/// Runs a daemon until SIGTERM or SIGINT, and returns the exit status. Prints "listening on URL" to stdout
-/// once it answers, and logs to stderr, where it also says why it could not start. Workers are this same
-/// program, started as `kernmill worker`.
+/// Runs a daemon until SIGTERM or SIGINT, and returns the exit status: 2 if the settings are at fault. Prints
+/// "listening on URL" to stdout once it answers, and logs to stderr, where it also says why it could not
+/// start. Workers are this same program, started as `kernmill worker`.
 int serve(const Settings& settings);
 
 }  // namespace kernmill

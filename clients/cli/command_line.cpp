@@ -1,6 +1,8 @@
-// Every command and flag, with its help. CLI11 is slow to compile, so no other file includes it.
+// Every command and its flags, with their help. Those of `serve` are in serve_options.cpp.
 
 #include "clients/cli/command_line.hpp"
+
+#include <csignal>
 
 #include <fmt/format.h>
 #include <CLI/CLI.hpp>
@@ -8,12 +10,11 @@
 #include "clients/cli/commands.hpp"
 #include "clients/cli/files.hpp"
 #include "clients/cli/report.hpp"
-#include "clients/cli/settings_file.hpp"
+#include "clients/cli/serve_options.hpp"
 
 namespace kernmill::cli {
 namespace {
 
-constexpr int kMostCores = 4096;
 constexpr int kMostParallel = 256;
 constexpr const char* kOverview = R"(Examples:
   kernmill serve &
@@ -27,7 +28,6 @@ Exit status: 0 done, 1 failed, 2 bad input, 3 no daemon or a passing failure.)";
 /// Whatever the words of any command may set.
 struct Arguments {
   Settings settings;
-  std::string config_file;
   client::Endpoint endpoint;
   bool json = false;
   Selection selection;
@@ -38,51 +38,12 @@ struct Arguments {
   std::string path;  ///< Of a bundle or a key.
 };
 
-void add_size(CLI::App& command, const std::string& name, std::optional<int64_t>& bytes,
-              const std::string& help) {
-  const auto store = [name, &bytes](const std::string& word) {
-    try {
-      bytes = parse_bytes(word);
-    } catch (const UsageError& error) {
-      throw CLI::ValidationError(name, error.what());
-    }
-  };
-  command.add_option_function<std::string>(name, store, help)->type_name("SIZE");
-}
-
-/// `kind` is FILE or DIR. An empty word is refused: an unset variable must not turn tokens or TLS off.
-void add_path(CLI::App& command, const std::string& name, std::filesystem::path& path,
-              const std::string& help, const char* kind = "FILE") {
-  const auto store = [name, &path](const std::string& word) {
-    if (word.empty()) throw CLI::ValidationError(name, "the path is empty");
-    path = word;
-  };
-  command.add_option_function<std::string>(name, store, help)->type_name(kind);
-}
-
-CLI::Option& option_for(CLI::App& serve, const Setting& setting) {
-  std::vector<std::string> names;
-  for (CLI::Option* option : serve.get_options()) {
-    if (!option->get_configurable()) continue;
-    if (option->check_name(setting.flag)) return *option;
-    names.push_back(option->get_single_name());
+/// An unset variable in a script must not pass for an option that was left out, and so drop a guard.
+void refuse_empty_words(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    option->check([](const std::string& word) { return word.empty() ? "the value is empty" : ""; });
   }
-  throw CLI::ValidationError(
-      fmt::format("there is no setting `{}`; there are {}", setting.flag.substr(2), fmt::join(names, ", ")));
-}
-
-/// Gives the file's values to the options that the command line left unset.
-void apply_settings_file(CLI::App& serve, const std::string& path) {
-  for (const Setting& setting : read_settings(path)) {
-    try {
-      CLI::Option& option = option_for(serve, setting);
-      if (option.count() > 0) continue;
-      const bool is_path = option.get_type_name() == "FILE" || option.get_type_name() == "DIR";
-      option.add_result(is_path ? resolve_path(setting.value, path) : setting.value)->run_callback();
-    } catch (const CLI::Error& error) {
-      throw UsageError(fmt::format("{}: line {}: {}", name_of(path), setting.line, error.what()));
-    }
-  }
+  for (CLI::App* subcommand : command.get_subcommands({})) refuse_empty_words(*subcommand);
 }
 
 /// The commands' grammar, bound to Arguments.
@@ -107,6 +68,7 @@ class Grammar {
     add_entry_actions();
     add_client_options(app_);  // They may also come before the command.
     app_.footer(kOverview);
+    refuse_empty_words(app_);
   }
 
   CLI::App& app() { return app_; }
@@ -116,60 +78,11 @@ class Grammar {
 
  private:
   void add_serve() {
-    Settings& settings = arguments_.settings;
     serve_ = app_.add_subcommand("serve", "Run the daemon");
-    serve_->add_option("--listen", settings.listen, "Port 0 picks a free one (default 127.0.0.1:7433)")
-        ->type_name("HOST:PORT");
-    add_path(*serve_, "--data", settings.data, "Where the cache is kept (default $XDG_CACHE_HOME/kernmill)",
-             "DIR");
-    add_path(*serve_, "--token-file", settings.token_file,
-             "Lines of `SCOPE,SCOPE TOKEN`; SIGHUP reads it again");
-    serve_
-        ->add_option("--anonymous-scopes", settings.anonymous_scopes,
-                     "What callers may do with no token file (default admin)")
-        ->type_name("LIST");
-    add_path(*serve_, "--tls-certificate", settings.tls_certificate,
-             "Speak HTTPS, with this PEM certificate or chain");
-    add_path(*serve_, "--tls-key", settings.tls_key, "Its private key; SIGHUP reads both again");
-    serve_
-        ->add_option("--confinement", settings.confinement,
-                     "Of custom kernels: required (default), optional or off")
-        ->type_name("MODE")
-        ->envname("KERNMILL_CONFINEMENT")
-        ->check(CLI::IsMember({"required", "optional", "off"}).description(""));
-    serve_->add_option("--devices", settings.devices, "all (default), none, or a list such as cuda:0,opencl")
-        ->type_name("LIST");
-    serve_
-        ->add_option("--tune-cores", settings.tune_cores,
-                     "Compilations that tuning may run at once (default 0: no cap)")
-        ->type_name("N")
-        ->check(CLI::Range(0, kMostCores).description(""));
-    add_size(*serve_, "--tune-memory", settings.tune_memory_bytes,
-             "Device memory that a tuning trial may hold, such as 4G");
-    add_sharing_settings();
-    serve_->add_option("--log-level", settings.log_level, "debug, info (default), warning, error or off")
-        ->type_name("LEVEL")
-        ->check(CLI::IsMember({"debug", "info", "warning", "error", "off"}).description(""));
-    serve_
-        ->add_option("--config", arguments_.config_file,
-                     "A TOML file of these options; a flag overrides its line")
-        ->type_name("FILE")
-        ->configurable(false);
+    add_serve_options(*serve_, arguments_.settings);
     serve_->footer(
         "Examples:\n  kernmill serve\n  kernmill serve --devices cuda --tune-cores 4 --data "
         "/var/cache/kernmill");
-  }
-
-  void add_sharing_settings() {
-    Settings& settings = arguments_.settings;
-    add_size(*serve_, "--max-size", settings.max_size_bytes,
-             "Past this, such as 20G, the least recently used plans go");
-    serve_->add_option("--upstream", settings.upstream, "Share plans through a hub, or s3://BUCKET/PREFIX")
-        ->type_name("URL");
-    serve_->add_flag("--lend", settings.lend, "Let the hub use this machine's devices");
-    serve_->add_flag("--no-compile", settings.no_compile, "Neither compile nor tune; serve what there is");
-    add_path(*serve_, "--signing-key", settings.signing_key, "Sign what is made here with this private key");
-    add_path(*serve_, "--trusted-keys", settings.trusted_keys, "Take in only what these public keys signed");
   }
 
   void add_client_options(CLI::App& command) {
@@ -207,7 +120,7 @@ class Grammar {
         .add_option("-d,--device", selection.device,
                     "auto (default), an id, a back end, a name, a UUID or a fingerprint")
         ->type_name("DEVICE");
-    add_size(command, "--max-scratch", selection.max_scratch_bytes,
+    add_size(command, "--max-scratch", selection.max_scratch_bytes, parse_bytes,
              "The most scratch memory that a plan may need");
   }
 
@@ -385,13 +298,14 @@ int run_command_line(int argc, const char* const* argv, const std::function<int(
   try {
     grammar.app().parse(argc, argv);
     if (grammar.serve().parsed()) {
-      if (!arguments.config_file.empty()) apply_settings_file(grammar.serve(), arguments.config_file);
+      complete_settings(grammar.serve());
       return serve(arguments.settings);
     }
     if (!grammar.action()) {
       print_error(grammar.app().help());
       return static_cast<int>(Status::bad_input);
     }
+    std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like any other.
     return static_cast<int>(grammar.action()({client::Connection(arguments.endpoint), arguments.json}));
   } catch (const CLI::ParseError& error) {
     return report_usage(grammar.app(), error);

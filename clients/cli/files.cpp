@@ -1,10 +1,17 @@
 #include "clients/cli/files.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
+#include <optional>
+#include <random>
 
 #include <fmt/core.h>
 
@@ -14,8 +21,37 @@
 namespace kernmill::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 [[noreturn]] void fail(std::string_view action, const std::string& path) {
   throw UsageError(fmt::format("cannot {} {}: {}", action, name_of(path), std::strerror(errno)));
+}
+
+/// The regular file, or the free name, that a path's links lead to. Empty for what can only be written
+/// through: a pipe, a device, or a descriptor such as /dev/stdout.
+std::optional<fs::path> replaceable_file(fs::path path) {
+  std::error_code error;
+  const fs::file_type type = fs::status(path, error).type();
+  if (type != fs::file_type::regular && type != fs::file_type::not_found) return std::nullopt;
+  while (fs::is_symlink(path, error)) {
+    if (fs::canonical(path.parent_path(), error).string().starts_with("/proc/")) return std::nullopt;
+    path = path.parent_path() / fs::read_symlink(path);
+  }
+  return path;
+}
+
+/// As far as this user may. The old group's rights never pass to another group.
+void copy_rights(const struct stat& old, int file) {
+  const bool has_group = fchown(file, old.st_uid, old.st_gid) == 0 || fchown(file, -1, old.st_gid) == 0;
+  fchmod(file, old.st_mode & (has_group ? 0777 : 0707));
+}
+
+/// If it fails, errno says why. A pipe or a device has nothing to sync.
+bool write_and_close(FILE* file, std::string_view bytes) {
+  if (file == nullptr) return false;
+  const bool whole = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
+                     std::fflush(file) == 0 && (fsync(fileno(file)) == 0 || errno == EINVAL);
+  return std::fclose(file) == 0 && whole;
 }
 
 }  // namespace
@@ -36,10 +72,23 @@ std::string read_bytes(const std::string& path) {
 }
 
 void write_bytes(const std::string& path, std::string_view bytes) {
-  FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) fail("write", path);
-  const bool whole = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
-  if (std::fclose(file) != 0 || !whole) fail("write", path);
+  const std::optional<fs::path> target = replaceable_file(path);
+  if (!target) {
+    if (!write_and_close(std::fopen(path.c_str(), "wb"), bytes)) fail("write", path);
+    return;
+  }
+  struct stat old{};
+  const bool exists = stat(target->c_str(), &old) == 0;
+  if (exists && access(target->c_str(), W_OK) != 0) fail("write", path);
+  const fs::path draft = target->parent_path() / fmt::format(".kernmill-{:08x}.part", std::random_device()());
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
+  if (file < 0) fail("write", path);
+  if (exists) copy_rights(old, file);
+  if (write_and_close(fdopen(file, "wb"), bytes) && rename(draft.c_str(), target->c_str()) == 0) return;
+  const int cause = errno;
+  unlink(draft.c_str());
+  errno = cause;
+  fail("write", path);
 }
 
 std::string read_text(const std::string& path) {

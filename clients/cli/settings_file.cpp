@@ -48,6 +48,9 @@ std::vector<Setting> read_settings(const std::string& path) {
   for (const auto& [name, value] : table) {
     Setting setting{fmt::format("--{}", name.str()), as_word(value, path), value.source().begin.line};
     std::ranges::replace(setting.flag, '_', '-');
+    if (std::ranges::count(settings, setting.flag, &Setting::flag) > 0) {
+      refuse(path, value.source(), fmt::format("`{}` is set twice", name.str()));
+    }
     settings.push_back(std::move(setting));
   }
   return settings;

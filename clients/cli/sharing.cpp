@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <memory>
 
 #include <fmt/core.h>
@@ -19,28 +18,11 @@
 namespace kernmill::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// A file is replaced whole or not at all. A link, a pipe or a device is written through.
 void write_bundle(const std::string& path, const std::string& bytes) {
-  if (path == "-") {
-    if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0)
-      return;
-    throw UsageError(fmt::format("cannot write standard output: {}", std::strerror(errno)));
-  }
-  std::error_code ignored;
-  if (const fs::file_status status = fs::symlink_status(path, ignored);
-      exists(status) && !is_regular_file(status)) {
+  if (path != "-") {
     write_bytes(path, bytes);
-    return;
-  }
-  const std::string draft = fmt::format("{}.{}.part", path, getpid());
-  try {
-    write_bytes(draft, bytes);
-    fs::rename(draft, path);
-  } catch (const std::exception&) {
-    fs::remove(draft, ignored);
-    throw;
+  } else if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
+    throw UsageError(fmt::format("cannot write standard output: {}", std::strerror(errno)));
   }
 }
 
@@ -100,7 +82,12 @@ Status make_key(const std::string& path) {
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) throw UsageError(fmt::format("cannot create {}: {}", path, std::strerror(errno)));
   close(file);
-  write_bytes(path, secret);
+  try {
+    write_bytes(path, secret);
+  } catch (const UsageError&) {
+    unlink(path.c_str());
+    throw;
+  }
   print(pem_of([&](BIO* text) { return PEM_write_bio_PUBKEY(text, key.get()); }));
   return Status::ok;
 }

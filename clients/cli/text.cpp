@@ -61,6 +61,16 @@ int64_t parse_bytes(std::string_view text) {
   return static_cast<int64_t>(number);
 }
 
+int64_t parse_limit(std::string_view text) {
+  const int64_t bytes = parse_bytes(text);
+  const bool has_unit = text.find_first_of("KMGTkmgt") != std::string_view::npos;
+  if (bytes > 0 && bytes < (has_unit ? 8 << 10 : 1'000'000)) {
+    throw UsageError(fmt::format("\"{}\" is only {}; write the size with its unit, such as 512M or 20G", text,
+                                 count_of(bytes, "byte")));
+  }
+  return bytes;
+}
+
 std::string indent(std::string_view text, int spaces) {
   std::string result;
   for (size_t start = 0; start < text.size();) {
@@ -92,7 +102,10 @@ std::string printable(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i, 2) == "\r\n") continue;
     const auto c = static_cast<unsigned char>(text[i]);
-    if (std::iscntrl(c) && c != '\n' && c != '\t') {
+    // UTF-8 writes the controls from U+0080 to U+009F as 0xc2 and the code.
+    const bool is_c1 = c >= 0x80 && c < 0xA0 && result.ends_with('\xC2');
+    if (is_c1) result.pop_back();
+    if (is_c1 || (std::iscntrl(c) && c != '\n' && c != '\t')) {
       result += fmt::format("\\u{:04x}", c);  // As JSON spells it, so a document stays valid.
     } else {
       result += text[i];

@@ -22,6 +22,8 @@ std::string progress_bar(double fraction);
 
 /// Reads "1048576", "512M", "1.5 GiB" or "20GB"; every unit is a power of 1024. Throws UsageError.
 int64_t parse_bytes(std::string_view text);
+/// The same for a limit on plans. One so small that it must be a slip, such as "20", is refused.
+int64_t parse_limit(std::string_view text);
 
 /// Puts spaces before each line, and ends the last one.
 std::string indent(std::string_view text, int spaces);

@@ -150,6 +150,7 @@ TEST(Text, ReadsSizesAsPeopleWriteThem) {
 
 TEST(Text, ForeignTextCannotSteerTheTerminal) {
   EXPECT_EQ(printable("a\x1b[2J\tb\r\nc\rd\0"s), "a\\u001b[2J\tb\nc\\u000dd\\u0000");
+  EXPECT_EQ(printable("\u009B2J \u00A9 \u011B"), "\\u009b2J \u00A9 \u011B");
 }
 
 TEST(Text, AlignsColumnsAndUnits) {

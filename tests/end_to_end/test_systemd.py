@@ -75,5 +75,5 @@ def test_a_passed_socket_is_held_to_the_same_rules(tmp_path, hosts, words):
     )
     for listener in listeners:
         listener.close()
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert words in result.stderr.decode()

@@ -219,4 +219,4 @@ def test_wrong_credentials_are_named_and_fail_no_request(machine, minio):
 )
 def test_settings_that_cannot_work_are_refused(tmp_path, flags, cause):
     result = command("serve", "--listen", "127.0.0.1:0", "--data", tmp_path, *flags)
-    assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
+    assert (result.returncode, cause in result.stderr) == (2, True), result.stderr

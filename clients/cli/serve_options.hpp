@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <CLI/App.hpp>
+
+#include "daemon/settings.hpp"
+
+namespace kernmill::cli {
+
+/// Gives `kernmill serve` an option for each setting, and --config.
+void add_serve_options(CLI::App& serve, Settings& settings);
+/// What the parsed command line left unset comes from the settings file, or else from the environment. Throws
+/// UsageError.
+void complete_settings(CLI::App& serve);
+
+/// `parse` throws UsageError.
+void add_size(CLI::App& command, const std::string& name, std::optional<int64_t>& bytes,
+              int64_t (*parse)(std::string_view), const std::string& help);
+
+}  // namespace kernmill::cli
