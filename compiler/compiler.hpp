@@ -16,8 +16,8 @@
 
 namespace kernmill {
 
-/// Changes whenever the built-in kernels or their search do. Plans from another revision are still served,
-/// and are worth tuning again.
+/// A digest of the built-in kernels and their generators, taken at build time. Plans from another revision
+/// are still served, and are tuned again.
 std::string compiler_revision();
 
 using SpaceFactory =
@@ -55,7 +55,7 @@ struct Tuned {
 };
 
 /// Searches for `budget`, trying `seeds` first. Only a plan that wins a duel replaces the incumbent, unless
-/// the incumbent now fails its own trial.
+/// the incumbent now fails its own trial or is code that this compiler no longer makes.
 Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> seeds,
            std::chrono::duration<double> budget);
 

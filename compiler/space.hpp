@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -39,6 +40,10 @@ using Lowered = std::variant<Candidate, Refusal>;
 /// slowly.
 inline constexpr std::string_view kGenericKnob = "generic";
 
+/// A built-in configuration with this knob is lowered as for a device that allows so many threads in a block.
+inline constexpr std::string_view kMaxThreadsKnob = "max_threads";
+std::optional<int64_t> thread_limit_of(const Config& config);
+
 /// The ways to run one workload on one device. Pure and thread-safe; it needs no device.
 class Space {
  public:
@@ -47,6 +52,9 @@ class Space {
   /// At most a few hundred configurations, the most promising first. For a built-in operator there is
   /// at least one on any device, and the first lowers.
   virtual std::vector<Config> proposals() const = 0;
+  /// What to propose once a compiled kernel has allowed only so many threads in a block, which is fewer than
+  /// its device does. By default the same, with those that fit first.
+  virtual std::vector<Config> proposals_within(int64_t block_threads) const;
   /// The configurations one step from `config`. Some may be refused.
   virtual std::vector<Config> neighbours(const Config& config) const = 0;
   /// The variants of a configuration from another shape that may suit this one better and are likely to

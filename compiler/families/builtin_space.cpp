@@ -1,5 +1,4 @@
-// The Space of a built-in operator: every setting of every family that offers to solve it, ranked by the
-// cost model. A configuration is a family's name and a value for each of its knobs.
+#include "compiler/families/builtin_space.hpp"
 
 #include <algorithm>
 #include <map>
@@ -7,8 +6,6 @@
 
 #include <fmt/format.h>
 
-#include "compiler/compiler.hpp"
-#include "compiler/families/custom.hpp"
 #include "compiler/families/device_limits.hpp"
 #include "compiler/families/family.hpp"
 
@@ -287,11 +284,8 @@ class BuiltinSpace final : public Space {
 
 }  // namespace
 
-std::string compiler_revision() { return "1"; }
-
-std::unique_ptr<Space> space_for(const Workload& workload, const DeviceInfo& device,
-                                 const Constraints& constraints) {
-  if (std::holds_alternative<CustomKernel>(workload.op())) return custom_space(workload, device, constraints);
+std::unique_ptr<Space> builtin_space(const Workload& workload, const DeviceInfo& device,
+                                     const Constraints& constraints) {
   return std::make_unique<BuiltinSpace>(workload, device, constraints);
 }
 

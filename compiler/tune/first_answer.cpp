@@ -89,6 +89,9 @@ class Answerer {
       return;
     }
     fail(examiner_.trial_of(candidate.config, finding));
+    if (const int64_t threads = finding.verdict.kernel_threads; threads > 0) {
+      for (Shortlist& shortlist : shortlists_) shortlist.narrow(threads);
+    }
     // Another driver's binaries may be at fault, and not the configuration.
     if (builds_.distrust(built->source_digests)) tried_.erase(candidate.config);
   }

@@ -24,6 +24,12 @@ void Frontier::record(const Config& config, double time_us) {
   by_time_.emplace(time_us, Result{.config = config});
 }
 
+void Frontier::narrow(int64_t block_threads) {
+  if (block_threads_ && *block_threads_ <= block_threads) return;
+  block_threads_ = block_threads;
+  proposals_ = queue_of(space_.proposals_within(block_threads));
+}
+
 std::optional<Config> Frontier::take(std::deque<Config>& queue) {
   while (!queue.empty()) {
     Config config = std::move(queue.front());

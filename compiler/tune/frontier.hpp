@@ -26,6 +26,8 @@ class Frontier {
   /// False if it was already offered or excluded.
   bool exclude(const Config& config) { return seen_.insert(config).second; }
   void record(const Config& config, double time_us);
+  /// A compiled kernel allows only so many threads in a block. The proposals start again, within that.
+  void narrow(int64_t block_threads);
 
  private:
   struct Result {
@@ -39,6 +41,7 @@ class Frontier {
   const Space& space_;
   std::deque<Config> seeds_;
   std::deque<Config> proposals_;
+  std::optional<int64_t> block_threads_;
   std::multimap<double, Result> by_time_;
   std::set<Config> seen_;
 };

@@ -42,6 +42,12 @@ void Pipeline::record(const Config& config, double time_us) {
   changed_.notify_all();
 }
 
+void Pipeline::narrow(int64_t block_threads) {
+  const std::scoped_lock lock(mutex_);
+  frontier_.narrow(block_threads);
+  changed_.notify_all();
+}
+
 void Pipeline::start_refining() {
   const std::scoped_lock lock(mutex_);
   phase_ = Frontier::Phase::refine;

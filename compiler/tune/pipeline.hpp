@@ -31,6 +31,7 @@ class Pipeline {
   /// when the space is spent, or when the task is stopped. Throws what a build threw.
   std::optional<Builds::Result> take(Clock::time_point deadline);
   void record(const Config& config, double time_us);
+  void narrow(int64_t block_threads);
   void start_refining();
   /// No more builds start.
   void wind_down();

@@ -131,13 +131,10 @@ std::vector<Config> Search::adapt(std::span<const Config> seeds) const {
 Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
   Frontier frontier(*part_.space, adapt(seeds));
   for (const Entrant& incumbent : entrants_) {
-    // One from another revision may lower to new code, which deserves a trial of its own.
     const Config& config = incumbent.built.runnable.plan.config;
-    const Lowered lowered = part_.space->lower(config);
-    const auto* candidate = std::get_if<Candidate>(&lowered);
-    if (candidate == nullptr) continue;
-    if (source_digests(*candidate) == incumbent.built.source_digests) frontier.exclude(config);
+    frontier.exclude(config);
     frontier.record(config, incumbent.time_us());
+    if (const auto threads = thread_limit_of(config)) frontier.narrow(*threads);
   }
 
   Pipeline pipeline(task_, part_, builds_, std::move(frontier));
@@ -153,6 +150,7 @@ Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
     const Trial trial = examine(std::get<Built>(*result), false);
     timekeeper.account(trial.status, started);
     if (trial.time_us) pipeline.record(trial.config, *trial.time_us);
+    if (kernel_threads_ > 0) pipeline.narrow(kernel_threads_);
   }
   check_stop(task_);
   return timekeeper.left();
@@ -172,6 +170,7 @@ Trial Search::examine(const Built& built, bool is_incumbent) {
     if (!no_room || std::ranges::none_of(entrants_, is_leaner)) throw;
     finding.verdict = {.status = TrialStatus::rejected, .message = error.what()};
   }
+  kernel_threads_ = finding.verdict.kernel_threads;
   if (finding.verdict.status == TrialStatus::ok) entrants_.push_back({built, finding, is_incumbent});
   const Trial trial = examiner_.trial_of(plan.config, finding);
   if (trial.time_us) best_us_ = ranking().front()->time_us();

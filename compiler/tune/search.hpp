@@ -57,6 +57,7 @@ class Search {
   std::vector<Entrant> entrants_;
   std::vector<Trial> failures_;
   std::optional<double> best_us_;
+  int64_t kernel_threads_ = 0;  ///< As the latest verdict gave it.
 };
 
 }  // namespace kernmill

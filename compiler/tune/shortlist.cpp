@@ -51,6 +51,14 @@ std::optional<Candidate> Shortlist::next() {
   return take_first(passed_over_);
 }
 
+void Shortlist::narrow(int64_t block_threads) {
+  if (block_threads_ && *block_threads_ <= block_threads) return;
+  block_threads_ = block_threads;
+  proposals_ = part_.space->proposals_within(block_threads);
+  position_ = 0;
+  proposed_ = 0;
+}
+
 std::multimap<double, Shortlist::Option> Shortlist::borrowed_options() const {
   std::multimap<double, Option> options;
   std::map<Config, bool> seen;

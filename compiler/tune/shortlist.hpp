@@ -26,6 +26,8 @@ class Shortlist {
   Shortlist(const Part& part, const Neighbourhood& neighbourhood, const Builds& builds, OnRefusal on_refusal);
 
   std::optional<Candidate> next();
+  /// A compiled kernel allows only so many threads in a block. The proposals start again, within that.
+  void narrow(int64_t block_threads);
 
  private:
   struct Option {
@@ -53,6 +55,7 @@ class Shortlist {
   bool transferred_ = false;
   std::optional<std::vector<Config>> proposals_;
   std::optional<double> top_estimate_us_;
+  std::optional<int64_t> block_threads_;
   size_t position_ = 0;
   size_t proposed_ = 0;
 };

@@ -24,6 +24,13 @@ std::optional<Built> incumbent_of(const Task& task, const Part& part, const Conf
   return std::get<Built>(builds.make(part.workload, *candidate, Builds::Pace::one_at_a_time, task.stop));
 }
 
+/// Whether this compiler would still make the same code of the plan's configuration.
+bool is_current(const Parts& parts, const Artifact& artifact) {
+  const Lowered lowered = parts.lower(artifact.plan.config);
+  const auto* candidate = std::get_if<Candidate>(&lowered);
+  return candidate != nullptr && source_digests(*candidate) == artifact.source_digests;
+}
+
 /// Searches each part for a share of the budget in proportion to its time, and joins their winners. Empty
 /// if that is no news, or if they cannot be joined.
 std::optional<Built> search_parts(const Task& task, const Parts& parts, Builds& builds,
@@ -89,7 +96,8 @@ Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> 
 
   const Part joined{.workload = task.workload};
   Search search(task, parts.size() == 1 ? parts[0] : joined, builds);
-  search.defend(Built::of(incumbent));
+  // Older code may owe its speed to a fault that has since been mended, so it does not compete.
+  if (is_current(parts, incumbent)) search.defend(Built::of(incumbent));
   if (parts.size() == 1) {
     search.run(all_seeds, budget);
   } else if (const auto challenger =
