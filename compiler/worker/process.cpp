@@ -28,8 +28,8 @@ using Clock = std::chrono::steady_clock;
 using Seconds = WorkerProcess::Seconds;
 
 constexpr size_t kOutputTailBytes = 4096;
-constexpr Seconds kLongestPoll{0.1};
-constexpr std::string_view kFolderPrefix = "worker-";
+/// However little of that time a busy host has left the worker, and whatever its Watch says.
+constexpr std::chrono::minutes kLongestRequest{30};
 
 /// Tokens and credentials stay out, and so do the CUDA switches that make launches block or faults hang.
 // clang-format off
@@ -64,27 +64,6 @@ std::vector<std::string> environment_for(const fs::path& folder) {
   return entries;
 }
 
-/// Enough for a compiler's temporary files.
-bool has_room(const fs::path& folder) {
-  constexpr uintmax_t kNeededBytes = 32 << 20;
-  std::error_code unknown;
-  return fs::space(folder, unknown).available >= kNeededBytes;
-}
-
-/// A full or read-only disk under `parent` need not stop compiles.
-fs::path make_folder(const fs::path& parent) {
-  std::error_code ignored;
-  fs::create_directories(parent, ignored);
-  std::array<fs::path, 3> places{fs::absolute(parent, ignored), fs::temp_directory_path(ignored), "/dev/shm"};
-  std::ranges::stable_partition(places, has_room);
-  for (const fs::path& place : places) {
-    if (place.empty()) continue;
-    std::string name = place / fmt::format("{}XXXXXX", kFolderPrefix);
-    if (mkdtemp(name.data()) != nullptr) return name;
-  }
-  fail("create a worker's folder in " + parent.string(), errno);
-}
-
 /// Waits for a child for at most `timeout`, and leaves it to be reaped.
 bool has_exited(pid_t pid, Seconds timeout) {
   const auto deadline = Clock::now() + timeout;
@@ -95,6 +74,11 @@ bool has_exited(pid_t pid, Seconds timeout) {
     if (Clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+}
+
+bool has_exited_or_stopped(pid_t pid) {
+  siginfo_t info{};
+  return waitid(P_PID, pid, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT) != 0 || info.si_pid == pid;
 }
 
 std::optional<Seconds> time_allowed_by(const protocol::Watch& watch) {
@@ -118,23 +102,13 @@ int nice_value(Priority priority) {
 }  // namespace
 
 WorkerProcess::WorkerProcess(const fs::path& program, const fs::path& folder, Priority priority)
-    : folder_(make_folder(folder)) {
-  try {
-    spawn(program);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-    throw;
-  }
+    : folder_(folder) {
+  spawn(program);
   // Its threads inherit this: it starts none before its first request.
   setpriority(PRIO_PROCESS, pid_, nice_value(priority));
 }
 
-WorkerProcess::~WorkerProcess() {
-  end();
-  std::error_code ignored;
-  fs::remove_all(folder_, ignored);
-}
+WorkerProcess::~WorkerProcess() { end(); }
 
 void WorkerProcess::spawn(const fs::path& program) {
   std::array<int, 2> ends{};
@@ -158,7 +132,7 @@ void WorkerProcess::spawn(const fs::path& program) {
   posix_spawn_file_actions_adddup2(&actions, their_socket.get(), protocol::kDescriptor);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addclosefrom_np(&actions, protocol::kDescriptor + 1);
-  posix_spawn_file_actions_addchdir_np(&actions, folder_.c_str());
+  posix_spawn_file_actions_addchdir_np(&actions, folder_.path().c_str());
 
   // A group of its own keeps a terminal's Ctrl-C from it, and lets one signal end its children too.
   posix_spawnattr_t attributes;
@@ -171,7 +145,7 @@ void WorkerProcess::spawn(const fs::path& program) {
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
 
-  std::vector<std::string> entries = environment_for(folder_);
+  std::vector<std::string> entries = environment_for(folder_.path());
   std::vector<char*> environment(entries.size() + 1);
   std::ranges::transform(entries, environment.begin(), [](std::string& entry) { return entry.data(); });
   std::string path = fs::absolute(program);
@@ -198,8 +172,7 @@ bool WorkerProcess::pump(Seconds timeout) {
   const auto events = static_cast<short>(outbox_.empty() ? POLLIN : POLLIN | POLLOUT);
   std::array<pollfd, 3> watched{
       {{socket_.get(), events, 0}, {output_.get(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
-  poll(watched.data(), watched.size(),
-       static_cast<int>(std::ceil(std::clamp(timeout, Seconds(0), kLongestPoll).count() * 1000)));
+  poll(watched.data(), watched.size(), static_cast<int>(std::ceil(timeout.count() * 1000)));
   if (watched[1].revents != 0) drain_output();
   eventfd_t count = 0;
   if (watched[2].revents != 0) eventfd_read(wake_.get(), &count);
@@ -237,8 +210,9 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
   const std::stop_callback wake(stop, [this] { eventfd_write(wake_.get(), 1); });
   std::optional<Seconds> watch;
   bool in_candidate = false;
-  auto deadline = Clock::now() + patience;
-  std::optional<decltype(deadline)> last_chance;
+  Timesheet time(pid_);
+  Seconds deadline = patience;
+  std::optional<Clock::time_point> last_chance;
   while (true) {
     std::optional<protocol::Reply> reply;
     try {
@@ -250,31 +224,48 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     if (const auto* notice = reply ? std::get_if<protocol::Watch>(&reply->body) : nullptr) {
       in_candidate = true;
       watch = time_allowed_by(*notice);
-      deadline = Clock::now() + watch.value_or(patience);
+      deadline = time.used() + watch.value_or(patience);
       continue;
     }
     if (reply) {
       if (reply->last) end();
       return *std::move(reply);
     }
-    const auto now = Clock::now();
-    if (stop.stop_requested() && !last_chance) last_chance = now + grace;
-    if (last_chance && now >= *last_chance) {
+    if (stop.stop_requested() && !last_chance)
+      last_chance = Clock::now() + std::chrono::ceil<Clock::duration>(grace);
+    if (last_chance && Clock::now() >= *last_chance) {
       end();
       throw Error(ErrorCode::cancelled, "the work was cancelled");
     }
+    time.update();
+    require_progress(time);
+    const bool is_late = time.used() >= deadline;
     const size_t heard = inbox_.size();
-    if (!pump(std::min(deadline, last_chance.value_or(deadline)) - now)) return death(in_candidate);
+    if (!pump(is_late ? Seconds(0) : Timesheet::kPeriod)) return death(in_candidate);
     if (max_memory_bytes_ && resident_bytes(pid_) > *max_memory_bytes_) {
       return loss(TrialStatus::crashed,
                   fmt::format("it took more than {} MiB of memory", *max_memory_bytes_ >> 20), in_candidate);
     }
     // An answer that came while this thread was not running is still in time.
-    if (now >= deadline && inbox_.size() == heard) {
+    if (is_late && inbox_.size() == heard) {
       return loss(TrialStatus::timeout,
                   fmt::format("it was still running after {:.3g} s", watch.value_or(patience).count()),
                   watch.has_value());
     }
+  }
+}
+
+void WorkerProcess::require_progress(const Timesheet& time) {
+  if (time.stalled() >= longest_stall_) {
+    end();
+    throw WorkerLost(fmt::format("a worker was stopped, or stuck in a driver or on a disk, for {:.3g} s",
+                                 longest_stall_.count()));
+  }
+  if (time.elapsed() >= kLongestRequest) {
+    end();
+    throw Error(ErrorCode::unavailable,
+                fmt::format("a worker gave no answer in {} minutes, of which the host left it {:.0f} s",
+                            kLongestRequest.count(), time.used().count()));
   }
 }
 
@@ -295,9 +286,7 @@ WorkerProcess::Loss WorkerProcess::death(bool in_candidate) {
   const char* name = sigdescr_np(signal);
   const std::string cause = fmt::format("signal {} ({})", signal, name != nullptr ? name : "unknown");
   if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP) {
-    throw Error(
-        ErrorCode::unavailable,
-        fmt::format("a worker was ended from outside by {}, perhaps for lack of memory; try again", cause));
+    throw WorkerLost(fmt::format("a worker was ended from outside by {}, perhaps for lack of memory", cause));
   }
   return loss(TrialStatus::crashed, "the worker died of " + cause, in_candidate);
 }
@@ -314,20 +303,7 @@ int WorkerProcess::end(Seconds time_to_exit) {
 }
 
 bool WorkerProcess::usable() const {
-  return pid_ >= 0 && !has_exited(pid_, Seconds(0)) && has_room(folder_) &&
-         access(folder_.c_str(), W_OK) == 0;
-}
-
-void remove_stale_worker_folders(const fs::path& folder) {
-  std::error_code ignored;
-  // Another pool may share the folder, but none of its workers idles this long.
-  const auto stale = fs::file_time_type::clock::now() - std::chrono::hours(1);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with(kFolderPrefix) &&
-        entry.last_write_time(ignored) < stale) {
-      fs::remove_all(entry.path(), ignored);
-    }
-  }
+  return pid_ >= 0 && !has_exited_or_stopped(pid_) && !folder_.has_gone_bad();
 }
 
 }  // namespace kernmill

@@ -11,6 +11,8 @@
 
 #include "compiler/worker/descriptor.hpp"
 #include "compiler/worker/protocol.hpp"
+#include "compiler/worker/timesheet.hpp"
+#include "compiler/worker/worker_folder.hpp"
 
 namespace kernmill {
 
@@ -19,6 +21,12 @@ namespace kernmill {
 enum class Priority {
   low,     ///< Still a fair part of a busy core.
   lowest,  ///< Little but the time that nobody else wants.
+};
+
+/// A worker was killed or stopped from outside, which says nothing about the work that it had.
+class WorkerLost : public Error {
+ public:
+  explicit WorkerLost(const std::string& detail) : Error(ErrorCode::unavailable, detail) {}
 };
 
 /// The pool's handle on one worker. Destroying it kills the process and removes its folder.
@@ -44,14 +52,17 @@ class WorkerProcess {
   /// Sends what the socket takes at once, and leaves the rest to await().
   void post(const protocol::Request& request);
 
-  /// Waits for the answer, for `patience` or as long as the worker's own Watch says. After a stop it waits
-  /// `grace` longer, since a warm worker is worth keeping. Throws Error(cancelled), or Error(unavailable) if
-  /// the worker was killed from outside.
+  /// Waits for the answer, until the worker has used `patience` or as long as its own Watch says; see
+  /// Timesheet. After a stop it waits `grace` longer, since a warm worker is worth keeping. Throws
+  /// Error(cancelled), WorkerLost, or Error(unavailable) if no answer comes within half an hour.
   std::variant<protocol::Reply, Loss> await(Seconds patience, const std::stop_token& stop,
                                             Seconds grace = {});
 
   /// From now on await() ends a worker that holds more memory than this.
   void limit_memory(int64_t bytes) { max_memory_bytes_ = bytes; }
+
+  /// From now on await() gives up on a worker that is stalled for this long.
+  void limit_stalls(Seconds time) { longest_stall_ = time; }
 
   /// Whether it can take another request.
   bool usable() const;
@@ -64,13 +75,16 @@ class WorkerProcess {
   std::optional<protocol::Reply> take_reply();
   /// Kills the worker if it still lives, and gives its wait status.
   int end(Seconds time_to_exit = {});
+  /// Ends the worker, and throws, if the machine keeps it from answering.
+  void require_progress(const Timesheet& time);
   Loss loss(TrialStatus status, const std::string& what, bool in_candidate);
   Loss death(bool in_candidate);
 
   pid_t pid_ = -1;
   bool was_asked_ = false;
   std::optional<int64_t> max_memory_bytes_;
-  std::filesystem::path folder_;
+  Seconds longest_stall_ = Seconds::max();
+  WorkerFolder folder_;
   Descriptor socket_;
   Descriptor output_;
   Descriptor wake_;
@@ -78,8 +92,5 @@ class WorkerProcess {
   std::string inbox_;
   std::string output_tail_;
 };
-
-/// Removes the folders that a killed pool left behind.
-void remove_stale_worker_folders(const std::filesystem::path& folder);
 
 }  // namespace kernmill

@@ -27,6 +27,12 @@ Roster::Lease Roster::take(const Duty& duty, const std::string& tenant) {
     member.tenant = tenant;
     return lease(member);
   }
+  lock.unlock();
+  return take_new(duty, tenant);
+}
+
+Roster::Lease Roster::take_new(const Duty& duty, const std::string& tenant) {
+  std::unique_lock lock(mutex_);
   Member& member = members_.emplace_front(Member{duty, tenant});
   lock.unlock();
   return start(member);
@@ -50,6 +56,7 @@ int Roster::trial_workers(const std::string& device) const {
 Roster::Lease Roster::start(Member& member) {
   Lease held = lease(member);
   member.process = std::make_unique<WorkerProcess>(options_.program, options_.folder, member.duty.priority);
+  member.process->limit_stalls(options_.stall_timeout);
   return held;
 }
 

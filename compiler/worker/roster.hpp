@@ -45,6 +45,8 @@ class Roster {
 
   /// The warmest idle worker for the duty, or a new one, whose `requests` is zero.
   Lease take(const Duty& duty, const std::string& tenant = {});
+  /// A new worker, whatever others there are.
+  Lease take_new(const Duty& duty, const std::string& tenant);
   /// A new worker, or null if one has this duty already.
   Lease take_first(const Duty& duty);
 

@@ -7,10 +7,19 @@
 namespace kernmill {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// Each turn that is passed keeps its worker, and that worker's memory.
+constexpr int kMaxPassed = 3;
+
 bool is_build(const Turns::Claim& claim) { return claim.device.empty(); }
 
+bool keeps_builds_out(const Turns::Claim& claim) {
+  return claim.is_cpu && claim.urgency == Urgency::background;
+}
+
 bool exclude_each_other(const Turns::Claim& a, const Turns::Claim& b) {
-  if (is_build(a) || is_build(b)) return a.is_cpu || b.is_cpu;
+  if (is_build(a) || is_build(b)) return keeps_builds_out(a) || keeps_builds_out(b);
   return a.device == b.device;
 }
 
@@ -21,13 +30,13 @@ Turns::Turn::Turn(Turns& turns, Claim claim, const std::stop_token& stop)
   std::unique_lock lock(turns.mutex_);
   const auto less_urgent = [this](const Turn* other) { return other->claim_.urgency > claim_.urgency; };
   turns.turns_.insert(std::ranges::find_if(turns.turns_, less_urgent), this);
-  const auto starts_in_order = [this] { return turns_.may_start(*this, false); };
-  const auto starts_past_starved = [this] { return turns_.may_start(*this, true); };
-  if (!stop.stop_requested()) {
-    running_ = turns.changed_.wait_for(lock, stop, turns.patience_, starts_in_order);
-    if (!running_) running_ = turns.changed_.wait(lock, stop, starts_past_starved);
+  while (!stop.stop_requested()) {
+    // Nothing gives notice when another turn has lasted too long.
+    if (!turns.changed_.wait_for(lock, stop, turns.patience_ / 4, [this] { return turns_.may_start(*this); }))
+      continue;
+    started_at_ = Clock::now();
+    return;
   }
-  if (running_) return;
   turns.turns_.remove(this);
   turns.changed_.notify_all();
   throw Error(ErrorCode::cancelled, "the work was cancelled");
@@ -44,17 +53,20 @@ size_t Turns::size() const {
   return turns_.size();
 }
 
-bool Turns::may_start(const Turn& turn, bool out_of_patience) const {
+bool Turns::may_start(const Turn& turn) const {
+  const Clock::time_point long_ago = Clock::now() - patience_;
+  int passes = turn.claim_.urgency == Urgency::foreground ? kMaxPassed : 0;
   int foreground_builds = 0;
   int background_builds = 0;
   bool ahead = true;
   for (const Turn* other : turns_) {
     if (other == &turn) ahead = false;
-    if (other == &turn || (!ahead && !other->running_)) continue;
-    if (out_of_patience && other->claim_.priority > turn.claim_.priority) continue;
-    if (exclude_each_other(turn.claim_, other->claim_)) return false;
-    if (is_build(other->claim_))
-      ++(other->claim_.urgency == Urgency::foreground ? foreground_builds : background_builds);
+    if ((!ahead && !other->started_at_) || other->claim_.priority > turn.claim_.priority) continue;
+    const bool excludes = exclude_each_other(turn.claim_, other->claim_);
+    if (!excludes && !(is_build(turn.claim_) && is_build(other->claim_))) continue;
+    if (other->started_at_ && *other->started_at_ <= long_ago && passes-- > 0) continue;
+    if (excludes) return false;
+    ++(other->claim_.urgency == Urgency::foreground ? foreground_builds : background_builds);
   }
   if (!is_build(turn.claim_)) return true;
   // A client's build shares a core with a background one sooner than wait for it.

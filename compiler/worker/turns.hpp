@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -12,10 +13,13 @@
 
 namespace kernmill {
 
-/// Decides when builds and trials may run. A device runs one trial at a time, and a trial on the CPU also
-/// keeps builds from spoiling its timing. Work starts in the order asked, foreground first, and passes only
-/// what it would not delay. A busy host can starve work of the lowest priority, so other work waits for that
-/// only for a while. Thread-safe.
+/// Decides when builds and trials may run. A device runs one trial at a time, and a tune's trial on the CPU
+/// also keeps builds from spoiling its timing. Work starts in the order asked, foreground first, and passes
+/// only what it would not delay. Thread-safe.
+///
+/// Turns are for the sake of timings, which matter less than a client who waits. So foreground work runs
+/// beside a turn that has lasted for `patience`, and no work waits for that of a lower priority, which a busy
+/// host can starve.
 class Turns {
  public:
   struct Claim {
@@ -38,17 +42,17 @@ class Turns {
     friend Turns;
     Turns& turns_;
     Claim claim_;
-    bool running_ = false;
+    std::optional<std::chrono::steady_clock::time_point> started_at_;
   };
 
-  Turns(int cores, int background_cores, std::chrono::milliseconds patience = std::chrono::seconds(1))
+  Turns(int cores, int background_cores, std::chrono::milliseconds patience = std::chrono::seconds(5))
       : cores_(cores), background_cores_(background_cores), patience_(patience) {}
 
   /// How many turns are running or waiting.
   size_t size() const;
 
  private:
-  bool may_start(const Turn& turn, bool out_of_patience) const;
+  bool may_start(const Turn& turn) const;
 
   int cores_;
   int background_cores_;

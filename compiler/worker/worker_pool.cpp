@@ -20,8 +20,6 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using Loss = WorkerProcess::Loss;
 
-/// For the validator's own work. A candidate's runs have deadlines of their own.
-constexpr auto kValidatorTimeout = 30min;
 constexpr auto kProbeTimeout = 60s;
 /// A cancelled trial usually ends within this, and starting another worker takes longer.
 constexpr auto kTrialGrace = 250ms;
@@ -36,6 +34,18 @@ WorkerPool::Options resolved(WorkerPool::Options options) {
   if (options.background_cores <= 0 || options.background_cores > options.cores)
     options.background_cores = options.cores;
   return options;
+}
+
+/// For each stretch of the validator's own work. A candidate's runs have deadlines of their own.
+WorkerProcess::Seconds validator_timeout(const Workload& workload) {
+  const Effort effort = effort_of(workload);
+  return 2min + WorkerProcess::Seconds(effort.flops / 1e7 + effort.bytes / 1e7);
+}
+
+/// Whether a trial may also end so because of the machine, or of what the worker ran before.
+bool is_mishap(TrialStatus status) {
+  return status == TrialStatus::launch_error || status == TrialStatus::timeout ||
+         status == TrialStatus::crashed;
 }
 
 Duty duty_for(Duty::Kind kind, const DeviceInfo& device, bool for_users, Priority priority) {
@@ -92,13 +102,14 @@ std::variant<Answer, Loss> await(WorkerProcess& process, WorkerProcess::Seconds 
 class WorkerPool::Impl {
  public:
   class DeviceBench;
+  enum class Start { warm, fresh };
 
   explicit Impl(Options given)
       : options(resolved(std::move(given))),
         harnesses_(options.folder),
         turns_(options.cores, options.background_cores),
         roster_(options) {
-    remove_stale_worker_folders(options.folder);
+    WorkerFolder::remove_stale(options.folder);
   }
 
   Inventory probe() const {
@@ -127,13 +138,14 @@ class WorkerPool::Impl {
     const Turns::Turn turn(turns_, {.urgency = urgency, .priority = priority}, stop);
     // A process of PoCL 3 makes machine code for only the first work-group size that it is asked for.
     const std::string tenant = device.is_cpu ? fmt::format("{}", fmt::join(source.block, "-")) : "";
-    const Roster::Lease worker =
-        roster_.take(duty_for(Duty::Kind::build, device, source.from_user, priority), tenant);
-    ++worker->requests;
-    worker->process->limit_memory(options.build_memory_bytes);
-    worker->process->post(request);
-    prepare_for_trials(device, source.from_user, priority);
-    auto outcome = await<Build>(*worker->process, options.build_timeout, stop);
+    const Duty duty = duty_for(Duty::Kind::build, device, source.from_user, priority);
+    auto outcome = with_worker(duty, tenant, Start::warm, [&](Member& worker) {
+      ++worker.requests;
+      worker.process->limit_memory(options.build_memory_bytes);
+      worker.process->post(request);
+      prepare_for_trials(device, source.from_user, priority);
+      return await<Build>(*worker.process, options.build_timeout, stop);
+    });
     ++compiles;
     if (const Loss* loss = std::get_if<Loss>(&outcome)) {
       return {.status = loss->status, .log = "the compiler gave no result: " + loss->message};
@@ -145,19 +157,20 @@ class WorkerPool::Impl {
   template <typename Answer>
   std::variant<Answer, Loss> on_device(const DeviceInfo& device, Urgency urgency, Priority priority,
                                        const Workload& workload, const protocol::Request& request,
-                                       const std::stop_token& stop) {
+                                       Start start, const std::stop_token& stop) {
     const Turns::Turn turn(turns_, {urgency, physical_device(device), device.is_cpu, priority}, stop);
     const bool custom = std::holds_alternative<CustomKernel>(workload.op());
-    const Roster::Lease worker = roster_.take(duty_for(Duty::Kind::trial, device, custom, priority),
-                                              custom ? workload.sizeless_key() : "");
-    if (worker->requests == 0) begin_opening(*worker, device);
-    if (worker->opening) finish_opening(*worker, device, stop);
-    ++worker->requests;
-    worker->process->post(request);
-    note_own_use(device);
-    auto outcome = await<Answer>(*worker->process, kValidatorTimeout, stop, kTrialGrace);
-    note_own_use(device);
-    return outcome;
+    const Duty duty = duty_for(Duty::Kind::trial, device, custom, priority);
+    return with_worker(duty, custom ? workload.sizeless_key() : "", start, [&](Member& worker) {
+      if (worker.requests == 0) begin_opening(worker, device);
+      if (worker.opening) finish_opening(worker, device, stop);
+      ++worker.requests;
+      worker.process->post(request);
+      note_own_use(device);
+      auto outcome = await<Answer>(*worker.process, validator_timeout(workload), stop, kTrialGrace);
+      note_own_use(device);
+      return outcome;
+    });
   }
 
   bool busy_with_others(const DeviceInfo& device) {
@@ -193,6 +206,18 @@ class WorkerPool::Impl {
     Clock::time_point last_trial = Clock::now() - 1h;
     Clock::time_point last_quiet = Clock::now() - 1h;
   };
+
+  /// A worker that is lost to something outside costs its request one more try.
+  template <typename Work>
+  std::invoke_result_t<Work, Member&> with_worker(const Duty& duty, const std::string& tenant, Start start,
+                                                  const Work& work) {
+    try {
+      return work(*(start == Start::warm ? roster_.take(duty, tenant) : roster_.take_new(duty, tenant)));
+    } catch (const WorkerLost& lost) {
+      options.warn(fmt::format("{}; a new one takes over its work", lost.what()));
+    }
+    return work(*roster_.take_new(duty, tenant));
+  }
 
   static Inventory inventory_from(WorkerProcess& process, Backend backend) {
     std::string cause;
@@ -231,9 +256,12 @@ class WorkerPool::Impl {
       const auto outcome = await<Build>(*worker.process, options.build_timeout + kProbeTimeout, stop);
       if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "opening " + device.id);
       if (const auto& harness = std::get<Build>(outcome).binary) harnesses_.store(device, *harness);
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::unavailable) harnesses_.forget(device);
+    } catch (const WorkerLost&) {
       throw;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+      harnesses_.forget(device);
+      throw DeviceUnusable(error.what());
     }
   }
 
@@ -290,8 +318,31 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
                                     request.timing,
                                     request.time_to_beat_us,
                                     memory_cap()};
+    const Verdict verdict = judge(request.workload, examine, Start::warm, stop);
+    // A plan that has a time has passed a trial before, and is lost if it fails this one. So only a new
+    // worker, which first shows that the device works, may find that it cannot be run.
+    if (request.candidate.plan.time_us <= 0 || !is_mishap(verdict.status)) return verdict;
+    if (verdict.status == TrialStatus::timeout && pool_.busy_with_others(device_)) {
+      throw Error(ErrorCode::device_busy,
+                  fmt::format("other programs keep {} too busy to try a plan on", device_.id));
+    }
+    return judge(request.workload, examine, Start::fresh, stop);
+  }
+
+  Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
+            std::stop_token stop) override {
+    const protocol::Race race{workload.text(), incumbent, challenger, memory_cap()};
     const auto outcome =
-        pool_.on_device<Verdict>(device_, urgency_, priority(), request.workload, examine, stop);
+        pool_.on_device<Duel>(device_, urgency_, priority(), workload, race, Start::warm, stop);
+    if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
+    return std::get<Duel>(outcome);
+  }
+
+ private:
+  Verdict judge(const Workload& workload, const protocol::Examine& examine, Start start,
+                const std::stop_token& stop) {
+    const auto outcome =
+        pool_.on_device<Verdict>(device_, urgency_, priority(), workload, examine, start, stop);
     const Loss* loss = std::get_if<Loss>(&outcome);
     if (loss != nullptr && !loss->in_candidate) fail_for(*loss, "preparing a trial");
     ++pool_.trials;
@@ -301,15 +352,6 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
                 loss->message};
   }
 
-  Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-            std::stop_token stop) override {
-    const protocol::Race race{workload.text(), incumbent, challenger, memory_cap()};
-    const auto outcome = pool_.on_device<Duel>(device_, urgency_, priority(), workload, race, stop);
-    if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
-    return std::get<Duel>(outcome);
-  }
-
- private:
   std::optional<int64_t> memory_cap() const {
     return urgency_ == Urgency::background ? pool_.options.background_memory_bytes : std::nullopt;
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compiler/bench.hpp"
+#include "core/error.hpp"
 
 namespace kernmill {
 
@@ -30,6 +31,12 @@ enum class Confinement {
   off,
 };
 
+/// A new worker could not run even the validator's own kernels, so no plan can be judged on that device.
+class DeviceUnusable : public Error {
+ public:
+  explicit DeviceUnusable(const std::string& detail) : Error(ErrorCode::unavailable, detail) {}
+};
+
 /// The processes that touch devices and compilers, so that their owner never does. They start on demand,
 /// stay warm for a while, and end with the pool. Thread-safe.
 class WorkerPool {
@@ -43,9 +50,13 @@ class WorkerPool {
     std::chrono::seconds build_timeout{120};
     int64_t build_memory_bytes = int64_t{4} << 30;
     std::chrono::seconds idle_timeout{120};
+    /// A worker that is stopped for this long in the middle of its work is replaced.
+    std::chrono::milliseconds stall_timeout{20'000};
     Confinement confinement = Confinement::required;
     /// Kept from confined workers even if they lie among the system's files. So is `folder`.
     std::vector<std::filesystem::path> secrets;
+    /// Hears of the faults that the pool gets over by itself.
+    std::function<void(const std::string&)> warn = [](const std::string&) {};
   };
 
   explicit WorkerPool(Options options);

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <list>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -113,6 +114,50 @@ TEST_F(Workers, AreBlamedForHangsAndGarbageButNotForBeingKilled) {
   EXPECT_THAT([&] { build_nothing(missing); }, throws(ErrorCode::unavailable));
 }
 
+TEST_F(Workers, AreNotChargedForTheTimeInWhichTheyAreStopped) {
+  // It is stopped for twice its patience, and then needs no time at all.
+  const WorkerPool::Options options = scripted("(sleep 2; kill -CONT $$) & kill -STOP $$; exit 7");
+  WorkerProcess worker(options.program, options.folder);
+  EXPECT_THAT(std::get<WorkerProcess::Loss>(worker.await(1s, {})).message, HasSubstr("status 7"));
+}
+
+TEST_F(Workers, ThatStayStoppedAreReportedAndReplaced) {
+  WorkerPool::Options options = scripted("kill -STOP $$");
+  options.stall_timeout = 200ms;
+  std::vector<std::string> warnings;
+  options.warn = [&](const std::string& warning) { warnings.push_back(warning); };
+  WorkerPool pool(options);
+  EXPECT_THAT([&] { build_nothing(pool); }, testing::ThrowsMessage<WorkerLost>(HasSubstr("stopped")));
+  EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("a new one takes over")));
+}
+
+TEST_F(Workers, ThatWereStoppedWhileIdleAreGivenNoWork) {
+  WorkerPool::Options options = recorded();
+  options.stall_timeout = 1h;
+  WorkerPool pool(options);
+  build_nothing(pool);
+  for (const pid_t pid : alive()) {
+    kill(pid, SIGSTOP);
+    siginfo_t stopped{};
+    waitid(P_PID, pid, &stopped, WSTOPPED | WEXITED | WNOWAIT);
+  }
+  EXPECT_THAT(build_nothing(pool).log, HasSubstr("on purpose"));
+}
+
+TEST_F(Workers, LeaveFoldersThatTheNextPoolTellsFromAUsersOwn) {
+  const WorkerPool::Options options = scripted("");
+  const WorkerFolder left_behind(options.folder);
+  const WorkerFolder in_use(options.folder);
+  const fs::path users = options.folder / "worker-AbC123";
+  fs::create_directory(users);
+  for (const fs::path& old : {left_behind.path(), users})
+    fs::last_write_time(old, fs::last_write_time(old) - 2h);
+  const WorkerPool pool(options);
+  EXPECT_FALSE(fs::exists(left_behind.path()));
+  EXPECT_TRUE(fs::exists(in_use.path()));
+  EXPECT_TRUE(fs::exists(users));
+}
+
 TEST_F(Workers, AreStoppedWhenABuildTakesTooMuchMemory) {
   WorkerPool::Options options = scripted("exec dd if=/dev/zero of=/dev/null bs=64M");
   options.build_memory_bytes = 32 << 20;
@@ -207,8 +252,29 @@ TEST(Protocol, RefusesEveryTruncatedFrame) {
   }
 }
 
+const Turns::Claim kMissBuild{Urgency::foreground};
+const Turns::Claim kMissTrial{Urgency::foreground, "cpu", true};
+const Turns::Claim kTuneBuild{Urgency::background};
+const Turns::Claim kTuneTrial{Urgency::background, "cpu", true};
+
+/// Whether the claim is still waiting after a while.
+bool is_held_up(Turns& turns, const Turns::Claim& claim) {
+  std::stop_source source;
+  const std::jthread canceller([&, before = turns.size()](const std::stop_token& over) {
+    eventually([&] { return turns.size() > before || over.stop_requested(); });
+    std::this_thread::sleep_for(100ms);
+    source.request_stop();
+  });
+  try {
+    const Turns::Turn turn(turns, claim, source.get_token());
+    return false;
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::cancelled;
+  }
+}
+
 TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
-  Turns turns(2, 1);
+  Turns turns(2, 1, 1h);
   std::string order;
   std::vector<std::jthread> waiters;
   const auto wait = [&](char name, const Turns::Claim& claim) {
@@ -220,23 +286,14 @@ TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
     EXPECT_TRUE(eventually([&] { return turns.size() == before + 1; }));
   };
   {
-    const Turns::Turn build(turns, {Urgency::background}, {});
-    {
-      const Turns::Turn beside_builds(turns, {Urgency::background, "GPU-1"}, {});
-    }
-    wait('d', {Urgency::background, "cpu", true});
-    wait('e', {Urgency::background});
-    wait('a', {Urgency::foreground, "cpu", true});
-    wait('b', {Urgency::foreground});  // A core is free, but taking it would delay the trial.
-    wait('c', {Urgency::foreground, "cpu", true});
-
-    std::stop_source source;
-    const std::jthread canceller([&] {
-      eventually([&] { return turns.size() == 7; });
-      source.request_stop();
-    });
-    EXPECT_THAT([&] { Turns::Turn(turns, {Urgency::background}, source.get_token()); },
-                throws(ErrorCode::cancelled));
+    const Turns::Turn trial(turns, kTuneTrial, {});
+    EXPECT_FALSE(is_held_up(turns, {Urgency::background, "GPU-1"}));
+    EXPECT_TRUE(is_held_up(turns, kMissBuild));
+    wait('c', kTuneTrial);
+    wait('d', kTuneBuild);
+    wait('e', kTuneTrial);
+    wait('a', kMissTrial);
+    wait('b', kMissTrial);
   }
   waiters.clear();
   EXPECT_EQ(order, "abcde");
@@ -244,22 +301,25 @@ TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
             physical_device({.id = "opencl:1", .uuid = "GPU-1"}));
 }
 
-TEST(Turns, PassWorkOfTheLowestPriorityThatTakesTooLong) {
-  Turns turns(2, 2, 1ms);
+TEST(Turns, KeepNoClientsTrialWaitingForABuildOrForStarvedWork) {
+  Turns turns(1, 1, 1h);
   const Turns::Claim lowest{Urgency::background, "cpu", true, Priority::lowest};
-  const Turns::Claim urgent{Urgency::foreground, "cpu", true};
-  const auto ask_for_a_while = [&](const Turns::Claim& claim) {
-    std::stop_source source;
-    const std::jthread canceller([&] {
-      std::this_thread::sleep_for(100ms);
-      source.request_stop();
-    });
-    const Turns::Turn turn(turns, claim, source.get_token());
-  };
   const Turns::Turn starved(turns, lowest, {});
-  EXPECT_THAT([&] { ask_for_a_while(lowest); }, throws(ErrorCode::cancelled));
-  const Turns::Turn miss(turns, urgent, {});
-  EXPECT_THAT([&] { ask_for_a_while(urgent); }, throws(ErrorCode::cancelled));
+  EXPECT_TRUE(is_held_up(turns, lowest));
+  const Turns::Turn slow_build(turns, kMissBuild, {});
+  EXPECT_TRUE(is_held_up(turns, kMissBuild));
+  EXPECT_FALSE(is_held_up(turns, kMissTrial));
+}
+
+TEST(Turns, LetAFewClientsPassWorkThatTakesTooLong) {
+  for (const Turns::Claim& claim : {kMissTrial, kMissBuild}) {
+    Turns turns(1, 1, 4ms);
+    std::list<Turns::Turn> endless;
+    for (int i = 0; i < 4; ++i) endless.emplace_back(turns, claim, std::stop_token());
+    EXPECT_TRUE(is_held_up(turns, claim));
+    endless.pop_back();
+    EXPECT_TRUE(is_held_up(turns, kTuneTrial));
+  }
 }
 
 }  // namespace
