@@ -36,6 +36,7 @@ class BorrowingWorkshop final : public Workshop {
   FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
                            const Oversight& oversight) override {
     if (!is_lent(target.device)) return local_.first_answer(target, neighbours, oversight);
+    if (!oversight.may_compile) throw Error(ErrorCode::no_device, "a lender cannot be kept from compiling");
     auto first = run<FirstAnswer>(
         {.kind = Kind::first_answer, .target = target, .artifacts = {neighbours.begin(), neighbours.end()}},
         oversight);

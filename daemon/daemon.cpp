@@ -43,7 +43,7 @@ Daemon::Daemon(Database& database, Workshop& workshop, const Options& options)
       replicator_(catalog_, intake_, devices_, options.replicator),
       tuner_(catalog_, replicator_, *workshop_),
       scheduler_(database, devices_, tuner_, *workshop_, errands_, options.scheduler),
-      resolver_(catalog_, intake_, replicator_, scheduler_, *workshop_, options.resolver) {
+      resolver_(catalog_, intake_, replicator_, scheduler_, *workshop_, errands_, options.resolver) {
   if (!options.lend_to.empty()) lender_.emplace(options.lend_to, catalog_.keyring(), devices_, device_watch_);
   upkeep_ = std::jthread(
       [this, period = options.upkeep_period](const std::stop_token& stop) { keep_up(stop, period); });

@@ -32,6 +32,7 @@ std::invoke_result_t<Work> DeviceWatch::watched(const Target& target, const Arti
     const std::scoped_lock lock(mutex_);
     Suspect& suspect = suspects_.try_emplace(target.device.id, Suspect{target.device}).first->second;
     suspect.failures = std::min(suspect.failures + 1, kSuspectAfter);
+    if (dynamic_cast<const DeviceUnusable*>(&error) != nullptr) condemn(suspect, error.what());
     if (checked != nullptr) suspect.untried = Check{target, *checked};
     throw;
   }
@@ -90,12 +91,15 @@ void DeviceWatch::examine(const std::stop_token& stop) {
     if (fault.empty()) clear(suspect.device);
     const std::scoped_lock again(mutex_);
     const auto still = suspects_.find(suspect.device.id);
-    if (fault.empty() || still == suspects_.end()) continue;
-    const bool is_news = still->second.verdict.empty();
-    still->second.verdict =
-        fmt::format("{} ({}) keeps failing: {}", still->first, suspect.device.name, fault);
-    if (is_news) log::write(log::Level::error, still->second.verdict);
+    if (!fault.empty() && still != suspects_.end()) condemn(still->second, fault);
   }
+}
+
+void DeviceWatch::condemn(Suspect& suspect, std::string_view fault) {
+  const bool is_news = suspect.verdict.empty();
+  suspect.failures = kSuspectAfter;
+  suspect.verdict = fmt::format("{} ({}) keeps failing: {}", suspect.device.id, suspect.device.name, fault);
+  if (is_news) log::write(log::Level::error, suspect.verdict);
 }
 
 /// Empty if nothing is found against the device.

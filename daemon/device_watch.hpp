@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "daemon/workshop.hpp"
 
@@ -59,6 +60,7 @@ class DeviceWatch final : public Workshop {
   template <class Work>
   std::invoke_result_t<Work> watched(const Target& target, const Artifact* checked, const Work& work);
   std::string fault_of(const Suspect& suspect, const std::stop_token& stop);
+  static void condemn(Suspect& suspect, std::string_view fault);
   void clear(const DeviceInfo& device);
 
   Workshop& workshop_;

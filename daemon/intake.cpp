@@ -19,13 +19,9 @@ bool Intake::passes(const Entry& entry, const Binaries& binaries, const DeviceIn
                     const Oversight& oversight) {
   Verdict verdict{.status = TrialStatus::rejected,
                   .message = "it describes another device than its fingerprint"};
-  try {
-    const Artifact artifact{entry.plan, entry.source_digests, binaries};
-    if (describes(entry, device))
-      verdict = workshop_.revalidate(target_of(entry, device), artifact, oversight);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::too_large) throw;
-    verdict.message = error.what();
+  if (describes(entry, device)) {
+    verdict = workshop_.revalidate(target_of(entry, device), {entry.plan, entry.source_digests, binaries},
+                                   oversight);
   }
   if (verdict.status == TrialStatus::ok) return true;
   refuse(entry, fmt::format("{} on {}: {}", to_string(verdict.status), device.id, verdict.message));

@@ -1,3 +1,4 @@
+#include "cache/log.hpp"
 #include "compiler/worker/harness_cache.hpp"
 #include "daemon/workshop.hpp"
 
@@ -50,7 +51,7 @@ class LocalWorkshop final : public Workshop {
 
   FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
                            const Oversight& oversight) override {
-    const auto bench = bench_for(target, Urgency::foreground);
+    const auto bench = bench_for(target, Urgency::foreground, oversight);
     return with_a_validator(
         [&] { return kernmill::first_answer(task_of(target, *bench, oversight), neighbours); });
   }
@@ -63,7 +64,7 @@ class LocalWorkshop final : public Workshop {
   }
 
   Verdict revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) override {
-    const auto bench = bench_for(target, oversight.urgency);
+    const auto bench = bench_for(target, oversight.urgency, oversight);
     return with_a_validator([&] {
       try {
         return kernmill::revalidate(task_of(target, *bench, oversight), artifact);
@@ -94,9 +95,9 @@ class LocalWorkshop final : public Workshop {
   }
 
  private:
-  std::unique_ptr<Bench> bench_for(const Target& target, Urgency urgency) {
+  std::unique_ptr<Bench> bench_for(const Target& target, Urgency urgency, const Oversight& oversight) {
     std::unique_ptr<Bench> bench = pool_.bench(target.device, urgency);
-    if (may_compile_) return bench;
+    if (may_compile_ && oversight.may_compile) return bench;
     return std::make_unique<BenchWithoutCompiler>(std::move(bench));
   }
 
@@ -139,7 +140,8 @@ std::unique_ptr<Workshop> local_workshop(const Settings& settings, const std::fi
           .background_cores = settings.tune_cores,
           .background_memory_bytes = settings.tune_memory_bytes,
           .confinement = confinement_of(settings),
-          .secrets = {folder.parent_path(), settings.token_file, settings.tls_key, settings.signing_key}},
+          .secrets = {folder.parent_path(), settings.token_file, settings.tls_key, settings.signing_key},
+          .warn = [](const std::string& fault) { log::warning("{}", fault); }},
       !settings.no_compile);
 }
 

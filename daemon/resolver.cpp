@@ -1,5 +1,6 @@
 #include "daemon/resolver.hpp"
 
+#include <functional>
 #include <utility>
 
 #include <fmt/core.h>
@@ -11,6 +12,9 @@ namespace {
 
 /// How often one request may find its entry gone or untuned after a tune, and start over.
 constexpr int kMaxTunesAwaited = 3;
+
+/// For a tune to get its turn, beside the time that its search takes.
+constexpr std::chrono::hours kLongestQueueing{2};
 
 /// What `tune: wait` asks for.
 bool is_settled(const Entry& entry) { return entry.plan.tuned || entry.pinned; }
@@ -28,13 +32,14 @@ std::string_view to_string(Origin origin) {
 }
 
 Resolver::Resolver(Catalog& catalog, Intake& intake, Replicator& replicator, Scheduler& scheduler,
-                   Workshop& workshop, Options options)
+                   Workshop& workshop, TaskPool& errands, Options options)
     : catalog_(catalog),
       intake_(intake),
       replicator_(replicator),
       scheduler_(scheduler),
       workshop_(workshop),
       options_(options),
+      watchers_(errands),
       fetchers_(options.miss_threads),
       compilers_(options.miss_threads) {}
 
@@ -67,23 +72,41 @@ void Resolver::resolve(CompileRequest request, std::stop_token stop, std::functi
 void Resolver::look_up(const PendingPtr& pending) {
   const CompileRequest& request = pending->request;
   const Target& target = request.target;
-  const CachedPtr cached = request.cached_only ? catalog_.find_usable(target) : catalog_.find(target);
-  if (!std::exchange(pending->counted, true)) ++(cached ? hits_ : misses_);
+  const CachedPtr cached = pending->only_reads() ? catalog_.find_usable(target) : catalog_.find(target);
+  // A caller who has a plan, and only looks for a better one, misses nothing.
+  const bool only_looks = request.cached_only && !request.better_than.empty();
+  if (!std::exchange(pending->counted, true) && !only_looks) ++(cached ? hits_ : misses_);
 
   // A caller who needs a tuned plan, and may not have one made, can still get a teammate's.
   const bool falls_short = !cached || (request.tune == TuneMode::wait && !is_settled(cached->entry) &&
-                                       (request.cached_only || !options_.may_compile));
+                                       (pending->only_reads() || !options_.may_compile));
   if (falls_short && !std::exchange(pending->fetched, true) &&
       (replicator_.is_up() || (!cached && !catalog_.twins(target).empty()))) {
-    join(pending, "fetch " + target.key, fetchers_, [this](const Target& same) { return fetch(same); });
+    join(pending, "fetch " + target.key, fetchers_, std::bind_front(&Resolver::fetch, this));
   } else if (cached) {
     serve(pending, cached);
-  } else if (request.cached_only) {
+  } else {
+    miss(pending);
+  }
+}
+
+void Resolver::miss(const PendingPtr& pending) {
+  const CompileRequest& request = pending->request;
+  const Target& target = request.target;
+  const bool is_first_try = !std::exchange(pending->adapted, true);
+  if (!pending->only_reads()) {
+    // A size that needs no compile should not queue behind those that do.
+    if (is_first_try && compilers_.is_full()) {
+      join(pending, "adapt " + target.key, fetchers_, std::bind_front(&Resolver::adapt, this));
+    } else {
+      join(pending, "compile " + target.key, compilers_, std::bind_front(&Resolver::compile, this));
+    }
+  } else if (is_first_try && !request.cached_only && request.tune != TuneMode::wait) {
+    join(pending, "read " + target.key, readers_, std::bind_front(&Resolver::adapt_for_reader, this));
+  } else {
     throw Error(ErrorCode::not_cached,
                 fmt::format("no plan is cached for {} on {}; ask without cached_only to have one compiled",
                             label_of(target.workload), target.device.id));
-  } else {
-    join(pending, "compile " + target.key, compilers_, [this](const Target& same) { return compile(same); });
   }
 }
 
@@ -91,26 +114,31 @@ void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
   const CompileRequest& request = pending->request;
   if (cached->standing.unchecked && !is_lent(request.target.device)) {
     join(pending, "check " + cached->plan_id, fetchers_,
-         [this, cached](const Target& target) { return check(*cached, target); });
+         [this, cached](const Target& target, const std::stop_token& stop) {
+           return check(*cached, target, stop);
+         });
     return;
   }
   cached->last_use->touch();
   const Scheduler::Wish wish{cached->entry, request.target.device, label_of(request.target.workload),
                              request.budget_s};
   if (request.tune == TuneMode::wait && !is_settled(cached->entry)) {
-    if (request.cached_only || !options_.may_compile) {
+    if (pending->only_reads() || !options_.may_compile) {
       throw Error(ErrorCode::not_cached,
                   fmt::format("the cached plan for {} is not tuned{} without wait to take it", wish.label,
                               options_.may_compile ? "; ask without cached_only to have it tuned, or"
                                                    : ", and this daemon was started with --no-compile; ask"));
     }
+    request.stop_after(kLongestQueueing + std::chrono::duration<double>(request.budget_s));
     scheduler_.wait(wish, pending->stop, [this, pending](const Job& job, const std::exception_ptr& failure) {
       pending->take([&] { after_tune(pending, job, failure); });
     });
     return;
   }
-  if (wants_tune(cached->entry, request.tune, request.cached_only)) pending->job = scheduler_.request(wish);
-  if (cached->plan_id == request.better_than && !pending->stop.stop_requested()) {
+  if (wants_tune(cached->entry, request.tune, pending->only_reads())) pending->job = scheduler_.request(wish);
+  const auto time_left = std::chrono::duration<double>(request.wait_s) - (Clock::now() - pending->arrived);
+  if (cached->plan_id == request.better_than && time_left.count() > 0 && !pending->stop.stop_requested()) {
+    request.stop_after(time_left);
     catalog_.watch(*cached, pending->stop, [this, pending] { pending->take([&] { look_up(pending); }); });
     return;
   }
@@ -128,7 +156,7 @@ void Resolver::after_tune(const PendingPtr& pending, const Job& job, const std::
     throw Error(ErrorCode::unavailable,
                 fmt::format("the wait for job {} was broken off; it stays queued, so ask again", job.id));
   }
-  if (job.state == JobState::cancelled) {
+  if (job.state == JobState::cancelled && !failure) {
     throw Error(ErrorCode::cancelled, fmt::format("job {} was cancelled: {}", job.id, job.message));
   }
   const bool last_try = ++pending->tunes_awaited == kMaxTunesAwaited;

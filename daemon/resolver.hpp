@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <deque>
 #include <exception>
 #include <functional>
 #include <map>
@@ -16,6 +18,7 @@
 #include "daemon/intake.hpp"
 #include "daemon/replicator.hpp"
 #include "daemon/scheduler.hpp"
+#include "daemon/watchers.hpp"
 #include "daemon/workshop.hpp"
 
 namespace kernmill {
@@ -26,13 +29,19 @@ enum class Origin { cache, upstream, adapted, compiled };
 std::string_view to_string(Origin origin);
 
 inline constexpr double kDefaultBudgetSeconds = 5;
+inline constexpr double kDefaultWaitSeconds = 30;
 
 struct CompileRequest {
   Target target;
   TuneMode tune = TuneMode::background;
   double budget_s = kDefaultBudgetSeconds;
   bool cached_only = false;
-  std::string better_than;  ///< A plan's id: while it is the answer, wait for another.
+  /// The caller may have kernels compiled and tuned. If not, it still gets a size that stored binaries serve.
+  bool may_compile = true;
+  std::string better_than;              ///< A plan's id: while it is the answer, wait for another...
+  double wait_s = kDefaultWaitSeconds;  ///< ...for this long.
+  /// Has the request's stop requested after this time, in place of any time that was given before.
+  std::function<void(std::chrono::duration<double>)> stop_after = [](std::chrono::duration<double>) {};
 };
 
 struct Answer {
@@ -42,7 +51,8 @@ struct Answer {
 };
 
 /// Takes a request to its plan: memory, the store, the upstream, another driver's plan, a neighbour's
-/// binaries, the compiler, and a tune. Requests for one key share each slow step. Thread-safe.
+/// binaries, the compiler, and a tune. Requests for one key share each slow step, which ends when the last
+/// of them has gone. Thread-safe.
 class Resolver {
  public:
   using Outcome = std::variant<Answer, std::exception_ptr>;
@@ -51,6 +61,11 @@ class Resolver {
     size_t miss_threads = 16;
     size_t max_misses = 1024;  ///< Distinct keys, compiling or queued.
     bool may_compile = true;   ///< Or tune.
+    std::chrono::milliseconds step_timeout = std::chrono::minutes(15);
+    /// Callers who may not compile have their new sizes checked one at a time, each within this time...
+    std::chrono::milliseconds reader_timeout = std::chrono::seconds(30);
+    /// ...and only the latest of those entries are kept.
+    size_t max_reader_entries = 4096;
   };
 
   /// All that a repeat of an answered request needs, so that it is neither parsed nor hashed again.
@@ -62,7 +77,7 @@ class Resolver {
   };
 
   Resolver(Catalog& catalog, Intake& intake, Replicator& replicator, Scheduler& scheduler, Workshop& workshop,
-           Options options);
+           TaskPool& errands, Options options);
   ~Resolver() { stop(); }
   Resolver(const Resolver&) = delete;
   Resolver& operator=(const Resolver&) = delete;
@@ -70,8 +85,7 @@ class Resolver {
   /// Answers from memory, with no write and no wait, or not at all.
   std::optional<Answer> try_hit(const Shortcut& shortcut);
 
-  /// Blocks only to read the store. `done` is called once, from this thread or another. `stop` ends a wait
-  /// for a tune or a better plan; a compilation goes on, for others may want it.
+  /// Blocks only to read the store. `done` is called once, from this thread or another. `stop` ends any wait.
   void resolve(CompileRequest request, std::stop_token stop, std::function<void(Outcome)> done);
 
   bool may_compile() const { return options_.may_compile; }
@@ -86,20 +100,26 @@ class Resolver {
   using PendingPtr = std::shared_ptr<Pending>;
 
   /// Slow work that gives a plan; or none, and then its requests start over.
-  using Step = std::function<Answer(const Target&)>;
+  using Work = std::function<Answer(const Target&, const std::stop_token&)>;
+  /// Such work, with the requests that wait for it.
+  struct Step;
 
   void look_up(const PendingPtr& pending);
+  void miss(const PendingPtr& pending);
   void serve(const PendingPtr& pending, const CachedPtr& cached);
   void after_tune(const PendingPtr& pending, const Job& job, const std::exception_ptr& failure);
   bool wants_tune(const Entry& entry, TuneMode tune, bool cached_only) const;
 
   // resolver_steps.cpp
-  void join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Step step);
-  void take_for_all(const std::string& name, const Target& target, const Step& step);
-  Answer check(const Cached& cached, const Target& target);
-  Answer fetch(const Target& target);
-  Answer compile(const Target& target);
-  FirstAnswer first_answer(const Target& target, std::vector<Trial>& trials);
+  void join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work);
+  void run(Step& step);
+  void leave(const PendingPtr& pending, Step& step);
+  Answer check(const Cached& cached, const Target& target, const std::stop_token& stop);
+  Answer fetch(const Target& target, const std::stop_token& stop);
+  Answer compile(const Target& target, const std::stop_token& stop);
+  Answer adapt(const Target& target, const std::stop_token& stop);
+  Answer adapt_for_reader(const Target& target, const std::stop_token& stop);
+  Answer first_answer(const Target& target, Oversight oversight);
 
   Catalog& catalog_;
   Intake& intake_;
@@ -109,11 +129,14 @@ class Resolver {
   Options options_;
   std::atomic<int64_t> hits_ = 0;
   std::atomic<int64_t> misses_ = 0;
-  std::stop_source stopping_;
   std::mutex mutex_;
-  std::map<std::string, std::vector<PendingPtr>> waiting_;  ///< By the name of their step.
-  TaskPool fetchers_;  ///< Apart, so that a plan which needs no compile waits for none.
+  bool stopping_ = false;
+  std::map<std::string, std::shared_ptr<Step>> steps_;  ///< By their names, which are the watchers' topics.
+  Watchers watchers_;
+  std::deque<std::string> reader_entries_;  ///< The oldest first. Only the readers' one thread touches it.
+  TaskPool fetchers_;                       ///< Apart, so that a plan which needs no compile waits for none.
   TaskPool compilers_;
+  TaskPool readers_{1};
 };
 
 }  // namespace kernmill

@@ -15,7 +15,12 @@ struct Resolver::Pending {
   std::string job;
   bool counted = false;
   bool fetched = false;
+  bool adapted = false;
   int tunes_awaited = 0;
+  Clock::time_point arrived = Clock::now();
+
+  /// Whether the request must cause no compile and no tune.
+  bool only_reads() const { return request.cached_only || !request.may_compile; }
 
   /// Whatever the step throws is the request's answer.
   void take(auto step) {

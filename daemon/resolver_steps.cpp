@@ -10,58 +10,88 @@ Error shutting_down() { return {ErrorCode::unavailable, "the daemon is shutting 
 
 }  // namespace
 
-void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Step step) {
+struct Resolver::Step {
+  const std::string name;
+  const Target target;
+  const Work work;
+  std::stop_source stop;
+  // The Resolver's lock guards these.
+  int requests = 0;
+  std::optional<Outcome> outcome;
+};
+
+void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work) {
+  const CompileRequest& request = pending->request;
+  request.stop_after(&pool == &readers_ ? options_.reader_timeout : options_.step_timeout);
   const std::scoped_lock lock(mutex_);
-  if (stopping_.stop_requested()) throw shutting_down();
-  if (!waiting_.contains(name)) {
-    if (waiting_.size() >= options_.max_misses) {
+  if (stopping_) throw shutting_down();
+  if (!steps_.contains(name)) {
+    // Those who may not compile cannot take all the room from those who may.
+    if (steps_.size() >= (request.may_compile ? options_.max_misses : options_.max_misses / 2)) {
       throw Error(
           ErrorCode::unavailable,
-          fmt::format("{} other workloads are waiting to be compiled; ask again later", waiting_.size()));
+          fmt::format("{} other workloads are waiting to be compiled; ask again later", steps_.size()));
     }
-    pool.post(
-        [this, pending, name, step = std::move(step)] { take_for_all(name, pending->request.target, step); });
-  }
-  waiting_[name].push_back(pending);
-}
-
-void Resolver::take_for_all(const std::string& name, const Target& target, const Step& step) {
-  Answer answer;
-  std::exception_ptr failure;
-  try {
-    if (stopping_.stop_requested()) throw shutting_down();
-    answer = step(target);
-  } catch (const std::exception& error) {
-    log::info("no plan for {} on {}: {}", label_of(target.workload), target.device.id, error.what());
-    failure =
-        stopping_.stop_requested() ? std::make_exception_ptr(shutting_down()) : std::current_exception();
-  }
-  std::unique_lock lock(mutex_);
-  const auto waiting = waiting_.extract(name);
-  lock.unlock();
-  for (const PendingPtr& pending : waiting.mapped()) {
-    pending->take([&] {
-      if (failure) std::rethrow_exception(failure);
-      if (answer.cached) {
-        pending->origin = answer.origin;
-        serve(pending, answer.cached);
-      } else {
-        look_up(pending);
-      }
+    steps_[name] = std::make_shared<Step>(Step{name, request.target, std::move(work)});
+    // A step that is abandoned while it is queued leaves next to nothing in the queue.
+    pool.post([this, queued = std::weak_ptr(steps_[name])] {
+      if (const auto step = queued.lock()) run(*step);
     });
   }
+  const std::shared_ptr<Step> step = steps_[name];
+  ++step->requests;
+  watchers_.watch(name, pending->stop,
+                  [this, pending, step] { pending->take([&] { leave(pending, *step); }); });
 }
 
-Answer Resolver::check(const Cached& cached, const Target& target) {
+void Resolver::run(Step& step) {
+  Outcome outcome;
+  try {
+    if (!step.stop.stop_requested()) outcome = step.work(step.target, step.stop.get_token());
+  } catch (const std::exception& error) {
+    log::info("no plan for {} on {}: {}", label_of(step.target.workload), step.target.device.id,
+              step.stop.stop_requested() ? "no request waits for it any more" : error.what());
+    outcome = std::current_exception();
+  }
+  const std::scoped_lock lock(mutex_);
+  if (step.requests == 0) return;  // Its name may be another step's by now.
+  step.outcome = stopping_ ? std::make_exception_ptr(shutting_down()) : std::move(outcome);
+  steps_.erase(step.name);
+  watchers_.notify(step.name);
+}
+
+/// For a request whose step has ended, or that has been stopped.
+void Resolver::leave(const PendingPtr& pending, Step& step) {
+  std::unique_lock lock(mutex_);
+  if (!step.outcome) {
+    if (--step.requests == 0) {
+      steps_.erase(step.name);
+      step.stop.request_stop();
+    }
+    throw Error(ErrorCode::unavailable,
+                fmt::format("{} on {} got no plan in the time that a request may take, or before a shutdown",
+                            label_of(step.target.workload), step.target.device.id));
+  }
+  lock.unlock();
+  if (const auto* failure = std::get_if<std::exception_ptr>(&*step.outcome)) std::rethrow_exception(*failure);
+  if (const Answer& answer = std::get<Answer>(*step.outcome); answer.cached) {
+    pending->origin = answer.origin;
+    serve(pending, answer.cached);
+  } else {
+    look_up(pending);
+  }
+}
+
+Answer Resolver::check(const Cached& cached, const Target& target, const std::stop_token& stop) {
   // Another check may have ended between the request's lookup and now.
   if (const CachedPtr present = catalog_.find(cached.entry.key); present && present->standing.unchecked) {
-    intake_.check(*present, target.device, {.stop = stopping_.get_token(), .urgency = Urgency::foreground});
+    intake_.check(*present, target.device, {.stop = stop, .urgency = Urgency::foreground});
   }
   return {};
 }
 
-Answer Resolver::fetch(const Target& target) {
-  const Oversight oversight{.stop = stopping_.get_token(), .urgency = Urgency::foreground};
+Answer Resolver::fetch(const Target& target, const std::stop_token& stop) {
+  const Oversight oversight{.stop = stop, .urgency = Urgency::foreground};
   Origin origin = Origin::upstream;
   if (!replicator_.read_through(target, oversight.stop)) {
     if (catalog_.find(target) || !intake_.carry_over(target, oversight)) return {};
@@ -72,14 +102,53 @@ Answer Resolver::fetch(const Target& target) {
   return {catalog_.find(target), origin};
 }
 
-Answer Resolver::compile(const Target& target) {
-  // Another compilation may have ended between the request's lookup and now.
+Answer Resolver::compile(const Target& target, const std::stop_token& stop) {
+  const Scheduler::Miss miss(scheduler_, target.device);
+  try {
+    return first_answer(target, {.stop = stop});
+  } catch (const Error& error) {
+    if (options_.may_compile || error.code() != ErrorCode::no_device) throw;
+    throw Error(ErrorCode::not_cached,
+                fmt::format("no plan is cached for {} on {}, and this daemon was started with --no-compile; "
+                            "import a bundle that has one",
+                            label_of(target.workload), target.device.id));
+  }
+}
+
+/// Gives no plan if that would take a compile.
+Answer Resolver::adapt(const Target& target, const std::stop_token& stop) {
+  try {
+    return first_answer(target, {.stop = stop, .may_compile = false});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_device) throw;
+    return {};
+  }
+}
+
+Answer Resolver::adapt_for_reader(const Target& target, const std::stop_token& stop) {
+  Answer answer = adapt(target, stop);
+  if (answer.cached && answer.origin != Origin::cache) reader_entries_.push_back(target.key);
+  if (reader_entries_.size() > options_.max_reader_entries) {
+    const CachedPtr oldest = catalog_.find(reader_entries_.front());
+    reader_entries_.pop_front();
+    if (oldest && !oldest->entry.plan.tuned && !oldest->entry.pinned) catalog_.discard(oldest->entry.key);
+  }
+  return answer;
+}
+
+Answer Resolver::first_answer(const Target& target, Oversight oversight) {
+  // Another step may have ended between the request's lookup and now.
   if (CachedPtr cached = catalog_.find(target)) return {std::move(cached)};
 
   const auto start = Clock::now();
-  const Scheduler::Miss miss(scheduler_, target.device);
+  std::vector<Artifact> neighbours;
+  for (const Entry& entry : catalog_.neighbours(target)) {
+    if (auto artifact = catalog_.artifact(entry)) neighbours.push_back(std::move(*artifact));
+  }
+  if (neighbours.empty() && !oversight.may_compile) return {};
   std::vector<Trial> trials;
-  const FirstAnswer first = first_answer(target, trials);
+  oversight.on_trial = [&](const Trial& trial) { trials.push_back(trial); };
+  const FirstAnswer first = workshop_.first_answer(target, neighbours, oversight);
   scheduler_.forget(target.key, "its entry was made anew");
   // Null if an entry from elsewhere has come in meanwhile.
   CachedPtr cached =
@@ -90,31 +159,13 @@ Answer Resolver::compile(const Target& target) {
   return {std::move(cached), origin};
 }
 
-FirstAnswer Resolver::first_answer(const Target& target, std::vector<Trial>& trials) {
-  std::vector<Artifact> neighbours;
-  for (const Entry& entry : catalog_.neighbours(target)) {
-    if (auto artifact = catalog_.artifact(entry)) neighbours.push_back(std::move(*artifact));
-  }
-  try {
-    return workshop_.first_answer(
-        target, neighbours,
-        {.stop = stopping_.get_token(), .on_trial = [&](const Trial& trial) { trials.push_back(trial); }});
-  } catch (const Error& error) {
-    if (options_.may_compile || error.code() != ErrorCode::no_device) throw;
-    throw Error(ErrorCode::not_cached,
-                fmt::format("no plan is cached for {} on {}, and this daemon was started with --no-compile; "
-                            "import a bundle that has one",
-                            label_of(target.workload), target.device.id));
-  }
-}
-
 void Resolver::stop() {
   {
     const std::scoped_lock lock(mutex_);
-    stopping_.request_stop();
+    stopping_ = true;
+    for (const auto& [name, step] : steps_) step->stop.request_stop();
   }
-  fetchers_.finish();
-  compilers_.finish();
+  for (TaskPool* pool : {&fetchers_, &compilers_, &readers_}) pool->finish();
 }
 
 }  // namespace kernmill

@@ -167,6 +167,18 @@ void Scheduler::forget(std::string_view key, std::string why) {
   if (!ticket->job.ended()) end(ticket, JobState::cancelled, std::move(why));
 }
 
+void Scheduler::lose(std::string_view key) {
+  const Lock lock(mutex_);
+  if (const TicketPtr ticket = queue_.latest_for(key); ticket && !ticket->job.ended())
+    end_without_entry(ticket);
+}
+
+void Scheduler::end_without_entry(const TicketPtr& ticket) {
+  const Error gone(ErrorCode::not_found, "its entry is no longer in the cache");
+  ticket->failure = std::make_exception_ptr(gone);
+  end(ticket, JobState::cancelled, gone.what());
+}
+
 void Scheduler::end(const TicketPtr& ticket, JobState state, std::string message) {
   if (Lane& lane = lane_of(*ticket->device); lane.running == ticket) lane.interruption.request_stop();
   ticket->job.searched_s = snapshot(*ticket).searched_s;

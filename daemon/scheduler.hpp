@@ -81,6 +81,10 @@ class Scheduler {
   /// Cancels the key's job, if it has one, and lets the next hit queue another.
   void forget(std::string_view key, std::string why);
 
+  /// Cancels the key's job, as its entry is gone through nobody's wish. Those who wait for the job are told
+  /// Error(not_found), and can start over.
+  void lose(std::string_view key);
+
   std::optional<Job> job(std::string_view id) const;
   std::optional<Job> active_job_for(std::string_view key) const;
   /// Those that run, then the queued in their order, then the ended from the latest back.
@@ -118,6 +122,7 @@ class Scheduler {
   TicketPtr claim(const Wish& wish);
   bool rests(const Ticket& ticket) const;
   void end(const TicketPtr& ticket, JobState state, std::string message);
+  void end_without_entry(const TicketPtr& ticket);
   void when(const TicketPtr& ticket, int64_t trials_seen, const std::stop_token& stop,
             std::function<void()> wake);
   Job snapshot(const Ticket& ticket) const;

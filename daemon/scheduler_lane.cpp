@@ -14,14 +14,16 @@ constexpr std::chrono::seconds kLongestCourtesy{1};
 
 struct Cause {
   std::string message;
-  bool passing = false;
+  std::optional<ErrorCode> code;
+
+  bool is_passing() const { return code == ErrorCode::device_busy || code == ErrorCode::unavailable; }
 };
 
 Cause cause_of(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
-    return {error.what(), error.code() == ErrorCode::device_busy || error.code() == ErrorCode::unavailable};
+    return {error.what(), error.code()};
   } catch (const std::exception& error) {
     return {fmt::format("a bug in Kernmill: {}", error.what())};
   }
@@ -163,7 +165,11 @@ void Scheduler::succeed(const TicketPtr& ticket, const Tuner::Result& result) {
 void Scheduler::fall_short(const TicketPtr& ticket, const std::exception_ptr& failure, bool interrupted) {
   Job& job = ticket->job;
   const Cause cause = cause_of(failure);
-  if (!interrupted && (!cause.passing || job.attempts >= options_.limits.attempts)) {
+  if (cause.code == ErrorCode::not_found) {
+    end_without_entry(ticket);
+    return;
+  }
+  if (!interrupted && (!cause.is_passing() || job.attempts >= options_.limits.attempts)) {
     ticket->failure = failure;
     ticket->rests = true;
     end(ticket, JobState::failed, cause.message);

@@ -15,6 +15,11 @@ void TaskPool::post(std::function<void()> task) {
   posted_.notify_one();
 }
 
+bool TaskPool::is_full() const {
+  const std::scoped_lock lock(mutex_);
+  return running_ + tasks_.size() >= max_threads_;
+}
+
 void TaskPool::finish() {
   std::vector<std::jthread> joined_on_return;
   const std::scoped_lock lock(mutex_);
@@ -32,9 +37,11 @@ void TaskPool::work() {
     if (tasks_.empty()) break;
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
+    ++running_;
     lock.unlock();
     std::exchange(task, nullptr)();  // Its captures die outside the lock too.
     lock.lock();
+    --running_;
   }
   --alive_;
 }

@@ -19,6 +19,8 @@ class TaskPool {
 
   /// The task never runs inside this call, so the caller may hold locks. It must not throw.
   void post(std::function<void()> task);
+  /// Whether a task that is posted now would have to wait for a thread.
+  bool is_full() const;
   /// Runs what has been posted, and what that posts, and joins the threads. Later tasks are dropped.
   void finish();
 
@@ -26,12 +28,13 @@ class TaskPool {
   void work();
 
   size_t max_threads_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> tasks_;
   std::vector<std::jthread> threads_;
   size_t alive_ = 0;
   size_t idle_ = 0;
+  size_t running_ = 0;
   bool finished_ = false;
 };
 

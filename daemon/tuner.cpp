@@ -24,12 +24,12 @@ Artifact confirmed(Artifact incumbent, const Plan& outcome) {
   return incumbent;
 }
 
-/// A search tries its incumbent too. A timeout may be the machine's fault, and proves nothing.
+/// A search tries its incumbent first; what becomes of later builds of its configuration is not its fault. A
+/// timeout may be the machine's, and proves nothing.
 bool condemns(const Error& error, const Plan& incumbent) {
-  return std::ranges::any_of(error.trials(), [&](const Trial& trial) {
-    return trial.config == incumbent.config && trial.status != TrialStatus::ok &&
-           trial.status != TrialStatus::timeout;
-  });
+  if (error.code() != ErrorCode::no_working_config) return false;
+  const auto own = std::ranges::find(error.trials(), incumbent.config, &Trial::config);
+  return own != error.trials().end() && own->status != TrialStatus::ok && own->status != TrialStatus::timeout;
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Oversight {
   std::function<void()> give_way;
   std::function<bool()> nobody_waits;
   Urgency urgency = Urgency::background;  ///< Of a revalidation.
+  bool may_compile = true;  ///< If not, a first answer that needs a compiler is Error(no_device).
 };
 
 /// All that the daemon asks of compilers and devices, in whole jobs: its one seam to them. The calls mean

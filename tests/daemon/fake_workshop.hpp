@@ -38,6 +38,7 @@ class FakeWorkshop final : public Workshop {
   std::function<void(Plan&, const Constraints&)> shape_tuned = [](Plan&, const Constraints&) {};
   std::function<Verdict()> full_check = [] { return Verdict{.time_us = 40}; };
   std::atomic<bool> hold_misses = false;
+  std::atomic<bool> hold_adapting = true;  ///< Whether that also holds those which may not compile.
   std::atomic<bool> hold_tunes = false;
   std::atomic<int> held = 0;
   std::atomic<bool> busy = false;
@@ -60,7 +61,7 @@ class FakeWorkshop final : public Workshop {
   FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
                            const Oversight& oversight) override {
     ++first_answers;
-    stand_still(hold_misses, oversight);
+    if (oversight.may_compile || hold_adapting) stand_still(hold_misses, oversight);
     fail_if_told();
     const bool adapted = !neighbours.empty();
     if (!adapted) ++compiles_;

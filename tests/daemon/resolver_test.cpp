@@ -99,6 +99,7 @@ TEST_F(ResolverTest, AFailureIsNotRemembered) {
 TEST_F(ResolverTest, TooManyDistinctMissesAreTurnedAwayAndShutdownAnswersTheRest) {
   options.resolver = {.miss_threads = 1, .max_misses = 2};
   restart();
+  ask(8, off);
   workshop.hold_misses = true;
   auto first = send(request(1, off));
   auto second = send(request(2, off));

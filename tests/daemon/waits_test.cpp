@@ -1,0 +1,109 @@
+// Work ends with those who want it, and nobody's work keeps another's waiting without need.
+
+#include "tests/daemon/daemon_fixture.hpp"
+
+namespace kernmill {
+namespace {
+
+using testing::IsEmpty;
+using enum TuneMode;
+
+class WaitsTest : public DaemonTest {
+ protected:
+  std::future<Answer> read(int64_t batch, std::stop_token stop = {}) {
+    CompileRequest asked = request(batch, background);
+    asked.may_compile = false;
+    return send(asked, std::move(stop));
+  }
+};
+
+TEST_F(WaitsTest, AMissGoesOnUntilItsLastClientHasGone) {
+  workshop.hold_misses = true;
+  std::stop_source first;
+  std::stop_source last;
+  auto first_answer = send(request(8, off), first.get_token());
+  auto last_answer = send(request(8, off), last.get_token());
+  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+
+  first.request_stop();
+  EXPECT_EQ(refusal(std::move(first_answer)), ErrorCode::unavailable);
+  EXPECT_EQ(workshop.held, 1);
+  last.request_stop();
+  EXPECT_EQ(refusal(std::move(last_answer)), ErrorCode::unavailable);
+  EXPECT_TRUE(eventually([&] { return workshop.held == 0; }));
+
+  workshop.hold_misses = false;
+  EXPECT_EQ(ask(8, off).origin, Origin::compiled);
+}
+
+TEST_F(WaitsTest, AnAbandonedMissFreesItsSlotAndIsNeverStarted) {
+  options.resolver = {.max_misses = 4};
+  restart();
+  ask(1, off);
+  workshop.hold_misses = true;
+  auto ahead = read(2);
+  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+  for (int batch = 3; batch < 20; ++batch) {
+    std::stop_source client;
+    auto answer = read(batch, client.get_token());
+    EXPECT_EQ(answer.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+    client.request_stop();
+    answer.wait();
+  }
+  workshop.hold_misses = false;
+  EXPECT_EQ(read(20).get().origin, Origin::adapted);
+  EXPECT_EQ(workshop.first_answers, 3);
+}
+
+TEST_F(WaitsTest, AMissAndATuneAreEachGivenADeadline) {
+  std::vector<double> deadlines;
+  CompileRequest asked = request(8, wait);
+  asked.stop_after = [&](std::chrono::duration<double> time) { deadlines.push_back(time.count()); };
+  send(asked).get();
+  EXPECT_THAT(deadlines, testing::ElementsAre(15 * 60, 2 * 3600 + asked.budget_s));
+}
+
+TEST_F(WaitsTest, ANewSizeIsServedWhileEveryCompilerIsBusy) {
+  ask(1, off);
+  options.resolver = {.miss_threads = 1};
+  restart();
+  workshop.hold_misses = true;
+  workshop.hold_adapting = false;
+  auto slow = send(request(2, off));
+  EXPECT_EQ(ask(3, off).origin, Origin::adapted);
+  EXPECT_EQ(slow.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+}
+
+TEST_F(WaitsTest, AReaderGetsNewSizesAndNeitherACompileNorATune) {
+  options.resolver = {.max_reader_entries = 2};
+  restart();
+  EXPECT_EQ(refusal(read(1)), ErrorCode::not_cached);
+  EXPECT_EQ(workshop.compiles(), 0);
+  ask(1, off);
+  for (const int batch : {2, 3, 4}) EXPECT_EQ(read(batch).get().origin, Origin::adapted);
+  EXPECT_THAT(daemon->scheduler().jobs(), IsEmpty());
+  EXPECT_FALSE(entry(2));
+  EXPECT_TRUE(entry(1) && entry(3) && entry(4));
+}
+
+TEST_F(WaitsTest, ALookForABetterPlanIsNoMiss) {
+  CompileRequest look = request(8, off);
+  look.better_than = ask(8, off).cached->plan_id;
+  look.cached_only = true;
+  look.wait_s = 0;
+  EXPECT_EQ(send(look).get().cached->plan_id, look.better_than);
+  daemon->catalog().remove(look.target.key);
+  EXPECT_EQ(refusal(send(look)), ErrorCode::not_cached);
+  EXPECT_EQ(daemon->resolver().misses(), 1);
+}
+
+TEST_F(WaitsTest, ATuneThatFindsItsEntryGoneIsNoFailure) {
+  workshop.busy = true;
+  const Answer answer = ask(8, background);
+  daemon->catalog().discard(answer.cached->entry.key);
+  workshop.busy = false;
+  EXPECT_TRUE(reaches(answer.job, JobState::cancelled));
+}
+
+}  // namespace
+}  // namespace kernmill
