@@ -255,10 +255,11 @@ TEST_F(TuneTest, TriesSeedsThenProposalsThenNeighboursAndReportsEach) {
   bench.on_trial = [](const TrialRequest& request) {
     return tile_of(request) == 3 ? TrialStatus::crashed : TrialStatus::ok;
   };
-  const auto [artifact, improved] = answer_and_tune(softmax(8), kAmple, {tile(99), tile(5)});
+  const auto [artifact, improved, speedup] = answer_and_tune(softmax(8), kAmple, {tile(99), tile(5)});
   EXPECT_TRUE(improved && artifact.plan.tuned);
   EXPECT_EQ(artifact.plan.config, tile(7));
   EXPECT_EQ(artifact.plan.time_us, 30);
+  EXPECT_GE(speedup, 1);
   const std::vector<std::string> lines = log();
   EXPECT_THAT(std::vector(lines.begin(), lines.begin() + 3),
               ElementsAre("tile=1 ok", "tile=5 ok", "tile=4 ok"));
@@ -279,8 +280,9 @@ TEST_F(TuneTest, AFastButWrongCandidateNeverWins) {
 TEST_F(TuneTest, OnlyADuelUnseatsTheIncumbent) {
   bench.time_us = [](const Config& config) { return 10 - 0.1 * knob(config, "tile"); };
   bench.duel_time_us = [](const Config& config) { return 10.0 + knob(config, "tile"); };
-  const auto [artifact, improved] = answer_and_tune(softmax(8));
+  const auto [artifact, improved, speedup] = answer_and_tune(softmax(8));
   EXPECT_FALSE(improved);
+  EXPECT_EQ(speedup, 1);
   EXPECT_TRUE(artifact.plan.tuned);
   EXPECT_EQ(artifact.plan.config, tile(1));
   EXPECT_EQ(bench.duels, 2);
