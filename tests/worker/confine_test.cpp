@@ -8,10 +8,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
+#include <system_error>
 #include <thread>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+
+#include "compiler/worker/confine/call_filter.hpp"
 
 namespace kernmill {
 namespace {
@@ -47,6 +51,24 @@ TEST(ConfinementDeathTest, LeavesAGpusDriverWhatItNeedsButNoNetwork) {
     _exit(0);
   };
   EXPECT_EXIT(live_confined(), testing::ExitedWithCode(0), "");
+}
+
+TEST(ConfinementDeathTest, DeniesTheNewestCallsThatChangeAFilesAttributes) {
+  if (!has_seccomp()) GTEST_SKIP() << "Linux here has no seccomp";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto live_confined = [] {
+    confine_native_code();
+    // fchmodat2, setxattrat, removexattrat and file_setattr. Unfiltered, they would fail for another reason.
+    for (const long call : {452, 463, 466, 469})
+      require(syscall(call, -1, 0, 0, 0, 0, 0) < 0 && errno == EPERM, "be denied");
+    _exit(0);
+  };
+  EXPECT_EXIT(live_confined(), testing::ExitedWithCode(0), "");
+}
+
+TEST(CallFilter, RefusesANameThatItCannotLookUp) {
+  EXPECT_THAT([] { CallFilter().deny({"no_such_call"}); },
+              testing::ThrowsMessage<std::system_error>(testing::HasSubstr("no_such_call")));
 }
 
 }  // namespace

@@ -2,9 +2,13 @@
 
 #include <seccomp.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <string>
+#include <string_view>
 #include <system_error>
+#include <utility>
 
 namespace kernmill {
 namespace {
@@ -13,6 +17,24 @@ constexpr uint32_t kDenial = SCMP_ACT_ERRNO(EPERM);
 
 void check(int result, const std::string& what) {
   if (result < 0) throw std::system_error(-result, std::generic_category(), "seccomp cannot " + what);
+}
+
+/// Calls that a packaged libseccomp may not know yet. Since Linux 5.1, a new call has the same number on all
+/// the architectures that have GPU drivers.
+constexpr auto kRecentCalls = std::to_array<std::pair<std::string_view, int>>({
+    {"fchmodat2", 452},
+    {"setxattrat", 463},
+    {"removexattrat", 466},
+    {"file_setattr", 469},
+});
+
+/// Negative for a call that only other architectures have.
+int number_of(const char* call) {
+  const int number = seccomp_syscall_resolve_name(call);
+  if (number != __NR_SCMP_ERROR) return number;
+  const auto* recent = std::ranges::find(kRecentCalls, call, &std::pair<std::string_view, int>::first);
+  check(recent != kRecentCalls.end() ? 0 : -ENOSYS, "find the call " + std::string(call));
+  return recent->second;
 }
 
 }  // namespace
@@ -30,7 +52,7 @@ CallFilter::CallFilter() : filter_(seccomp_init(SCMP_ACT_ALLOW), seccomp_release
 
 void CallFilter::deny(std::initializer_list<const char*> calls) {
   for (const char* call : calls) {
-    const int number = seccomp_syscall_resolve_name(call);
+    const int number = number_of(call);
     if (number >= 0)
       check(seccomp_rule_add_array(filter_.get(), kDenial, number, 0, nullptr), "deny " + std::string(call));
   }
@@ -38,7 +60,7 @@ void CallFilter::deny(std::initializer_list<const char*> calls) {
 
 void CallFilter::deny_unless(const char* call, uint64_t first_argument) {
   const scmp_arg_cmp differs{.arg = 0, .op = SCMP_CMP_NE, .datum_a = first_argument};
-  check(seccomp_rule_add_array(filter_.get(), kDenial, seccomp_syscall_resolve_name(call), 1, &differs),
+  check(seccomp_rule_add_array(filter_.get(), kDenial, number_of(call), 1, &differs),
         "deny " + std::string(call));
 }
 

@@ -15,7 +15,7 @@ class CallFilter {
  public:
   CallFilter();
 
-  /// A call that this architecture lacks is passed over.
+  /// A call that this architecture lacks is passed over. A name that cannot be looked up is an error.
   void deny(std::initializer_list<const char*> calls);
   void deny_unless(const char* call, uint64_t first_argument);
   /// Binds every thread and all that they start, for good.

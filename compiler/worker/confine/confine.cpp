@@ -34,6 +34,7 @@ constexpr auto kSystemPaths = std::to_array<const char*>({
 constexpr auto kDeviceFiles = std::to_array<std::string_view>({
     "null", "random", "urandom", "zero",
     "nvidia", "nvgpu", "nvhost", "nvmap", "nvsciipc", "dri", "dxg", "kfd",
+    "mali", "kgsl", "dma_heap", "ion", "galcore", "pvr_sync",
 });
 // clang-format on
 
@@ -155,8 +156,8 @@ void confine_native_code() {
   filter.deny({"tkill", "pidfd_send_signal", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "setpriority"});
   // Landlock does not cover these.
   filter.deny({"chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "fchownat", "lchown",
-               "truncate", "setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr",
-               "fremovexattr"});
+               "truncate", "setxattr", "lsetxattr", "fsetxattr", "setxattrat", "removexattr", "lremovexattr",
+               "fremovexattr", "removexattrat", "file_setattr"});
   filter.enforce();
 }
 
