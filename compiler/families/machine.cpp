@@ -24,6 +24,13 @@ int64_t or_else(int64_t reported, int64_t guess) { return reported > 0 ? reporte
 /// Float32 lanes in a unit.
 double lanes_of(const DeviceInfo& device) { return device.compute_capability > 80 ? 128 : 64; }
 
+/// The blocks that a unit can hold, however small they are. Other makers' devices do not say.
+int64_t most_blocks_of(const DeviceInfo& device) {
+  const int capability = device.compute_capability;
+  if (capability == 75 || (capability >= 86 && capability <= 88)) return 16;
+  return capability == 89 || capability >= 110 ? 24 : 32;
+}
+
 }  // namespace
 
 Machine::Machine(DeviceInfo device)
@@ -41,7 +48,6 @@ double Machine::mma_rate() const {
 }
 
 int64_t Machine::resident_blocks(const Demand& demand) const {
-  constexpr int64_t kMostBlocks = 32;
   constexpr int64_t kReservedSharedBytes = 1024;
   const int64_t threads = round_up(demand.threads, or_else(limits().warp_size, 32));
   const int64_t by_threads = or_else(limits().unit_threads, 2048) / threads;
@@ -50,7 +56,7 @@ int64_t Machine::resident_blocks(const Demand& demand) const {
   const int64_t by_registers = warps * 32 / threads;
   const int64_t by_shared = or_else(limits().unit_shared_bytes, 2 * limits().max_shared_bytes) /
                             (demand.shared_bytes + kReservedSharedBytes);
-  return std::max<int64_t>(1, std::min({kMostBlocks, by_threads, by_registers, by_shared}));
+  return std::max<int64_t>(1, std::min({most_blocks_of(device_), by_threads, by_registers, by_shared}));
 }
 
 double Machine::time_us(const Demand& demand) const {
