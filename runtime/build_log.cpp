@@ -46,4 +46,8 @@ std::string with_directed_lines(std::string_view log, std::string_view source) {
   return directed.append(log);
 }
 
+std::string overloaded_kernel(std::string_view name) {
+  return fmt::format("'{}' is also the name of a built-in or another function; rename the kernel", name);
+}
+
 }  // namespace kernmill

@@ -3,13 +3,16 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
+#include <fstream>
 #include <mutex>
 #include <span>
 
 #include <fmt/core.h>
 
 #include "runtime/backend.hpp"
+#include "runtime/build_log.hpp"
 #include "runtime/library.hpp"
 #include "runtime/signature.hpp"
 
@@ -18,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kOldestMajor = 12;
+constexpr int kNewestMajor = 13;
 constexpr int kOutOfMemory = 1;
 constexpr int kBuiltinFailure = 7;
 
@@ -103,14 +108,14 @@ std::optional<Library> find_library(int major) {
   return std::nullopt;
 }
 
-fs::path find_headers(const fs::path& library_folder) {
-  std::vector<std::string> places = prefixes();
-  places.insert(places.begin(), {library_folder / "..", library_folder / "../../cuda_runtime"});
-  for (const std::string& place : places) {
-    const std::vector<fs::path> found = matches(place + "/include/cuda_fp16.h");
-    if (!found.empty()) return found.front().parent_path().lexically_normal();
+/// 12040 for the headers of CUDA 12.4. Zero if the folder has none.
+int version_of_headers(const fs::path& folder) {
+  std::ifstream header(folder / "cuda_runtime_api.h");
+  int version = 0;
+  for (std::string word, last; header >> word; last = word) {
+    if (last == "#define" && word == "CUDART_VERSION" && header >> version) break;
   }
-  return {};
+  return version;
 }
 
 /// Null if that major version is not installed.
@@ -125,15 +130,34 @@ const Nvrtc* load_nvrtc(int major) {
   // NVRTC opens its builtins by name alone, which finds them off the loader's path only if they are loaded.
   const fs::path folder = library->path().parent_path();
   Library::find(folder / fmt::format("libnvrtc-builtins.so.{}.{}", nvrtc.major, nvrtc.minor));
-  nvrtc.headers = find_headers(folder);
+  std::vector<std::string> places = prefixes();
+  places.insert(places.begin(), {folder / "..", folder / "../../cuda_runtime"});
+  nvrtc.headers = find_cuda_headers(places, nvrtc.major, nvrtc.minor);
   return &nvrtc;
+}
+
+/// The number that follows `prefix` in the text, if any.
+std::optional<int> number_after(std::string_view text, std::string_view prefix) {
+  const size_t at = text.find(prefix);
+  int number = 0;
+  if (at == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(at + prefix.size());
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc()) return std::nullopt;
+  return number;
 }
 
 const Nvrtc& nvrtc_for(const DeviceInfo& device) {
   // A driver cannot load the cubins of a later major version than its own.
-  const int newest = device.driver.find("CUDA 12.") != std::string::npos ? 12 : 13;
+  const int newest = std::min(number_after(device.driver, "CUDA ").value_or(kNewestMajor), kNewestMajor);
+  if (newest < kOldestMajor) {
+    throw DeviceError(
+        Fault::environment,
+        fmt::format("NVIDIA's driver ({}) is too old: CUDA kernels need one for CUDA 12, which is "
+                    "release 525 or later",
+                    device.driver));
+  }
   std::string unsuitable;
-  for (int major = newest; major >= 12; --major) {
+  for (int major = newest; major >= kOldestMajor; --major) {
     const Nvrtc* nvrtc = load_nvrtc(major);
     if (nvrtc == nullptr) continue;
     if (std::ranges::count(nvrtc->architectures, device.compute_capability) > 0) return *nvrtc;
@@ -148,17 +172,47 @@ const Nvrtc& nvrtc_for(const DeviceInfo& device) {
                   unsuitable, wanted, wanted, wanted == 12 ? "-cu12" : ""));
 }
 
-std::vector<std::string> options_for(const Nvrtc& nvrtc, const Source& source, int capability) {
+/// Takes every -arch out of the options, since NVRTC 12 refuses a second one. Gives the last one's value.
+std::string take_architecture(std::vector<std::string>& options) {
+  std::string asked;
+  for (auto option = options.begin(); option != options.end();) {
+    const std::string text = trimmed(*option);
+    const std::string flag = text.substr(0, text.find_first_of("= "));
+    if (flag != "-arch" && flag != "--gpu-architecture") {
+      ++option;
+      continue;
+    }
+    asked = text.substr(flag.size());
+    option = options.erase(option);
+    if (asked.empty() && option != options.end()) {
+      asked = *option;
+      option = options.erase(option);
+    }
+  }
+  return asked;
+}
+
+/// A plan is for one device, so the device decides. A user may choose a variant of its instruction set.
+std::string architecture_for(int capability, std::string_view asked) {
+  const int named = number_after(asked, "_").value_or(0);
+  if (asked.ends_with('a') && named == capability) return fmt::format("sm_{}a", named);
+  if (asked.ends_with('f') && named / 10 == capability / 10 && named <= capability)
+    return fmt::format("sm_{}f", named);
   // wgmma exists only in the "a" variant of Hopper's instruction set.
-  std::vector<std::string> options{
-      fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : "")};
+  return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+}
+
+std::vector<std::string> options_for(const Nvrtc& nvrtc, const Source& source, int capability) {
+  std::vector<std::string> given = source.options;
+  std::vector<std::string> options{"--gpu-architecture=" +
+                                   architecture_for(capability, take_architecture(given))};
   // The cache lives in the driver, and would make the first compile wait for cuInit.
   if (nvrtc.major > 12 || nvrtc.minor >= 9) options.emplace_back("--no-cache");
   if (!nvrtc.headers.empty()) {
     options.push_back("-I" + nvrtc.headers.string());
     options.push_back("-I" + (nvrtc.headers / "cccl").string());
   }
-  options.insert(options.end(), source.options.begin(), source.options.end());
+  options.insert(options.end(), given.begin(), given.end());
   return options;
 }
 
@@ -189,6 +243,8 @@ Compiled compile_cuda(const Source& source, const DeviceInfo& device) {
   Compiled compiled{.log = trimmed(nvrtc.fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog"))};
   if (code != 0) {
     if (compiled.log.empty()) compiled.log = nvrtc.error_name(code);
+    if (compiled.log.find(fmt::format("overloaded function \"{}\"", source.kernel)) != std::string::npos)
+      compiled.log.insert(0, overloaded_kernel(source.kernel) + "\n");
     return compiled;
   }
   std::string cubin = nvrtc.fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
@@ -200,6 +256,20 @@ Compiled compile_cuda(const Source& source, const DeviceInfo& device) {
   compiled.binary = std::move(cubin);
   compiled.kernel = lowered;
   return compiled;
+}
+
+fs::path find_cuda_headers(const std::vector<std::string>& prefixes, int major, int minor) {
+  fs::path compatible;
+  for (const std::string& prefix : prefixes) {
+    for (const fs::path& header : matches(prefix + "/include/cuda_fp16.h")) {
+      fs::path folder = header.parent_path().lexically_normal();
+      const int version = version_of_headers(folder);
+      if (version / 1000 != major) continue;
+      if (version % 1000 / 10 == minor) return folder;
+      if (compatible.empty()) compatible = folder;
+    }
+  }
+  return compatible;
 }
 
 std::vector<fs::path> nvrtc_folders(const DeviceInfo& device) {

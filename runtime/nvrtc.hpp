@@ -18,4 +18,8 @@ std::string nvrtc_version(const DeviceInfo& device);
 /// Where that NVRTC and its headers lie. Throws as compile_cuda() does.
 std::vector<std::filesystem::path> nvrtc_folders(const DeviceInfo& device);
 
+/// The headers of that CUDA version under the prefixes, which may have wildcards; or else the first of the
+/// same major version. Empty if there are none.
+std::filesystem::path find_cuda_headers(const std::vector<std::string>& prefixes, int major, int minor);
+
 }  // namespace kernmill

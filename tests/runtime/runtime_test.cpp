@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 
 #include <gmock/gmock.h>
@@ -145,14 +149,6 @@ class Nvrtc : public testing::Test {
             .compute_capability = capability,
             .limits = {.max_block = {1024, 1024, 64}}};
   }
-
-  void SetUp() override {
-    try {
-      nvrtc_version(gpu(120));
-    } catch (const DeviceError& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
 };
 
 TEST_F(Nvrtc, BuildsTheHarnessForEachArchitectureWithNoGpu) {
@@ -194,6 +190,49 @@ TEST_F(Nvrtc, InstantiatesAUsersTemplateAndKeepsItsSignature) {
   source.kernel = "absent";
   EXPECT_THAT(compile_cuda(source, gpu(80)),
               AllOf(Field(&Compiled::binary, std::nullopt), Field(&Compiled::log, HasSubstr("absent"))));
+}
+
+TEST_F(Nvrtc, CompilesForTheDeviceWhateverArchitectureAUserNames) {
+  const auto compiles = [](int capability, std::vector<std::string> options, const std::string& condition) {
+    const std::string text = "#if !(" + condition + ")\n#error\n#endif\n__global__ void f() {}";
+    const Compiled compiled =
+        compile_cuda({.kernel = "f", .text = text, .options = std::move(options)}, gpu(capability));
+    return compiled.binary && compiled.log.empty();
+  };
+  EXPECT_TRUE(compiles(86, {"-arch=sm_70"}, "__CUDA_ARCH__ == 860"));
+  EXPECT_TRUE(compiles(86, {"-arch", "compute_86", "-DKEPT"}, "defined KEPT"));
+  EXPECT_TRUE(compiles(120, {"--gpu-architecture=sm_120a"}, "defined __CUDA_ARCH_FEAT_SM120_ALL"));
+  EXPECT_TRUE(compiles(120, {"-arch=sm_90a"}, "!defined __CUDA_ARCH_FEAT_SM120_ALL"));
+}
+
+TEST_F(Nvrtc, NamesADriverThatIsTooOld) {
+  DeviceInfo device = gpu(80);
+  device.driver = "470.256.02, CUDA 11.4";
+  EXPECT_THAT([&] { nvrtc_version(device); }, throws(Fault::environment, "CUDA 11.4) is too old"));
+}
+
+TEST_F(Nvrtc, NamesAKernelThatClashesWithABuiltInFunction) {
+  for (const std::string linkage : {"", "extern \"C\" "}) {
+    const Source source{
+        .kernel = "norm", .text = linkage + "__global__ void norm(float*) {}", .from_user = true};
+    EXPECT_THAT(compile_cuda(source, gpu(80)).log, HasSubstr("rename the kernel"));
+  }
+}
+
+TEST_F(Nvrtc, TakesOnlyTheHeadersOfItsOwnMajorVersion) {
+  namespace fs = std::filesystem;
+  const fs::path root = fs::temp_directory_path() / ("kernmill-headers-" + std::to_string(getpid()));
+  for (const char* version : {"11080", "12010", "12040"}) {
+    const fs::path folder = root / version / "include";
+    fs::create_directories(folder);
+    std::ofstream(folder / "cuda_fp16.h") << "\n";
+    std::ofstream(folder / "cuda_runtime_api.h")
+        << "/* CUDART_VERSION 1 */\n#define CUDART_VERSION  " << version;
+  }
+  EXPECT_EQ(find_cuda_headers({root / "*"}, 12, 4), root / "12040/include");
+  EXPECT_EQ(find_cuda_headers({root / "*"}, 12, 9), root / "12010/include");
+  EXPECT_EQ(find_cuda_headers({root / "*"}, 13, 0), "");
+  fs::remove_all(root);
 }
 
 TEST(BuildLog, GetsTheLineNumbersThatADriverIgnored) {
