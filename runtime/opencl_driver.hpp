@@ -55,6 +55,14 @@ std::string query_text(Function function, Subject... subject) {
 std::vector<cl_device_id> all_devices();
 DeviceInfo describe(cl_device_id device);
 
+std::string build_log(cl_program program, cl_device_id device);
+/// With semicolons between them.
+std::string kernel_names(cl_program program);
+Owned<cl_kernel> create_kernel(cl_program program, const std::string& name);
+/// A type is empty where the driver does not say.
+std::vector<Parameter> parameters_of(cl_kernel kernel);
+std::optional<Dim3> required_block_of(cl_kernel kernel, cl_device_id device);
+
 Compiled compile(cl_context context, cl_device_id device, const Source& source);
 std::unique_ptr<Kernel> load_kernel(cl_context context, cl_device_id device, const std::string& binary,
                                     const std::string& name);

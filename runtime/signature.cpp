@@ -2,12 +2,20 @@
 
 #include <cxxabi.h>
 
+#include <cctype>
+#include <charconv>
 #include <cstdlib>
+#include <utility>
+
+#include <fmt/core.h>
 
 #include "runtime/backend.hpp"
 
 namespace kernmill {
 namespace {
+
+/// The types follow, each ended by a comma, with "_2a" for "*" and likewise for all but letters and digits.
+constexpr std::string_view kRecordPrefix = "kernmill_signature_";
 
 /// Splits the list in parentheses that opens at `open`, at its outermost commas.
 std::vector<std::string> split_list(std::string_view text, size_t open) {
@@ -56,6 +64,39 @@ std::optional<std::vector<Parameter>> cubin_parameters(std::string_view cubin) {
   if (pointer == std::string_view::npos) return std::nullopt;
   std::vector<Parameter> parameters;
   for (std::string& type : split_list(name, pointer + 3)) parameters.push_back({.type = std::move(type)});
+  return parameters;
+}
+
+std::string signature_kernel(const std::vector<Parameter>& parameters) {
+  std::string name(kRecordPrefix);
+  for (const Parameter& parameter : parameters) {
+    for (const unsigned char c : parameter.type + ',')
+      name += std::isalnum(c) != 0 ? std::string(1, static_cast<char>(c)) : fmt::format("_{:02x}", c);
+  }
+  return fmt::format("__kernel void {}(int kernmill_unused) {{}}\n", name);
+}
+
+std::optional<std::vector<Parameter>> recorded_parameters(std::string_view kernel_names) {
+  const size_t start = kernel_names.find(kRecordPrefix);
+  if (start == std::string_view::npos) return std::nullopt;
+  std::string_view rest = kernel_names.substr(start + kRecordPrefix.size());
+  rest = rest.substr(0, rest.find(';'));
+  std::vector<Parameter> parameters;
+  std::string type;
+  for (size_t i = 0; i < rest.size(); ++i) {
+    char c = rest[i];
+    if (c == '_' && i + 2 < rest.size()) {
+      unsigned char code = 0;
+      std::from_chars(rest.data() + i + 1, rest.data() + i + 3, code, 16);
+      c = static_cast<char>(code);
+      i += 2;
+    }
+    if (c == ',') {
+      parameters.push_back({.type = std::exchange(type, {})});
+    } else {
+      type += c;
+    }
+  }
   return parameters;
 }
 

@@ -22,6 +22,7 @@ set_source_files_properties(daemon/format_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS KERNMILL_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}")
 kernmill_test(api kernmill_api)
 kernmill_test(runtime kernmill_test_support)
+add_subdirectory(runtime/drivers)
 kernmill_test(families kernmill_compiler kernmill_test_support)
 add_subdirectory(bench)
 add_subdirectory(fuzz)

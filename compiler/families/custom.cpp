@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "compiler/families/custom_files.hpp"
 #include "compiler/families/custom_knobs.hpp"
 #include "compiler/families/device_limits.hpp"
 #include "core/error.hpp"
@@ -91,7 +92,7 @@ Dim3 evaluate_extents(const std::vector<IntegerExpression>& axes, const Config& 
 class CustomSpace final : public Space {
  public:
   CustomSpace(const Workload& workload, DeviceInfo device, Constraints constraints)
-      : kernel_(std::get<CustomKernel>(workload.op())),
+      : kernel_(self_contained(std::get<CustomKernel>(workload.op()), device.backend)),
         device_(std::move(device)),
         constraints_(std::move(constraints)),
         knobs_(kernel_),
@@ -125,7 +126,7 @@ class CustomSpace final : public Space {
     Lowered lowered = outline(config);
     if (auto* candidate = std::get_if<Candidate>(&lowered); candidate != nullptr) {
       for (Step& step : candidate->steps) {
-        if (step.source.from_user) step.source = source_of(config, step.launch.block);
+        if (step.source.from_user) write_source(config, step);
       }
     }
     return lowered;
@@ -168,7 +169,6 @@ class CustomSpace final : public Space {
     if (!has_result_) return;
     launch.grid = evaluate_extents(kernel_.grid, values);
     launch.block = evaluate_extents(kernel_.block, values);
-    // An OpenCL kernel declares its local memory in its source.
     if (device_.backend == Backend::cuda) launch.shared_bytes = kernel_.shared_bytes.evaluate(values);
     if (launch.shared_bytes < 0) {
       throw Error(ErrorCode::invalid_workload,
@@ -176,22 +176,37 @@ class CustomSpace final : public Space {
     }
     // A grid with no blocks leaves the result to the fills, as in a histogram of nothing.
     if (std::ranges::count(launch.grid, 0) == 0 || candidate.steps.empty()) {
-      candidate.steps.push_back({.source = {.from_user = true}, .launch = std::move(launch)});
+      candidate.steps.push_back(
+          {.source = {.from_user = true, .local_bytes = local_bytes(values)}, .launch = std::move(launch)});
     }
   }
 
-  Source source_of(const Config& config, const Dim3& block) const {
-    std::string text;
-    for (const auto& [knob, value] : config) text += fmt::format("#define {} {}\n", knob, to_string(value));
+  /// A CUDA kernel has no such parameters, and takes `shared_bytes` instead.
+  std::map<size_t, int64_t> local_bytes(const Config& values) const {
+    std::map<size_t, int64_t> sizes;
+    if (device_.backend == Backend::cuda) return sizes;
+    int64_t total = 0;
+    for (const auto& [position, local] : kernel_.locals)
+      total += sizes[position] = local.evaluate(values).bytes();
+    if (total > device_.limits.max_shared_bytes) {
+      throw Error(ErrorCode::invalid_workload,
+                  fmt::format("{} bytes of local memory; this device allows {}. Use a smaller tile", total,
+                              device_.limits.max_shared_bytes));
+    }
+    return sizes;
+  }
+
+  void write_source(const Config& config, Step& step) const {
+    Source& source = step.source;
+    for (const auto& [knob, value] : config)
+      source.text += fmt::format("#define {} {}\n", knob, to_string(value));
     // The compiler's log then counts lines as the user does.
-    text += fmt::format("#line 1 \"kernel.{}\"\n", device_.backend == Backend::cuda ? "cu" : "cl");
-    text += kernel_.source.at(device_.backend);
-    return {.kernel = entry_point(kernel_.kernel, config, device_.backend),
-            .text = std::move(text),
-            .headers = kernel_.headers,
-            .options = kernel_.options,
-            .block = block,
-            .from_user = true};
+    source.text += fmt::format("#line 1 \"kernel.{}\"\n", device_.backend == Backend::cuda ? "cu" : "cl");
+    source.text += kernel_.source.at(device_.backend);
+    source.kernel = entry_point(kernel_.kernel, config, device_.backend);
+    source.headers = kernel_.headers;
+    source.options = kernel_.options;
+    source.block = step.launch.block;
   }
 
   CustomKernel kernel_;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <fstream>
@@ -85,8 +86,21 @@ void confine_if_asked(const protocol::Request& first) {
   }
 }
 
+/// In exclusive mode, another worker may have the device for a moment.
+std::unique_ptr<Device> open_when_free(const std::string& id) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (true) {
+    try {
+      return open_device(id);
+    } catch (const DeviceError& error) {
+      if (error.fault() != Fault::occupied || std::chrono::steady_clock::now() > deadline) throw;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
 std::unique_ptr<Device> open_same(const DeviceInfo& expected) {
-  std::unique_ptr<Device> device = open_device(expected.id);
+  std::unique_ptr<Device> device = open_when_free(expected.id);
   if (device->info().name != expected.name || device->info().driver != expected.driver) {
     throw Error(
         ErrorCode::unavailable,
@@ -103,7 +117,8 @@ Build build_of(Compiled compiled) {
           .kernel = std::move(compiled.kernel)};
 }
 
-/// Answers requests. The pool gives each worker one kind of them, for one device.
+/// Answers requests. The pool gives each worker one kind of them, for one device. A device that admits one
+/// process at a time is given up before each answer, so that a waiting worker keeps no application out.
 class Worker {
  public:
   [[noreturn]] void serve(const protocol::Request& first) {
@@ -142,16 +157,23 @@ class Worker {
       return {build_of(compile_cuda(request.source, request.device))};
     }
     if (!compiler_) compiler_ = open_same(request.device);
-    return {build_of(compiler_->compile(request.source))};
+    Build build = build_of(compiler_->compile(request.source));
+    if (is_exclusive(request.device)) compiler_.reset();
+    return {std::move(build)};
   }
 
   Reply operator()(const protocol::Open& request) {
-    std::unique_ptr<Device> device = open_same(request.device);
-    Build harness;
-    if (request.harness.empty()) harness = build_harness(*device);
+    opened_ = request;
     shrink_after_ms_ = request.device.is_cpu ? 5000 : 1000;
-    validator_.emplace(std::move(device), harness.binary ? *harness.binary : request.harness,
-                       [](double seconds) { send_reply({protocol::Watch{seconds}}); });
+    Build harness;
+    if (request.harness.empty()) {
+      std::unique_ptr<Device> device = open_same(request.device);
+      harness = build_harness(*device);
+      opened_->harness = *harness.binary;
+      start_validator(std::move(device));
+    } else if (!is_exclusive(request.device)) {
+      start_validator(open_same(request.device));
+    }
     if (request.confine && request.device.is_cpu) confine_native_code();
     return {harness};
   }
@@ -160,13 +182,13 @@ class Worker {
     const TrialRequest trial{workload_of(request.workload), request.candidate,
                              request.oracle ? &*request.oracle : nullptr, request.timing,
                              request.time_to_beat_us};
-    Verdict verdict = validator_.value().trial(trial, request.memory_cap);
+    Verdict verdict = validator().trial(trial, request.memory_cap);
     return {std::move(verdict), validator_->tainted()};
   }
 
   Reply operator()(const protocol::Race& request) {
-    return {validator_.value().duel(workload_of(request.workload), request.incumbent, request.challenger,
-                                    request.memory_cap)};
+    return {validator().duel(workload_of(request.workload), request.incumbent, request.challenger,
+                             request.memory_cap)};
   }
 
  private:
@@ -179,14 +201,30 @@ class Worker {
     return harness;
   }
 
+  void start_validator(std::unique_ptr<Device> device) {
+    validator_.emplace(std::move(device), opened_.value().harness,
+                       [](double seconds) { send_reply({protocol::Watch{seconds}}); });
+  }
+
+  Validator& validator() {
+    if (!validator_) start_validator(open_same(opened_.value().device));
+    return validator_.value();
+  }
+
   Reply answer(const protocol::Request& request) {
+    Reply reply = attempt(request);
+    if (!reply.last && validator_ && is_exclusive(opened_.value().device)) validator_.reset();
+    return reply;
+  }
+
+  Reply attempt(const protocol::Request& request) {
     try {
       return std::visit(*this, request);
     } catch (const Error& error) {
       return {protocol::Failure{error.code(), error.what()}, std::holds_alternative<protocol::Open>(request)};
     } catch (const DeviceError& error) {
-      const ErrorCode code = error.fault() == Fault::memory ? ErrorCode::device_busy : ErrorCode::unavailable;
-      return {protocol::Failure{code, error.what()}, true};
+      const bool busy = error.fault() == Fault::memory || error.fault() == Fault::occupied;
+      return {protocol::Failure{busy ? ErrorCode::device_busy : ErrorCode::unavailable, error.what()}, true};
     } catch (const std::exception& error) {
       return {protocol::Failure{ErrorCode::unavailable, fmt::format("a worker failed: {}", error.what())},
               true};
@@ -199,6 +237,7 @@ class Worker {
   }
 
   std::unique_ptr<Device> compiler_;
+  std::optional<protocol::Open> opened_;
   std::optional<Validator> validator_;
   std::optional<Workload> workload_;
   int shrink_after_ms_ = 0;

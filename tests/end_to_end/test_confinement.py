@@ -12,6 +12,7 @@ from workloads import VECTOR_ADD, scaling, vector_add_with
 
 ADD = "  if (i < n) out[i] = a[i] + b[i];\n"
 TOKEN = {"Authorization": "Bearer the_secret"}
+QUOTING = "#define ROOT() /\n#define TEXT(x) #x\n#define QUOTE(x) TEXT(x)\n"
 SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
 # PoCL 6 garbles assembly that it has inlined.
 SYSTEM_CALL = """
@@ -52,8 +53,10 @@ def test_an_include_reads_no_secret(start, tmp_path, backend, confinement):
     daemon = start("--listen", "127.0.0.1:0", *flags, env={"LD_LIBRARY_PATH": path})
 
     def compile_with(file):
-        # Both compilers quote a name that they do not know.
-        workload = vector_add_with(f'#define admin i =\n#include "{file}"\n;\n{ADD}')
+        # Both compilers quote a name that they do not know. A plain path would be refused before they ran.
+        workload = vector_add_with(
+            f"#define admin i =\n{QUOTING}#include QUOTE(ROOT(){str(file)[1:]})\n;\n{ADD}"
+        )
         body = {"workload": workload, "device": backend, "tune": "off"}
         return daemon.request("POST", "/v1/compile", body, TOKEN)
 

@@ -139,3 +139,60 @@ def test_a_wrong_signature_is_refused_by_name(daemon, backend):
     problem = daemon.problem({"workload": workload, "device": backend})
     assert problem["status"] in (400, 422)
     assert "length" in str(problem)
+
+
+def test_a_file_from_outside_the_workload_never_reaches_a_compile(daemon, backend, tmp_path):
+    (tmp_path / "gain.h").write_text("#define GAIN 1\n")
+    body = "  if (i < n) out[i] = GAIN * a[i] + b[i];\n"
+    by_option = vector_add_with(f'#include "gain.h"\n{body}') | {"options": [f"-I{tmp_path}"]}
+    by_path = vector_add_with(f'#include "{tmp_path}/gain.h"\n{body}')
+    for workload in (by_option, by_path):
+        problem = daemon.problem({"workload": workload, "device": backend})
+        assert problem["status"] in (400, 422)
+        assert "in `headers`" in str(problem)
+
+
+def test_a_define_may_have_spaces_and_an_unread_include_any_path(daemon, backend):
+    body = '#ifdef HOST\n#include "../host.h"\n#endif\n  if ((T)i < (T)n) out[i] = a[i] + b[i];\n'
+    workload = vector_add_with(body) | {"options": ["-DT=unsigned int"]}
+    assert daemon.compile(workload, device=backend)["origin"] == "compiled"
+
+
+REVERSE = """__kernel __attribute__((reqd_work_group_size(TILE, 1, 1)))
+void step(__local float* tile, __constant float* x, float gain, __global float* y, __local int* unused) {
+  tile[get_local_id(0)] = x[get_global_id(0)];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  y[get_group_id(0) * TILE + TILE - 1 - get_local_id(0)] = gain * tile[TILE - 1 - get_local_id(0)];
+}"""
+
+
+def test_an_opencl_kernel_takes_local_pointers_and_a_built_in_name(daemon):
+    args = [
+        {"name": "tile", "role": "local", "shape": ["TILE * ROOM"]},
+        {"name": "x", "role": "input", "shape": [64]},
+        {"name": "gain", "dtype": "float32", "value": 2},
+        {"name": "y", "role": "output", "shape": [64]},
+        {"name": "unused", "role": "local", "dtype": "int32", "shape": [0]},
+    ]
+    workload = {
+        "op": "custom",
+        "kernel": "step",
+        "source": {"opencl": REVERSE},
+        "knobs": {"TILE": [16], "ROOM": [1, 1 << 30]},
+        "args": args,
+        "grid": ["64 / TILE"],
+        "block": ["TILE"],
+        "reference": {"op": "elementwise", "inputs": {"x": [64]}, "expr": "2 * x"},
+    }
+    answer = daemon.compile(workload, device="opencl", **WHOLE_SPACE)
+    assert "bytes of local memory" in trials_by("ROOM", daemon, answer)[1 << 30]["message"]
+    assert answer["plan"]["launches"][0]["args"] == [{"buffer": "x"}, {"float32": 2}, {"buffer": "y"}]
+    x = RANDOM.random(64, np.float32)
+    np.testing.assert_array_equal(daemon.run(workload, "opencl", {"x": x}, output="y"), 2 * x)
+
+    def refusal(position, argument):
+        changed = [*args[:position], args[position] | argument, *args[position + 1 :]]
+        return daemon.problem({"workload": workload | {"args": changed}, "device": "opencl"})["detail"]
+
+    assert '"role": "local"' in refusal(4, {"role": "scratch"})
+    assert "'gain'" in refusal(2, {"dtype": "int32"})

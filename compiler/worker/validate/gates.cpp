@@ -33,6 +33,8 @@ std::optional<DType> dtype_of(std::string type) {
   return found != kTypes.end() ? std::optional(found->second) : std::nullopt;
 }
 
+bool is_local(const Parameter& parameter) { return parameter.type.starts_with("__local"); }
+
 std::string describe(const Parameter& parameter) {
   return parameter.type.empty() ? fmt::format("{} bytes", parameter.bytes) : "'" + parameter.type + "'";
 }
@@ -60,6 +62,13 @@ Reason check_signature(const Workload& workload, const Plan& plan, const Launch&
                        const std::vector<Parameter>& parameters) {
   const CustomKernel* custom = users_kernel(workload, launch);
   const std::vector<std::string> names = argument_names(custom, launch);
+  if (std::ranges::any_of(parameters, is_local)) {
+    return fmt::format(
+        "kernel '{}' takes a __local pointer that is not declared as one; give that argument \"role\": "
+        "\"local\", with its "
+        "dtype and shape",
+        launch.kernel);
+  }
   if (parameters.size() != launch.args.size()) {
     return fmt::format("kernel '{}' has {} parameters, and {} arguments are declared: {}", launch.kernel,
                        parameters.size(), names.size(), fmt::join(names, ", "));
@@ -145,7 +154,7 @@ bool accepts(const Parameter& parameter, bool is_buffer, DType dtype) {
   if (parameter.bytes != 0 && parameter.bytes != (is_buffer ? 8 : size_of(dtype))) return false;
   if (parameter.type.empty()) return true;
   const bool is_pointer = parameter.type.find('*') != std::string::npos;
-  if (parameter.type.starts_with("__local") || is_pointer != is_buffer) return false;
+  if (is_local(parameter) || is_pointer != is_buffer) return false;
   const std::optional<DType> element = dtype_of(parameter.type);
   if (!element || *element == dtype) return true;
   if (is_float(*element)) return false;
