@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "api/access.hpp"
 #include "api/problem.hpp"
 #include "api/query.hpp"
 #include "api/routes.hpp"
@@ -39,7 +40,18 @@ Response export_entries(const Call& call) {
 }
 
 Response import_entries(const Call& call) {
-  const Imported imported = import_bundle(call.daemon.catalog(), call.daemon.workshop(), call.request.body);
+  const std::string replace = Query(call.request.query, {"replace"}).text("replace").value_or("false");
+  if (replace != "true" && replace != "false") {
+    throw Error(ErrorCode::invalid_request,
+                fmt::format("replace must be true or false, not {}", quote(replace)));
+  }
+  if (replace == "true" && !call.request.scopes.has(Scope::admin)) {
+    return lacks_scope(call.request, Scope::admin, "replace plans, pins and deletions");
+  }
+  Daemon& daemon = call.daemon;
+  const Imported imported = replace == "true"
+                                ? restore_bundle(daemon, call.request.body)
+                                : import_bundle(daemon.catalog(), daemon.workshop(), call.request.body);
   return json_response({{"entries", imported.entries}, {"imported", imported.taken}});
 }
 
@@ -64,21 +76,25 @@ Response put_record(const Call& call) {
   if (record.entry() != nullptr && call.daemon.catalog().store().has_refused(*record.entry())) {
     throw Error(ErrorCode::invalid_request, "this plan has failed on a device here");
   }
+  if (call.daemon.catalog().is_restored_against(record) &&
+      record.rank() > rank_of(call.daemon.catalog().record(record.key()))) {
+    throw Error(ErrorCode::invalid_request,
+                "this key was rolled back here, and keeps its plan until it is unpinned");
+  }
   if (call.daemon.catalog().adopt(record, bundle.binaries, {})) return {.status = 204};
   return problem(409, "conflict", "the record here ranks as high or higher; GET it");
 }
 
 Response get_twin(const Call& call) {
   Catalog& catalog = call.daemon.catalog();
-  CachedPtr newest;
+  CachedPtr best;
   for (const std::string& key : catalog.store().twins(std::string(call.name) + '/', kMaxTwins)) {
     CachedPtr twin = catalog.find(key);
     if (!twin || !twin->entry.plan.tuned) continue;
-    if (!newest || twin->entry.provenance.created_at > newest->entry.provenance.created_at)
-      newest = std::move(twin);
+    if (!best || is_better_twin(twin->entry, best->entry)) best = std::move(twin);
   }
-  if (!newest) throw no_record(call);
-  return json_response({{"key", newest->entry.key}});
+  if (!best) throw no_record(call);
+  return json_response({{"key", best->entry.key}});
 }
 
 }  // namespace kernmill::routes

@@ -38,17 +38,18 @@ std::optional<std::string> Database::get(std::string_view row) const {
 void Database::write(const Batch& batch, Keep keep) {
   State& state = *state_;
   const std::scoped_lock writing(state.writing);
+  state.look_for_files();
   std::unique_lock lock(state.mutex);
   if (state.failure.empty()) {
     lock.unlock();
-    const rocksdb::Status status = write_changes(*state.db, batch.changes());
+    const rocksdb::Status status = write_changes(*state.db, batch.changes(), keep);
     if (status.ok()) return;
     lock.lock();
     state.note_failure(status);
   }
   size_t bytes = state.held_bytes;
   for (const auto& [row, value] : batch.changes()) bytes += size_of(row, value);
-  if (keep == Keep::on_disk || bytes > kMaxHeldBytes) {
+  if (keep != Keep::anyhow || bytes > kMaxHeldBytes) {
     throw Error(ErrorCode::unavailable, "the store cannot be written: " + state.failure);
   }
   for (const auto& [row, value] : batch.changes()) {

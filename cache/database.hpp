@@ -30,18 +30,20 @@ class Batch {
   std::vector<Change> changes_;
 };
 
-/// What a write asks for while the disk takes none.
+/// How safe a write must be before it returns.
 enum class Keep {
-  anyhow,   ///< Memory will do until it does.
-  on_disk,  ///< Failure, as for a change that could not be made again after a restart.
+  anyhow,   ///< While the disk takes no writes, memory will do.
+  on_disk,  ///< It survives a kill, or the write fails.
+  synced,   ///< It survives a power cut too, as a change must that no compile could bring back.
 };
 
 /// An ordered table of text rows in RocksDB, in a StoreFolder. Thread-safe. What is on disk survives a kill
-/// of the process; a power cut may lose the latest batches, but never a part of one. Store, ShapeIndex and
-/// JobTable describe their rows.
+/// of the process; a power cut may lose the batches since the last synced one, but never a part of one.
+/// Store, ShapeIndex and JobTable describe their rows.
 ///
 /// It goes on through faults, and trouble() names them. While the disk fails, changes are held in memory,
-/// where reads see them. Rows that are damaged read as absent until repair().
+/// where reads see them. Rows that are damaged read as absent until repair(). Files that are removed from
+/// under it count as damage.
 class Database {
  public:
   static constexpr size_t kMaxHeldBytes = size_t{64} << 20;
@@ -70,7 +72,8 @@ class Database {
     std::unique_ptr<Walk> walk_;
   };
 
-  /// Throws Error(unavailable) as StoreFolder does, and if there is no store and none can be made.
+  /// Throws Error(unavailable) as StoreFolder does, if a newer RocksDB wrote what this one cannot read, and
+  /// if there is no store and none can be made.
   explicit Database(const std::filesystem::path& folder);
   ~Database();
   Database(const Database&) = delete;
@@ -82,6 +85,8 @@ class Database {
 
   /// Empty while all is well.
   std::string trouble() const;
+  /// Whether its only trouble is that it may not write its folder, with room left to hold changes.
+  bool is_read_only() const;
   /// Writes what is held, if the disk takes it again. Cheap otherwise. The caller of this and of the two
   /// below must have no cursor.
   void resume();

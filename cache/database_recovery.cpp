@@ -51,6 +51,21 @@ void Database::State::note_failure(const rocksdb::Status& status) {
   failure = status.ToString();
 }
 
+void Database::State::look_for_files() {
+  std::unique_lock lock(mutex);
+  if (!db || !damage.empty()) return;
+  const auto mode = failure.empty() ? rocks::Mode::read_write : rocks::Mode::read_only;
+  lock.unlock();
+  if (folder.is_in_place() && rocks::has_its_files(folder.rows(), mode)) return;
+  lock.lock();
+  // What is at that path now may be another daemon's.
+  db->DisableFileDeletions();
+  failure = damage = fmt::format("its files were removed from {}", folder.path().string());
+  log::error("the store is damaged: {}", damage);
+  // Whoever is removing them gets time to finish.
+  retry_at = Clock::now() + kRetryPause;
+}
+
 /// Readers are not made to queue behind this, since one that has a cursor may need another to finish.
 Database::State::Solitude Database::State::wait_until_alone() {
   for (const auto deadline = Clock::now() + kReadersPatience; Clock::now() < deadline;) {
@@ -73,7 +88,7 @@ rocksdb::Status Database::State::reopen() {
 }
 
 rocksdb::Status Database::State::write_held() {
-  rocksdb::Status status = held.empty() ? rocksdb::Status::OK() : write_changes(*db, held);
+  rocksdb::Status status = held.empty() ? rocksdb::Status::OK() : write_changes(*db, held, Keep::on_disk);
   if (status.ok()) {
     held.clear();
     held_bytes = 0;
@@ -84,11 +99,23 @@ rocksdb::Status Database::State::write_held() {
 
 Database::Database(const fs::path& folder) : state_(std::make_unique<State>(folder)) {
   State& state = *state_;
+  const auto refuse_as_newer = [&](const std::string& evidence) {
+    state.folder.refuse(fmt::format(
+        "was written by a newer RocksDB than this Kernmill's {} ({}); export a bundle with the Kernmill that "
+        "wrote it, and give this one another --data folder",
+        rocks::version(), evidence));
+  };
+  if (const auto table = rocks::unsupported_table(state.folder.rows())) refuse_as_newer(*table);
+  const auto newer_writer = rocks::newer_writer(state.folder.rows());
+
   const bool was_repairing = fs::exists(state.folder.salvage());
   const rocksdb::Status status =
       was_repairing ? rocksdb::Status::Corruption("its repair was broken off") : state.reopen();
   if (status.ok()) return;
   if (status.ToString().find("While lock file") != std::string::npos) state.folder.refuse_as_in_use();
+  if (newer_writer && !state.db && !was_repairing && !status.IsIOError()) {
+    refuse_as_newer(fmt::format("{}: {}", *newer_writer, status.ToString()));
+  }
   if (!state.db && !rocks::is_damage(status)) state.folder.refuse("cannot be opened: " + status.ToString());
   state.note_failure(status);
 }
@@ -105,7 +132,15 @@ std::string Database::trouble() const {
   return state_->failure.empty() ? "" : "the store cannot be written: " + state_->failure;
 }
 
+bool Database::is_read_only() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->damage.empty() && !state_->failure.empty() && state_->held_bytes < kMaxHeldBytes / 2 &&
+         state_->folder.is_read_only();
+}
+
 bool Database::is_damaged() const {
+  const std::scoped_lock writing(state_->writing);
+  state_->look_for_files();
   const std::scoped_lock lock(state_->mutex);
   return !state_->damage.empty();
 }
@@ -150,6 +185,12 @@ void Database::scrub() {
 bool Database::State::try_salvaging(const std::function<void()>& put_in_order) {
   Solitude alone = wait_until_alone();
   try {
+    if (folder.is_in_place()) {
+      // Memory has all that a lost or damaged log should.
+      if (db) db->Flush({});
+    } else {
+      folder.take();
+    }
     db.reset();
     db = salvage(folder);
     if (const rocksdb::Status status = write_held(); !status.ok())
@@ -157,6 +198,8 @@ bool Database::State::try_salvaging(const std::function<void()>& put_in_order) {
     damage.clear();
     alone = {};
     put_in_order();
+    if (const rocksdb::Status status = handle()->SyncWAL(); !status.ok())
+      throw std::runtime_error(status.ToString());
     fs::remove_all(folder.salvage());
     return true;
   } catch (const std::exception& error) {

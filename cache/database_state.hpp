@@ -24,6 +24,9 @@ struct Database::State {
   }
   /// Remembers damage, and logs any other failure to read.
   void note_read(const rocksdb::Status& status);
+  /// RocksDB goes on writing to files that have been removed, and reports no error. The caller holds
+  /// `writing`, and not `mutex`.
+  void look_for_files();
 
   /// Throws Error(unavailable) if the others do not let go soon.
   Solitude wait_until_alone();
@@ -51,13 +54,15 @@ struct Database::State {
 };
 
 /// Applies all the changes or none. Each has a row and an optional value.
-rocksdb::Status write_changes(rocksdb::DB& db, const auto& changes) {
+rocksdb::Status write_changes(rocksdb::DB& db, const auto& changes, Keep keep) {
   rocksdb::WriteBatch batch;
   for (const auto& [row, value] : changes) {
     if (rocksdb::Status status = value ? batch.Put(row, *value) : batch.Delete(row); !status.ok())
       return status;
   }
-  return db.Write({}, &batch);
+  rocksdb::WriteOptions options;
+  options.sync = keep == Keep::synced;
+  return db.Write(options, &batch);
 }
 
 }  // namespace kernmill

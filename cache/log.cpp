@@ -20,7 +20,7 @@ constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("kernmill", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%Y-%m-%dT%H:%M:%S.%e %l: %v");
+    made.set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l: %v");
     made.set_level(spdlog::level::warn);
     return made;
   }();

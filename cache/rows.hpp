@@ -2,6 +2,7 @@
 
 // Rows whose names are paths and whose values are JSON.
 
+#include <charconv>
 #include <exception>
 #include <optional>
 #include <string>
@@ -21,6 +22,12 @@ std::string row(std::string_view first, const Parts&... parts) {
   std::string name(first);
   ((name += '/', name += parts), ...);
   return name;
+}
+
+inline int64_t number_at_start(std::string_view text) {
+  int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
 }
 
 /// Empty if the text is. Text that is not a T is logged, and reads as absent too.

@@ -29,6 +29,7 @@ std::vector<Batch::Change> rows_of(const Store::Placement& placement) {
   rows.push_back({row("trials", key), dump_json(placement.trials)});
   if (placement.standing.received) rows.push_back({row("received", key), ""});
   if (placement.standing.unchecked) rows.push_back({row("unchecked", key), ""});
+  if (placement.standing.restored) rows.push_back({row("restored", key), ""});
   if (entry.plan.validation.coverage == Validation::Coverage::reduced) {
     rows.push_back({row("reduced", key), ""});
     return rows;
@@ -111,7 +112,7 @@ void Store::bury(const Tombstone& tombstone, bool announce) {
   remove(tombstone.key, edit);
   write_row(edit.batch(), row("deleted", tombstone.key), tombstone);
   if (announce) edit.batch().put(row("outbox", tombstone.key), sha256(Record(tombstone).statement()));
-  edit.commit(Keep::on_disk);
+  edit.commit(Keep::synced);
 }
 
 bool Store::remove(std::string_view key, Edit& edit) const {

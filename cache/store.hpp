@@ -20,6 +20,7 @@ namespace kernmill {
 struct Standing {
   bool received = false;   ///< It was made elsewhere.
   bool unchecked = false;  ///< It has yet to pass the gates on a device here.
+  bool restored = false;   ///< A user went back to it here, so no other plan from elsewhere replaces it.
 };
 
 /// Entries, their plans and their binaries. Thread-safe. Each change is one atomic batch, and throws
@@ -31,6 +32,7 @@ struct Standing {
 ///     reduced/KEY            nothing: its plan has yet to be checked at the whole shape
 ///     received/KEY           nothing: it was made elsewhere
 ///     unchecked/KEY          nothing: it has yet to pass the gates here
+///     restored/KEY           nothing: a user went back to it here
 ///     twin/MODEL_KEY/KEY     nothing: see model_key()
 ///     used/TIME/KEY          nothing: its last use, in microseconds. A pinned entry has no such row
 ///     deleted/KEY            its latest Tombstone
@@ -106,6 +108,8 @@ class Store {
   std::vector<std::string> twins(std::string_view start, size_t limit) const;
   /// The entries whose present plan needs this binary.
   std::vector<std::string> keys_using(std::string_view digest) const;
+  /// The ids of the present and lately replaced plans that need it.
+  std::vector<std::string> plans_using(std::string_view digest) const;
   Totals totals() const;
 
   /// Up to `limit` changes whose keys come after `after`, in order.
@@ -115,6 +119,8 @@ class Store {
 
   /// Notes when entries were last used, in microseconds.
   void mark_used(const std::map<std::string, int64_t>& times);
+  /// The latest of those times, or zero.
+  int64_t latest_use() const;
   /// Up to `limit` entries that are not pinned, the least recently used first.
   std::vector<std::string> least_used(size_t limit) const;
 
@@ -122,14 +128,14 @@ class Store {
   std::string flaw_in(std::string_view key) const;
   /// For Database::repair(). Keeps the entries that have no flaw, as unchecked, and derives all other rows
   /// from them anew. Nothing else may add or remove an entry meanwhile.
-  void rebuild();
+  void rebuild(int64_t now);
 
  private:
   class Edit;
 
   void retire(const Entry& successor, int64_t now, Edit& edit) const;
   static void add(const Placement& placement, const Binaries& binaries, int64_t now, Edit& edit);
-  bool restore(std::string_view key);
+  bool restore(std::string_view key, int64_t now);
   bool remove(std::string_view key, Edit& edit) const;
 
   Database& database_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <charconv>
 #include <map>
 #include <utility>
 
@@ -10,12 +9,6 @@
 #include "core/error.hpp"
 
 namespace kernmill {
-
-inline int64_t number_at_start(std::string_view text) {
-  int64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
 
 inline int64_t size_of(const std::vector<Batch::Change>& rows) {
   int64_t bytes = 0;
@@ -95,7 +88,11 @@ class Store::Edit {
 
   /// Writes the binary unless a sound copy is stored, and returns its size.
   int64_t keep_binary(const std::string& digest, const Binaries& binaries) {
-    if (const auto stored = store_.binary(digest)) return std::ssize(*stored);
+    if (const auto stored = store_.binary(digest)) {
+      // What a damaged store can still read may be gone after its repair.
+      if (store_.database_.is_damaged()) batch_.put(row("binary", digest), *stored);
+      return std::ssize(*stored);
+    }
     const auto given = binaries.find(digest);
     if (given == binaries.end() || sha256(*given->second) != digest) {
       throw Error(ErrorCode::unavailable, fmt::format("the plan's binary {} is missing or damaged", digest));

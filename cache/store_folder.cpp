@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -26,23 +27,40 @@ bool write_file(const fs::path& path, std::string_view bytes) {
 
 }  // namespace
 
-StoreFolder::StoreFolder(fs::path path) : path_(std::move(path)) {
+StoreFolder::StoreFolder(fs::path path) : path_(std::move(path)) { take(); }
+
+StoreFolder::~StoreFolder() { close(descriptor_); }
+
+void StoreFolder::take() {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) refuse("cannot be made: " + error.message());
-  descriptor_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor_ < 0) refuse("cannot be opened: " + std::generic_category().message(errno));
+  const int descriptor = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) refuse("cannot be opened: " + std::generic_category().message(errno));
   try {
     // Where the file system cannot lock a folder, RocksDB's own lock still guards the data.
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) refuse_as_in_use();
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) refuse_as_in_use();
     check_format();
   } catch (...) {
-    close(descriptor_);
+    close(descriptor);
     throw;
   }
+  if (descriptor_ >= 0) close(descriptor_);
+  descriptor_ = descriptor;
 }
 
-StoreFolder::~StoreFolder() { close(descriptor_); }
+bool StoreFolder::is_in_place() const {
+  struct stat taken{};
+  struct stat present{};
+  if (fstat(descriptor_, &taken) != 0 || stat(path_.c_str(), &present) != 0) {
+    return errno != ENOENT && errno != ENOTDIR && errno != ESTALE;
+  }
+  return taken.st_dev == present.st_dev && taken.st_ino == present.st_ino;
+}
+
+bool StoreFolder::is_read_only() const {
+  return access(rows().c_str(), W_OK) != 0 && (errno == EROFS || errno == EACCES);
+}
 
 /// The version is kept outside RocksDB because merely opening a database rewrites some of its files.
 void StoreFolder::check_format() const {

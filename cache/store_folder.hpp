@@ -28,6 +28,13 @@ class StoreFolder {
   std::filesystem::path salvage() const { return path_ / "salvage"; }
   std::filesystem::path damaged() const { return path_ / "damaged"; }
 
+  /// Whether its path still leads to the folder that was taken.
+  bool is_in_place() const;
+  /// Takes the folder at its path, as the constructor does. Not while another thread uses this.
+  void take();
+
+  /// Whether its mount or its modes forbid writing.
+  bool is_read_only() const;
   /// Whether its disk takes a file of some size now.
   bool takes_writes() const;
 

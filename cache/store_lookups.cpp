@@ -43,7 +43,8 @@ std::vector<Trial> Store::trials(std::string_view key) const {
 
 Standing Store::standing(std::string_view key) const {
   return {.received = database_.get(row("received", key)).has_value(),
-          .unchecked = database_.get(row("unchecked", key)).has_value()};
+          .unchecked = database_.get(row("unchecked", key)).has_value(),
+          .restored = database_.get(row("restored", key)).has_value()};
 }
 
 std::optional<Tombstone> Store::tombstone(std::string_view key) const {
@@ -107,6 +108,14 @@ std::vector<std::string> Store::keys_using(std::string_view digest) const {
   return found;
 }
 
+std::vector<std::string> Store::plans_using(std::string_view digest) const {
+  std::vector<std::string> found;
+  for (Database::Cursor uses(database_, row("uses", digest, "")); uses.valid(); uses.next()) {
+    found.emplace_back(uses.name().substr(0, uses.name().find('/')));
+  }
+  return found;
+}
+
 Store::Totals Store::totals() const {
   const std::scoped_lock lock(mutex_);
   return totals_;
@@ -116,6 +125,12 @@ std::vector<Store::News> Store::outbox(std::string_view after, size_t limit) con
   return page<News>(database_, "outbox/", after, limit, [](const Database::Cursor& at) {
     return News{std::string(at.name()), std::string(at.value())};
   });
+}
+
+int64_t Store::latest_use() const {
+  Database::Cursor uses(database_, "used/");
+  uses.seek_back("~");
+  return uses.valid() ? number_at_start(uses.name()) : 0;
 }
 
 std::vector<std::string> Store::least_used(size_t limit) const {

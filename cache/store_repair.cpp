@@ -39,7 +39,7 @@ std::string Store::flaw_in(std::string_view key) const {
   return std::ranges::any_of(plan.launches, lacks_binary) ? "it has lost a binary" : "";
 }
 
-void Store::rebuild() {
+void Store::rebuild(int64_t now) {
   for (const char* derived : {"reduced/", "twin/", "used/", "plan/", "expires/", "uses/", "near/", "like/"}) {
     erase_rows(database_, derived, [](std::string_view) { return true; });
   }
@@ -48,8 +48,8 @@ void Store::rebuild() {
     edit.forget_totals();
     edit.commit(Keep::on_disk);
   }
-  erase_rows(database_, "entry/", [this](std::string_view key) { return !restore(key); });
-  for (const char* table : {"owns/", "trials/", "received/", "unchecked/"}) {
+  erase_rows(database_, "entry/", [&](std::string_view key) { return !restore(key, now); });
+  for (const char* table : {"owns/", "trials/", "received/", "unchecked/", "restored/"}) {
     erase_rows(database_, table, [this](std::string_view key) { return !database_.get(row("entry", key)); });
   }
   erase_rows(database_, "binary/", [this](std::string_view digest) {
@@ -57,7 +57,7 @@ void Store::rebuild() {
   });
 }
 
-bool Store::restore(std::string_view key) {
+bool Store::restore(std::string_view key, int64_t now) {
   const std::optional<Entry> stored = entry(key);
   if (!stored || !flaw_in(key).empty()) return false;
   if (const auto deleted = tombstone(key); deleted && deleted->generation >= stored->generation) return false;
@@ -65,11 +65,13 @@ bool Store::restore(std::string_view key) {
   const auto owned = read_row<Belongings>(database_, row("owns", key));
   const bool is_own =
       owned && owned->plan == stored->plan.id() && std::ranges::count(owned->rows, row("received", key)) == 0;
+  const bool was_restored = stored->pinned && standing(key).restored;
   Edit edit(*this);
   if (is_own) edit.batch().erase(row("received", key));
+  if (!was_restored) edit.batch().erase(row("restored", key));
   // It may be an earlier plan that was dropped for failing.
-  add({*stored, trials(key), {.received = !is_own, .unchecked = true}}, {}, stored->provenance.created_at,
-      edit);
+  add({*stored, trials(key), {.received = !is_own, .unchecked = true, .restored = was_restored}}, {},
+      std::clamp<int64_t>(stored->provenance.created_at, 0, now), edit);
   edit.commit(Keep::on_disk);
   return true;
 }

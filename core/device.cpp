@@ -59,6 +59,19 @@ std::string DeviceInfo::fingerprint() const {
 
 std::string DeviceInfo::model() const { return sha256(describe_model(*this)); }
 
+Json DeviceInfo::traits() const {
+  Json identifying = {{"max_block", limits.max_block}, {"max_grid", limits.max_grid}};
+  for (const Limit& limit : kLimits) {
+    if (limit.identifies) identifying[limit.name] = limits.*limit.member;
+  }
+  return {{"backend", to_string(backend)},
+          {"name", name},
+          {"vendor", vendor},
+          {"is_cpu", is_cpu},
+          {"compute_capability", compute_capability},
+          {"limits", std::move(identifying)}};
+}
+
 void to_json(Json& json, const DeviceInfo& device) {
   Json limits = {{"max_block", device.limits.max_block}, {"max_grid", device.limits.max_grid}};
   for (const Limit& limit : kLimits) limits[limit.name] = device.limits.*limit.member;

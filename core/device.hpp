@@ -50,6 +50,8 @@ struct DeviceInfo {
   std::string fingerprint() const;
   /// The same without the driver's version.
   std::string model() const;
+  /// All that model() digests, named as in the device's JSON.
+  Json traits() const;
 };
 
 /// The JSON also holds the fingerprint.

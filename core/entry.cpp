@@ -42,6 +42,7 @@ void to_json(Json& json, const Entry& entry) {
             {"created_at", from.created_at}}},
           {"generation", entry.generation},
           {"pinned", entry.pinned}};
+  if (!from.traits.empty()) json["provenance"]["traits"] = Json::parse(from.traits);
   if (!entry.signature.empty()) json["signature"] = entry.signature;
 }
 
@@ -56,6 +57,7 @@ void from_json(const Json& json, Entry& entry) {
     from.at("model").get_to(entry.provenance.model);
     from.at("driver").get_to(entry.provenance.driver);
     from.at("created_at").get_to(entry.provenance.created_at);
+    entry.provenance.traits = from.contains("traits") ? dump_json(from.at("traits")) : "";
     json.at("generation").get_to(entry.generation);
     json.at("pinned").get_to(entry.pinned);
     entry.signature = json.value("signature", "");

@@ -15,7 +15,8 @@ struct Provenance {
   std::string revision;    ///< Of the compiler that made or last tuned it.
   std::string model;       ///< DeviceInfo::model()
   std::string driver;      ///< The version that it was checked under.
-  int64_t created_at = 0;  ///< Unix seconds.
+  int64_t created_at = 0;  ///< Unix seconds. For people: clocks cannot say which of two plans is newer.
+  std::string traits;      ///< The text of DeviceInfo::traits(), to explain a miss. May be empty.
 };
 
 /// The present plan for one key, in the one form that is stored and passed between machines.

@@ -1,12 +1,15 @@
 #include "daemon/bundles.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "cache/bundle.hpp"
+#include "cache/log.hpp"
 #include "core/digest.hpp"
+#include "daemon/daemon.hpp"
 
 namespace kernmill {
 namespace {
@@ -48,6 +51,32 @@ Bundle gather(Catalog& catalog, const std::vector<Workload>& workloads) {
   return bundle;
 }
 
+void add_validators(const Bundle& bundle, const Keyring& keyring, Workshop& workshop) {
+  for (const Bundle::Validator& validator : bundle.validators) {
+    // A hub passes on entries that others signed, and may have no key to sign its own validators with.
+    if (!keyring.accepts(validator.statement(), validator.signature)) continue;
+    workshop.add_validator(validator.name, *bundle.binaries.at(validator.binary));
+  }
+}
+
+/// A device whose driver is not the bundle's is served from keys of its own, which must go back too. So it
+/// gets copies of the entries, which are checked on their first use like the rest.
+void add_copies_for(const DeviceInfo& device, std::vector<Entry>& entries) {
+  const std::string model = device.model();
+  const std::string fingerprint = device.fingerprint();
+  std::set<std::string> keys;
+  for (const Entry& entry : entries) keys.insert(entry.key);
+  for (size_t i = 0, count = entries.size(); i < count; ++i) {
+    if (entries[i].provenance.model != model) continue;
+    Entry copy = entries[i];
+    copy.key = entry_key(workload_of(copy).key(), fingerprint, copy.constraints);
+    copy.plan.device.fingerprint = fingerprint;
+    copy.provenance.driver = device.driver;
+    copy.signature.clear();
+    if (keys.insert(copy.key).second) entries.push_back(std::move(copy));
+  }
+}
+
 }  // namespace
 
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
@@ -64,12 +93,30 @@ std::string export_bundle(Catalog& catalog, const Workshop& workshop,
 Imported import_bundle(Catalog& catalog, Workshop& workshop, std::string_view bytes) {
   const Bundle bundle = Bundle::unpack(bytes);
   const size_t taken = catalog.adopt(bundle.records, bundle.binaries, {.lifts_pins = false});
-  for (const Bundle::Validator& validator : bundle.validators) {
-    // A hub passes on entries that others signed, and may have no key to sign its own validators with.
-    if (!catalog.keyring().accepts(validator.statement(), validator.signature)) continue;
-    workshop.add_validator(validator.name, *bundle.binaries.at(validator.binary));
-  }
+  add_validators(bundle, catalog.keyring(), workshop);
+  log::info("imported {} of a bundle's {} entries", taken, bundle.records.size());
   return {bundle.records.size(), taken};
+}
+
+Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
+  const Bundle bundle = Bundle::unpack(bytes);
+  Catalog& catalog = daemon.catalog();
+  std::vector<Entry> entries;
+  for (const Record& record : bundle.records) {
+    if (record.entry() == nullptr) throw Error(ErrorCode::invalid_request, "a deletion must come by itself");
+    catalog.verify(record);
+    entries.push_back(*record.entry());
+  }
+  std::ranges::sort(entries, is_better_twin);
+  for (const DeviceInfo& device : daemon.devices().all()) add_copies_for(device, entries);
+
+  const size_t changed = catalog.restore(entries, bundle.binaries);
+  for (const Entry& entry : entries)
+    daemon.scheduler().forget(entry.key, "its entry was replaced from a bundle");
+  add_validators(bundle, catalog.keyring(), daemon.workshop());
+  log::info("imported a bundle's {} entries with --replace, which changed and pinned {}",
+            bundle.records.size(), changed);
+  return {bundle.records.size(), std::min(changed, bundle.records.size())};
 }
 
 }  // namespace kernmill

@@ -12,6 +12,8 @@
 
 namespace kernmill {
 
+class Daemon;
+
 /// The entries of these workloads for every device, or else all entries, with the validator's kernels. Throws
 /// Error(not_cached) if a workload has none.
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
@@ -24,5 +26,7 @@ struct Imported {
 
 /// Changes nothing if it throws.
 Imported import_bundle(Catalog& catalog, Workshop& workshop, std::string_view bytes);
+/// The same, but the bundle's plans win: see Catalog::restore(). Their tunes are cancelled.
+Imported restore_bundle(Daemon& daemon, std::string_view bytes);
 
 }  // namespace kernmill

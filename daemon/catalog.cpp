@@ -67,7 +67,7 @@ CachedPtr Catalog::admit(const Admission& admission) {
   const std::scoped_lock lock(mutex_);
   const CachedPtr old = load(target.key);
   if ((old ? old->plan_id : "") != admission.replaces) return nullptr;
-  if (old && old->entry.pinned && admission.improved) return nullptr;
+  if (old && (old->standing.restored || (old->entry.pinned && admission.improved))) return nullptr;
 
   Entry entry{.key = target.key,
               .constraints = target.constraints,
@@ -76,7 +76,8 @@ CachedPtr Catalog::admit(const Admission& admission) {
               .provenance = {.revision = admission.revision.empty() ? revision_ : admission.revision,
                              .model = target.device.model(),
                              .driver = target.device.driver,
-                             .created_at = unix_seconds()},
+                             .created_at = unix_seconds(),
+                             .traits = dump_json(target.device.traits())},
               .generation = old ? old->entry.generation + (admission.improved ? 1 : 0)
                                 : store_.first_generation(target.key),
               .pinned = old && old->entry.pinned};
@@ -85,7 +86,7 @@ CachedPtr Catalog::admit(const Admission& admission) {
   if (confirmed) entry.signature = old->entry.signature;
   const Store::Placement placement{
       entry, admission.trials, {.received = confirmed && old->standing.received}};
-  store_.put({&placement, 1}, admission.artifact.binaries, unix_seconds());
+  store_.put({&placement, 1}, admission.artifact.binaries, usage_.now());
   CachedPtr cached = publish(std::move(entry), placement.standing);
   evict();
   return cached;
@@ -99,9 +100,11 @@ CachedPtr Catalog::set_pinned(std::string_view key, bool pinned) {
   entry.pinned = pinned;
   ++entry.generation;
   entry.signature = keyring().sign(Record(entry).statement());
-  const Store::Placement placement{entry, store_.trials(key), old->standing};
-  store_.put({&placement, 1}, {}, unix_seconds(), Keep::on_disk);
-  return publish(std::move(entry), old->standing);
+  const Store::Placement placement{
+      entry, store_.trials(key), {old->standing.received, old->standing.unchecked}};
+  store_.put({&placement, 1}, {}, usage_.now(), Keep::synced);
+  log::info("{} is {}", describe(entry), pinned ? "pinned" : "unpinned");
+  return publish(std::move(entry), placement.standing);
 }
 
 bool Catalog::remove(std::string_view key) {
@@ -111,6 +114,7 @@ bool Catalog::remove(std::string_view key) {
   Tombstone tombstone{old->entry.key, old->entry.generation + 1};
   tombstone.signature = keyring().sign(Record(tombstone).statement());
   store_.bury(tombstone, /*announce=*/true);
+  log::info("{} is deleted", describe(old->entry));
   forget(key);
   if (on_news_) on_news_();
   return true;
@@ -126,6 +130,10 @@ void Catalog::forget(std::string_view key) {
   memory_.erase(key);
   binaries_.clear();
   watchers_.notify(key);
+}
+
+std::string Catalog::describe(const Entry& entry) {
+  return fmt::format("{} (key {})", label_of(workload_of(entry)), entry.key);
 }
 
 std::shared_ptr<const std::string> Catalog::binary(std::string_view digest) {

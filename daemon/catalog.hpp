@@ -21,7 +21,11 @@
 
 namespace kernmill {
 
+/// The wall clock, which may step either way. Usage::now() is for times that are compared.
 int64_t unix_seconds();
+
+/// Of two entries that differ in their driver alone, whether the first is the one to try first.
+bool is_better_twin(const Entry& one, const Entry& other);
 
 /// An entry in memory. One that is unchecked must not be served for a device of this machine.
 struct Cached {
@@ -57,7 +61,7 @@ class Catalog {
     bool checked = false;    ///< They have passed the gates on a device here.
     bool announce = true;    ///< The upstream may not have them.
     bool lifts_pins = true;  ///< A plan that is not pinned may replace one that is.
-    Keep keep = Keep::on_disk;
+    Keep keep = Keep::synced;
   };
 
   /// What a scrub found.
@@ -80,7 +84,8 @@ class Catalog {
   bool needs_tuning(const Entry& entry) const;
 
   /// The only way in for a plan made here. Returns null, and changes nothing, unless the key's plan is still
-  /// the one that the admission replaces; or if the entry is pinned and its launches would change.
+  /// the one that the admission replaces; or if the entry was restored, or is pinned and its launches would
+  /// change.
   CachedPtr admit(const Admission& admission);
   CachedPtr set_pinned(std::string_view key, bool pinned);
   /// At a user's word. False if there is no such entry.
@@ -99,6 +104,13 @@ class Catalog {
   size_t adopt(std::span<const Record> records, const Binaries& binaries, Delivery delivery);
   /// The same for one record, which may be a deletion.
   bool adopt(const Record& record, const Binaries& binaries, Delivery delivery);
+  /// Goes back to these entries at a user's word, whatever their keys have, all together or not at all. Each
+  /// is pinned and raised above what it replaces, so that tunes leave it and other machines take it. Says how
+  /// many it changed. The caller verifies them. Throws Error(too_large) as adopt() does.
+  size_t restore(std::vector<Entry> entries, const Binaries& binaries);
+  /// Whether the key was restored here to another plan than the record's. Until it is unpinned, adopt() then
+  /// leaves the record out whatever its rank.
+  bool is_restored_against(const Record& record);
   /// Throws as adopt() does for the want of a signature.
   void verify(const Record& record) const;
   /// An unchecked entry has passed the gates, or has failed them and goes. Nothing happens if it has been
@@ -147,6 +159,7 @@ class Catalog {
   /// Makes a change known that the store has taken.
   CachedPtr publish(Entry entry, Standing standing);
   std::optional<Record> record_of(std::string_view key);
+  void put_all(std::span<const Store::Placement> placements, const Binaries& binaries, Keep keep);
   void check_room(std::span<const Store::Placement> placements, const Binaries& binaries) const;
   /// What eviction frees the store down to: a tenth under its limit, so that a full cache does not pay for
   /// that at every miss. Needs a limit.
@@ -155,6 +168,8 @@ class Catalog {
   CachedPtr best_sibling(const Target& target, const std::function<bool(const Entry&)>& will_do);
   std::vector<Entry> entries_but(const std::vector<std::string>& keys, std::string_view left_out) const;
   void forget(std::string_view key);
+  /// For the log.
+  static std::string describe(const Entry& entry);
 
   Database& database_;
   Options options_;
@@ -166,7 +181,7 @@ class Catalog {
   BoundedMap<Cached> memory_;
   BoundedMap<std::string> binaries_;
   Watchers watchers_;
-  Usage usage_;
+  Usage usage_{store_.latest_use()};
   std::function<void()> on_news_;
   std::string latest_key_;   ///< Never evicted, since its caller has yet to fetch its binaries.
   int64_t least_bytes_ = 0;  ///< What a compaction would leave of the store's files, as of the last one.

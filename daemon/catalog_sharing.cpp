@@ -1,10 +1,12 @@
 // What the Catalog tells other machines, and takes from them.
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include <fmt/core.h>
 
+#include "cache/log.hpp"
 #include "core/error.hpp"
 #include "daemon/catalog.hpp"
 
@@ -13,7 +15,17 @@ namespace {
 
 constexpr size_t kMaxTwins = 64;
 
+bool holds_against(const CachedPtr& own, const Rank& offered) {
+  return own && own->standing.restored && own->plan_id != offered.plan_id;
+}
+
 }  // namespace
+
+bool is_better_twin(const Entry& one, const Entry& other) {
+  const auto order = std::pair(one.pinned, one.plan.tuned) <=> std::pair(other.pinned, other.plan.tuned);
+  if (std::is_neq(order)) return std::is_gt(order);
+  return strverscmp(one.provenance.driver.c_str(), other.provenance.driver.c_str()) > 0;
+}
 
 std::optional<Record> Catalog::record(std::string_view key) {
   const std::shared_lock lock(mutex_);
@@ -54,24 +66,63 @@ size_t Catalog::adopt(std::span<const Record> records, const Binaries& binaries,
     const Rank rank = record.rank();
     if (rank <= rank_of(record_of(record.key()))) continue;
     const CachedPtr old = load(record.key());
-    if (old && old->entry.pinned && !rank.pinned && !delivery.lifts_pins) continue;
+    if (holds_against(old, rank) || (old && old->entry.pinned && !rank.pinned && !delivery.lifts_pins))
+      continue;
     const bool same_plan = old && old->plan_id == rank.plan_id;
     const bool checked = delivery.checked || (same_plan && !old->standing.unchecked);
     placements.push_back({.entry = *record.entry(),
                           .trials = same_plan ? store_.trials(record.key()) : std::vector<Trial>(),
-                          .standing = {.received = true, .unchecked = !checked},
+                          .standing = {.received = true,
+                                       .unchecked = !checked,
+                                       .restored = old && old->standing.restored && rank.pinned},
                           .announce = delivery.announce});
   }
-  if (placements.empty()) return 0;
-  check_room(placements, binaries);
-  store_.put(placements, binaries, unix_seconds(), delivery.keep);
-  for (const Store::Placement& placement : placements) publish(placement.entry, placement.standing);
-  evict();
+  put_all(placements, binaries, delivery.keep);
   return placements.size();
 }
 
+size_t Catalog::restore(std::vector<Entry> entries, const Binaries& binaries) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Store::Placement> placements;
+  for (Entry& entry : entries) {
+    const CachedPtr old = load(entry.key);
+    const bool same_plan = old && old->plan_id == entry.plan.id();
+    if (same_plan && old->standing.restored) continue;
+    const int64_t next = std::max(store_.first_generation(entry.key), old ? old->entry.generation + 1 : 0);
+    // One that needs no change keeps its signer's word.
+    if (!entry.pinned || entry.generation < next) {
+      entry.pinned = true;
+      entry.generation = std::max(entry.generation + 1, next);
+      entry.signature = keyring().sign(Record(entry).statement());
+    }
+    placements.push_back(
+        {.entry = entry,
+         .trials = same_plan ? store_.trials(entry.key) : std::vector<Trial>(),
+         .standing = {
+             .received = true, .unchecked = !same_plan || old->standing.unchecked, .restored = true}});
+  }
+  put_all(placements, binaries, Keep::synced);
+  return placements.size();
+}
+
+bool Catalog::is_restored_against(const Record& record) {
+  return holds_against(find(record.key()), record.rank());
+}
+
+void Catalog::put_all(std::span<const Store::Placement> placements, const Binaries& binaries, Keep keep) {
+  if (placements.empty()) return;
+  check_room(placements, binaries);
+  store_.put(placements, binaries, usage_.now(), keep);
+  for (const Store::Placement& placement : placements) publish(placement.entry, placement.standing);
+  evict();
+}
+
 bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery delivery) {
-  if (record.entry() != nullptr) return adopt({&record, 1}, binaries, delivery) == 1;
+  if (const Entry* entry = record.entry()) {
+    if (adopt({&record, 1}, binaries, delivery) == 0) return false;
+    log::info("{} has a {}plan from another machine", describe(*entry), entry->pinned ? "pinned " : "");
+    return true;
+  }
   verify(record);
   const std::scoped_lock lock(mutex_);
   const std::optional<Record> own = record_of(record.key());
@@ -80,7 +131,9 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   if (record.rank() <= rank_of(own) || (cached && cached->entry.generation > record.rank().generation)) {
     return false;
   }
+  if (holds_against(cached, record.rank())) return false;
   store_.bury(record.tombstone(), delivery.announce);
+  if (cached) log::info("{} is deleted by another machine", describe(cached->entry));
   forget(record.key());
   if (on_news_) on_news_();
   return true;
@@ -110,7 +163,8 @@ void Catalog::conclude_check(const Cached& seen, bool passed) {
   if (!present || present->plan_id != seen.plan_id) return;
   if (passed) {
     store_.mark_checked(key);
-    remember(present->entry, {.received = present->standing.received});
+    remember(present->entry,
+             {.received = present->standing.received, .restored = present->standing.restored});
   } else {
     store_.remove(key);
     forget(key);
@@ -125,9 +179,7 @@ std::vector<CachedPtr> Catalog::twins(const Target& target) {
     CachedPtr twin = key_stem(key) == key_stem(target.key) ? nullptr : find(key);
     if (twin && stands_in_for(twin->entry, target.constraints)) found.push_back(std::move(twin));
   }
-  std::ranges::sort(found, std::greater(), [](const CachedPtr& twin) {
-    return std::tuple(twin->entry.pinned, twin->entry.plan.tuned, twin->entry.provenance.created_at);
-  });
+  std::ranges::sort(found, is_better_twin, &Cached::entry);
   return found;
 }
 

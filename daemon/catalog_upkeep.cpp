@@ -17,9 +17,10 @@ constexpr size_t kKeysAtOnce = 1024;
 
 void Catalog::collect() {
   const int64_t bytes = store_.totals().bytes;
-  store_.collect(unix_seconds());
+  store_.collect(usage_.now());
   if (store_.totals().bytes != bytes) binaries_.clear();
-  if (usage_.is_due()) save_usage();
+  // They would only fill the memory that is left for plans while the disk takes no writes.
+  if (usage_.is_due() && database_.trouble().empty()) save_usage();
   const std::scoped_lock lock(mutex_);
   evict();
 }
@@ -49,7 +50,7 @@ Catalog::Findings Catalog::repair() {
   if (!database_.is_damaged() && !database_.is_being_repaired()) return {};
   const std::scoped_lock lock(mutex_);
   const int64_t counted = store_.totals().entries;
-  if (!database_.repair([this] { store_.rebuild(); })) return {};
+  if (!database_.repair([this] { store_.rebuild(usage_.now()); })) return {};
   memory_.clear();
   binaries_.clear();
   const int64_t kept = store_.totals().entries;
@@ -86,6 +87,7 @@ void Catalog::save_usage() { store_.mark_used(usage_.take_changes()); }
 void Catalog::evict() {
   if (!options_.max_bytes || store_.totals().bytes <= *options_.max_bytes) return;
   const auto has_room = [&] { return store_.totals().bytes <= bytes_after_eviction(); };
+  const Store::Totals before = store_.totals();
   save_usage();
   store_.collect(std::numeric_limits<int64_t>::max());
   binaries_.clear();
@@ -99,6 +101,11 @@ void Catalog::evict() {
       ++evictions_;
       progress = true;
     }
+  }
+  if (const Store::Totals after = store_.totals(); after.entries < before.entries) {
+    log::info(
+        "evicted {} of {} entries, the least recently used, since {} bytes were over the --max-size of {}",
+        before.entries - after.entries, before.entries, before.bytes, *options_.max_bytes);
   }
 }
 

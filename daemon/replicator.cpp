@@ -100,7 +100,8 @@ std::optional<Record> Replicator::read(const std::string& key, const Remote::Fet
 
 /// A plan for a device of this machine replaces ours only once it has passed the gates there.
 bool Replicator::take(const Record& record, const Oversight& oversight) {
-  if (record.rank() <= rank_of(catalog_.record(record.key()))) return false;
+  if (record.rank() <= rank_of(catalog_.record(record.key())) || catalog_.is_restored_against(record))
+    return false;
   try {
     catalog_.verify(record);
   } catch (const Error& error) {

@@ -107,8 +107,8 @@ class Replicator {
 
   // The thread's own.
   BoundedMap<Agreement> agreements_;
-  std::set<std::string> used_;  ///< Since they were last compared.
-  int64_t used_up_to_ = 1;      ///< The time of use that used_ is complete to.
+  std::set<std::string> used_;    ///< Since they were last compared.
+  Clock::time_point used_up_to_;  ///< The time of use that used_ is complete to.
   Clock::time_point resend_at_;
   Clock::time_point write_at_;
   std::jthread thread_;

@@ -67,7 +67,7 @@ void Replicator::send_outbox(const std::stop_token& stop) {
 }
 
 void Replicator::refresh(const std::stop_token& stop) {
-  const int64_t since = std::exchange(used_up_to_, unix_microseconds());
+  const Clock::time_point since = std::exchange(used_up_to_, Clock::now());
   for (std::string& key : catalog_.usage().since(since)) used_.insert(std::move(key));
   for (auto key = used_.begin(); key != used_.end() && !stop.stop_requested();) {
     const auto agreed = agreements_.find(*key);

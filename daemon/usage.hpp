@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,26 +11,36 @@
 
 namespace kernmill {
 
-int64_t unix_microseconds();
-
 /// When one entry was last used. Noting that takes no lock.
 class LastUse {
  public:
-  void touch() { time_.store(unix_microseconds(), std::memory_order_relaxed); }
-  /// Zero if it has not been touched.
-  int64_t time() const { return time_.load(std::memory_order_relaxed); }
+  using Clock = std::chrono::steady_clock;
+
+  void touch() { time_.store(Clock::now(), std::memory_order_relaxed); }
+  /// The clock's epoch if it has not been touched.
+  Clock::time_point time() const { return time_.load(std::memory_order_relaxed); }
 
  private:
-  std::atomic<int64_t> time_ = 0;
+  std::atomic<Clock::time_point> time_;
 };
 
 /// The entries' times of use, until they are stored. Thread-safe.
+///
+/// Stored times are microseconds on a clock that never goes back, whatever the wall clock does: it starts at
+/// the later of Unix time and the latest stored time, and then runs steadily.
 class Usage {
  public:
+  using Clock = LastUse::Clock;
+
+  explicit Usage(int64_t latest_stored);
+
+  /// That clock's time, in seconds.
+  int64_t now() const;
+
   std::shared_ptr<LastUse> of(const std::string& key);
 
-  /// The keys that have been touched at `time` or later.
-  std::vector<std::string> since(int64_t time) const;
+  /// The keys that have been touched after `time`.
+  std::vector<std::string> since(Clock::time_point time) const;
   /// Whether so much has gathered, or for so long, that it should be stored.
   bool is_due() const;
   /// The times that have changed since the last call. Forgets the keys that nobody holds.
@@ -38,12 +49,16 @@ class Usage {
  private:
   struct Item {
     std::shared_ptr<LastUse> last_use = std::make_shared<LastUse>();
-    int64_t taken = 0;
+    Clock::time_point taken;
   };
 
+  int64_t stored_form(Clock::time_point time) const;
+
+  const Clock::time_point started_at_ = Clock::now();
+  const int64_t stored_start_;
   mutable std::mutex mutex_;
   std::map<std::string, Item> items_;
-  int64_t taken_at_ = unix_microseconds();
+  Clock::time_point taken_at_ = started_at_;
 };
 
 }  // namespace kernmill
