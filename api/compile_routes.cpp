@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/access.hpp"
+#include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "api/routes.hpp"
 #include "core/digest.hpp"
@@ -14,22 +15,17 @@ namespace {
 constexpr double kDefaultWaitSeconds = 30;
 constexpr size_t kMaxFeatures = 64;
 
-Constraints read_constraints(const Field& body) {
-  Constraints constraints;
-  if (const auto features = body.find("features")) {
-    constraints.features.clear();
-    for (const Field& feature : features->items(0, kMaxFeatures))
-      constraints.features.insert(feature.string());
-  }
-  if (const auto cap = body.find("max_scratch_bytes")) constraints.max_scratch_bytes = cap->integer(0);
-  return constraints;
-}
-
 Target read_target(const Field& body, const Devices& devices) {
   Workload workload = Workload::parse(body.at("workload").json(), "/workload");
   const auto selector = body.find("device");
   const DeviceInfo& device = devices.select(selector ? selector->string() : "auto", workload);
   return make_target(std::move(workload), device, read_constraints(body));
+}
+
+Asked as_asked(const Field& body, const Target& target, const Devices& devices) {
+  const auto selector = body.find("device");
+  return {target.workload, portable_selector(selector ? selector->string() : "auto", target, devices),
+          read_constraints(body)};
 }
 
 double read_wait(const Field& body) {
@@ -67,7 +63,7 @@ bool is_not_cached(const std::exception_ptr& failure) {
 /// Ends a request to /v1/compile, and keeps what there is to keep of it.
 class Conclusion {
  public:
-  Conclusion(const Call& call, const CompileRequest& request, Reply reply)
+  Conclusion(const Call& call, const CompileRequest& request, Asked asked, Reply reply)
       : shortcuts_(call.shortcuts),
         metrics_(call.metrics),
         traffic_(call.traffic),
@@ -76,11 +72,11 @@ class Conclusion {
                 .scopes = call.request.scopes,
                 .anonymous = call.request.anonymous},
         bytes_(request.better_than.empty() ? call.request.body : ""),
-        workload_(request.target.workload),
+        asked_(std::move(asked)),
         repeat_{.shortcut = {.constraints = request.target.constraints,
                              .tune = request.tune,
                              .cached_only = request.cached_only},
-                .to_compile = scope_to_compile(workload_),
+                .to_compile = scope_to_compile(asked_.workload),
                 .stale_at = caller_.arrived + std::chrono::seconds(Traffic::kFreshSeconds)} {}
 
   void operator()(const Resolver::Outcome& outcome) {
@@ -90,8 +86,8 @@ class Conclusion {
 
  private:
   Response served(const Answer& answer) {
-    traffic_.note(workload_, unix_seconds());
     if (!bytes_.empty()) {
+      traffic_.note(asked_, unix_seconds());
       repeat_.shortcut.key = answer.cached->entry.key;
       shortcuts_.put(bytes_, std::make_shared<Repeat>(repeat_), 2 * sizeof(repeat_));
       metrics_.observe_plan(to_string(answer.origin), since(caller_.arrived));
@@ -104,11 +100,11 @@ class Conclusion {
     const bool is_custom = repeat_.to_compile == Scope::custom;
     const bool may_compile = caller_.scopes.has(repeat_.to_compile);
     // Whoever warms the manifest would run this kernel, so only those who may run one get it listed.
-    if (may_compile || !is_custom) traffic_.note(workload_, unix_seconds());
+    if (!bytes_.empty() && (may_compile || !is_custom)) traffic_.note(asked_, unix_seconds());
     if (may_compile || repeat_.shortcut.cached_only) return problem(failure);
-    return lacks_scope(
-        caller_, repeat_.to_compile,
-        fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "", label_of(workload_)));
+    return lacks_scope(caller_, repeat_.to_compile,
+                       fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "",
+                                   label_of(asked_.workload)));
   }
 
   Shortcuts& shortcuts_;
@@ -116,8 +112,9 @@ class Conclusion {
   Traffic& traffic_;
   Reply reply_;
   Request caller_;
-  std::string bytes_;  ///< Empty for a poll, which has no shortcut and whose time says nothing.
-  Workload workload_;
+  std::string
+      bytes_;  ///< Empty for a poll, which is no traffic, has no shortcut, and whose time says nothing.
+  Asked asked_;
   Repeat repeat_;
 };
 
@@ -129,13 +126,24 @@ Response immutable(std::string_view content_type, std::string body) {
 
 }  // namespace
 
+Constraints read_constraints(const Field& body) {
+  Constraints constraints;
+  if (const auto features = body.find("features")) {
+    constraints.features.clear();
+    for (const Field& feature : features->items(0, kMaxFeatures))
+      constraints.features.insert(feature.string());
+  }
+  if (const auto cap = body.find("max_scratch_bytes")) constraints.max_scratch_bytes = cap->integer(0);
+  return constraints;
+}
+
 double read_budget(const Field& body) {
   const auto budget = body.find("budget_s");
   return budget ? budget->number(0, kMaxSeconds) : kDefaultBudgetSeconds;
 }
 
 Scope scope_to_compile(const Workload& workload) {
-  return std::holds_alternative<CustomKernel>(workload.op()) ? Scope::custom : Scope::compile;
+  return is_custom(workload) ? Scope::custom : Scope::compile;
 }
 
 CompileRequest read_compile_request(const Field& body, const Devices& devices) {
@@ -164,14 +172,13 @@ void compile(const Call& call, const Reply& reply) {
   const Field body(json);
   CompileRequest request = read_compile_request(body, call.daemon.devices());
   const std::chrono::duration<double> wait(read_wait(body));
-  if (scope_to_compile(request.target.workload) == Scope::custom &&
-      !call.request.scopes.sees_custom_kernels()) {
+  if (hides::workload(call, request.target.workload)) {
     reply(custom_kernels_are_private());
     return;
   }
   if (!request.better_than.empty()) call.request.stop_after(wait);
 
-  Conclusion conclusion(call, request, reply);
+  Conclusion conclusion(call, request, as_asked(body, request.target, call.daemon.devices()), reply);
   request.cached_only |= !call.request.scopes.has(scope_to_compile(request.target.workload));
   call.daemon.resolver().resolve(std::move(request), call.request.stop, std::move(conclusion));
 }

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/access.hpp"
+#include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "api/query.hpp"
 #include "api/routes.hpp"
@@ -56,7 +57,8 @@ Response list_entries(const Call& call) {
   size_t read = 0;
   while (read < std::min(keys.size(), most) && entries.size() < limit) {
     const auto entry = store.entry(keys[read++]);
-    if (entry && has_words(*entry, words)) entries.push_back(entry_view(*entry));
+    if (!entry || hides::workload(call, workload_of(*entry))) continue;
+    if (has_words(*entry, words)) entries.push_back(entry_view(*entry));
   }
   return json_response(
       {{"entries", std::move(entries)}, {"next", read < keys.size() ? Json(keys[read - 1]) : Json()}});
@@ -66,7 +68,8 @@ Response get_entry(const Call& call) { return entry_response(call, call.daemon.c
 
 Response delete_entry(const Call& call) {
   call.daemon.scheduler().forget(call.name, "its entry was deleted");
-  if (!call.daemon.catalog().remove(call.name)) throw no_such_entry(call);
+  const bool was_listed = forget_source(call);
+  if (!call.daemon.catalog().remove(call.name) && !was_listed) throw no_such_entry(call);
   return {.status = 204};
 }
 

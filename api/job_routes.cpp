@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "api/query.hpp"
 #include "api/routes.hpp"
@@ -50,7 +51,8 @@ Response list_jobs(const Call& call) {
   Json jobs = Json::array();
   for (const Job& job : call.daemon.scheduler().jobs()) {
     if (std::ssize(jobs) == limit) break;
-    if (states.empty() || std::ranges::count(states, job.state) > 0) jobs.push_back(job_view(job));
+    const bool is_wanted = states.empty() || std::ranges::count(states, job.state) > 0;
+    if (is_wanted && !hides::entry(call, job.key)) jobs.push_back(job_view(job));
   }
   return json_response({{"jobs", std::move(jobs)}});
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <variant>
 
+#include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "cache/log.hpp"
 #include "cache/parcel.hpp"
@@ -21,31 +22,34 @@ struct Route {
   std::string_view pattern;  ///< At most one segment is a {name}.
   std::variant<Immediate, Deferred> handler;
   Scope scope = Scope::admin;
+  /// Whether the request is about a custom kernel that its caller may not see. Listings leave those out
+  /// themselves.
+  bool (*is_hidden)(const Call&) = nullptr;
   size_t max_body_bytes = 0;  ///< In place of the server's limit, for a caller who has the scope.
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/compile", routes::compile, Scope::read},
-    {"POST", "/v1/explain", routes::explain, Scope::read},
-    {"GET", "/v1/plans/{id}", routes::get_plan, Scope::read},
-    {"GET", "/v1/binaries/{sha256}", routes::get_binary, Scope::read},
+    {"POST", "/v1/explain", routes::explain, Scope::read, hides::explained},
+    {"GET", "/v1/plans/{id}", routes::get_plan, Scope::read, hides::named_plan},
+    {"GET", "/v1/binaries/{sha256}", routes::get_binary, Scope::read, hides::named_binary},
     {"GET", "/v1/devices", routes::list_devices, Scope::read},
     {"GET", "/v1/jobs", routes::list_jobs, Scope::read},
-    {"GET", "/v1/jobs/{id}", routes::get_job, Scope::read},
+    {"GET", "/v1/jobs/{id}", routes::get_job, Scope::read, hides::named_job},
     {"DELETE", "/v1/jobs/{id}", routes::cancel_job, Scope::admin},
     {"GET", "/v1/entries", routes::list_entries, Scope::read},
-    {"GET", "/v1/entries/{key}", routes::get_entry, Scope::read},
+    {"GET", "/v1/entries/{key}", routes::get_entry, Scope::read, hides::named_entry},
     {"DELETE", "/v1/entries/{key}", routes::delete_entry, Scope::admin},
     {"PUT", "/v1/entries/{key}/pin", routes::pin_entry, Scope::admin},
     {"DELETE", "/v1/entries/{key}/pin", routes::unpin_entry, Scope::admin},
-    {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read},
+    {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read, hides::named_entry},
     {"POST", "/v1/export", routes::export_entries, Scope::read},
-    {"POST", "/v1/import", routes::import_entries, Scope::publish, Parcel::kMaxPackedBytes},
-    {"GET", "/v1/records/{key}", routes::get_record, Scope::read},
-    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, Parcel::kMaxPackedBytes},
+    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
+    {"GET", "/v1/records/{key}", routes::get_record, Scope::read, hides::named_entry},
+    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
     {"GET", "/v1/twins/{key}", routes::get_twin, Scope::read},
     {"POST", "/v1/lending/offers", routes::offer_devices, Scope::publish},
-    {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, Parcel::kMaxPackedBytes},
+    {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
     {"POST", "/v1/verify", routes::verify_store, Scope::admin},
     {"GET", "/v1/stats", routes::get_stats, Scope::read},
     {"GET", "/v1/manifest", routes::get_manifest, Scope::read},
@@ -155,7 +159,9 @@ void Router::dispatch(const Request& request, const Reply& reply) {
   }
   log::debug("{} {}", request.method, request.path);
   const Call call{daemon_, shortcuts_, metrics_, traffic_, request, *match(route->pattern, request.path)};
-  if (const auto* immediate = std::get_if<Immediate>(&route->handler)) {
+  if (route->is_hidden && route->is_hidden(call)) {
+    reply(custom_kernels_are_private());
+  } else if (const auto* immediate = std::get_if<Immediate>(&route->handler)) {
     reply((*immediate)(call));
   } else {
     std::get<Deferred>(route->handler)(call, reply);

@@ -4,7 +4,9 @@
 // refuse. One that takes a Reply may answer later, from another thread.
 
 #include <optional>
+#include <string>
 #include <string_view>
+#include <variant>
 
 #include "api/http.hpp"
 #include "core/parse/field.hpp"
@@ -39,6 +41,10 @@ struct Call {
   std::string_view name;  ///< The part of the path that stands for an id, a key or a digest.
 };
 
+inline bool is_custom(const Workload& workload) {
+  return std::holds_alternative<CustomKernel>(workload.op());
+}
+
 namespace routes {
 
 // compile_routes.cpp
@@ -48,6 +54,7 @@ std::optional<Response> compile_again(const Call& call);
 Response get_plan(const Call& call);
 Response get_binary(const Call& call);
 CompileRequest read_compile_request(const Field& body, const Devices& devices);
+Constraints read_constraints(const Field& body);
 double read_budget(const Field& body);
 Scope scope_to_compile(const Workload& workload);
 
@@ -74,6 +81,14 @@ Response get_record(const Call& call);
 Response put_record(const Call& call);
 Response get_twin(const Call& call);
 
+// manifest_routes.cpp
+Response get_manifest(const Call& call);
+/// Names the device that `selector` chose in words that hold on another machine, as a UUID or a fingerprint
+/// does not.
+std::string portable_selector(std::string_view selector, const Target& target, const Devices& devices);
+/// Takes the custom kernel whose key the path names out of the manifest. False if it is not there.
+bool forget_source(const Call& call);
+
 // lending_routes.cpp
 void offer_devices(const Call& call, const Reply& reply);
 Response report_work(const Call& call);
@@ -81,7 +96,6 @@ Response report_work(const Call& call);
 // state_routes.cpp
 Response list_devices(const Call& call);
 Response get_stats(const Call& call);
-Response get_manifest(const Call& call);
 Response get_metrics(const Call& call);
 Response get_health(const Call& call);
 Response get_readiness(const Call& call);

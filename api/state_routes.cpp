@@ -1,6 +1,4 @@
-// /v1/devices, /v1/stats, /v1/manifest, /v1/verify, /metrics, /healthz and /readyz
-
-#include <map>
+// /v1/devices, /v1/stats, /v1/verify, /metrics, /healthz and /readyz
 
 #include <nlohmann/json.hpp>
 
@@ -38,17 +36,6 @@ Response get_stats(const Call& call) {
                         {"jobs_queued", daemon.scheduler().count(JobState::queued)},
                         {"jobs_running", daemon.scheduler().count(JobState::running)},
                         {"upstream", std::move(upstream)}});
-}
-
-Response get_manifest(const Call& call) {
-  std::multimap<std::string, Json> by_name;
-  for (const Workload& workload : call.traffic.workloads()) {
-    by_name.emplace(label_of(workload), Json::parse(workload.text()));
-  }
-  Json workloads = Json::array();
-  for (auto& [name, workload] : by_name)
-    workloads.push_back({{"name", name}, {"workload", std::move(workload)}});
-  return json_response({{"workloads", std::move(workloads)}});
 }
 
 Response verify_store(const Call& call) {

@@ -1,12 +1,14 @@
 #include "daemon/traffic.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include "cache/log.hpp"
+#include "core/digest.hpp"
 #include "core/error.hpp"
 
 namespace kernmill {
@@ -14,22 +16,71 @@ namespace {
 
 const std::string kPrefix = "asked/";
 
+/// Callers tend to pass whatever memory they have free as their cap on scratch. So caps of one power of two
+/// share a row, which keeps the least: its plan stands in for the others'.
+std::string row_name(const Asked& asked) {
+  Json options = asked.options();
+  if (options.empty()) return asked.workload.key();
+  if (const auto cap = asked.constraints.max_scratch_bytes) {
+    options["max_scratch_bytes"] = std::bit_floor(static_cast<uint64_t>(*cap));
+  }
+  return fmt::format("{}/{:.16}", asked.workload.key(), sha256(dump_json(options)));
+}
+
+std::string row_value(const Asked& asked, int64_t now) {
+  const Json options = asked.options();
+  return fmt::format("{} {}{}", now, asked.workload.text(), options.empty() ? "" : '\n' + dump_json(options));
+}
+
+/// Not an object if the row has none.
+Json options_in(std::string_view value) {
+  const size_t end = value.find('\n');
+  return end == std::string_view::npos ? Json()
+                                       : Json::parse(value.substr(end), nullptr, /*allow_exceptions=*/false);
+}
+
+std::optional<int64_t> cap_in(const Json& options) {
+  const auto cap = options.find("max_scratch_bytes");
+  return cap != options.end() && cap->is_number() ? std::optional(cap->get<int64_t>()) : std::nullopt;
+}
+
+Asked read_request(std::string_view value) {
+  const std::string_view line = value.substr(0, value.find('\n'));
+  Asked asked{.workload = Workload::parse(parse_json(line.substr(line.find(' ') + 1)))};
+  if (const Json options = options_in(value); options.is_object()) {
+    asked.device = options.value("device", asked.device);
+    asked.constraints = {options.value("features", asked.constraints.features), cap_in(options)};
+  }
+  return asked;
+}
+
 }  // namespace
 
-void Traffic::note(const Workload& workload, int64_t now) {
-  const std::string& key = workload.key();
+Json Asked::options() const {
+  Json options = Json::object();
+  if (device != "auto") options["device"] = device;
+  if (constraints.features != Constraints().features) options["features"] = constraints.features;
+  if (constraints.max_scratch_bytes) options["max_scratch_bytes"] = *constraints.max_scratch_bytes;
+  return options;
+}
+
+void Traffic::note(Asked asked, int64_t now) {
+  const std::string name = row_name(asked);
+  std::optional<int64_t>& cap = asked.constraints.max_scratch_bytes;
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(loaded_, true)) load();
-  const auto known = notes_.find(key);
-  if (known != notes_.end() && now - known->second.asked_at < kFreshSeconds) return;
+  load();
+  if (const auto known = notes_.find(name); known != notes_.end() && cap >= known->second.max_scratch_bytes) {
+    if (now - known->second.asked_at < kFreshSeconds) return;
+    cap = known->second.max_scratch_bytes;
+  }
   try {
-    const std::string value = fmt::format("{} {}", now, workload.text());
+    const std::string value = row_value(asked, now);
     Batch batch;
-    batch.put(kPrefix + key, value);
+    batch.put(kPrefix + name, value);
     database_.write(batch);
-    Note& note = notes_[key];
+    Note& note = notes_[name];
     bytes_ -= note.bytes;
-    note = {now, key.size() + value.size()};
+    note = {now, name.size() + value.size(), cap};
     bytes_ += note.bytes;
     if (bytes_ > budget_bytes_) trim();
   } catch (const Error& error) {
@@ -37,24 +88,44 @@ void Traffic::note(const Workload& workload, int64_t now) {
   }
 }
 
-std::vector<Workload> Traffic::workloads() const {
-  std::vector<Workload> workloads;
+std::vector<Asked> Traffic::requests() const {
+  std::vector<Asked> requests;
   for (Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
     try {
-      workloads.push_back(Workload::parse(parse_json(row.value().substr(row.value().find(' ') + 1))));
-    } catch (const Error& error) {
+      requests.push_back(read_request(row.value()));
+    } catch (const std::exception& error) {
       log::warning("the store's row {}{} is damaged: {}", kPrefix, row.name(), error.what());
     }
   }
-  return workloads;
+  return requests;
+}
+
+bool Traffic::forget(const Workload& workload) {
+  const std::scoped_lock lock(mutex_);
+  load();
+  const auto first = notes_.lower_bound(workload.key());
+  auto end = first;
+  Batch batch;
+  size_t bytes = 0;
+  for (; end != notes_.end() && end->first.starts_with(workload.key()); ++end) {
+    batch.erase(kPrefix + end->first);
+    bytes += end->second.bytes;
+  }
+  if (first == end) return false;
+  database_.write(batch, Keep::on_disk);
+  notes_.erase(first, end);
+  bytes_ -= bytes;
+  return true;
 }
 
 void Traffic::load() {
+  if (std::exchange(loaded_, true)) return;
   for (Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
     const std::string_view value = row.value();
     Note& note = notes_[std::string(row.name())];
     std::from_chars(value.begin(), value.end(), note.asked_at);
     note.bytes = row.name().size() + value.size();
+    note.max_scratch_bytes = cap_in(options_in(value));
     bytes_ += note.bytes;
   }
 }

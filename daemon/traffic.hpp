@@ -3,34 +3,51 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cache/database.hpp"
+#include "core/json.hpp"
+#include "core/plan.hpp"
 #include "core/workload.hpp"
 
 namespace kernmill {
 
-/// The workloads that a daemon has been asked for, whatever has become of their entries. When they outgrow
+/// All of a request that decides its key.
+struct Asked {
+  Workload workload;
+  std::string device = "auto";
+  Constraints constraints;
+
+  /// The request's other fields than `workload`, less those that have their defaults.
+  Json options() const;
+};
+
+/// The plans that a daemon has been asked for, whatever has become of their entries. When they outgrow
 /// their budget, those asked for longest ago go. Thread-safe. Times are Unix seconds.
 ///
-///     asked/WORKLOAD_KEY    when it was last asked for, a space, and its canonical text
+///     asked/WORKLOAD_KEY         when it was last asked for, a space, and its canonical text
+///     asked/WORKLOAD_KEY/DIGEST  the same, and then a line with its options
 class Traffic {
  public:
-  /// A workload that was noted this lately need not be noted again.
+  /// A request that was noted this lately need not be noted again.
   static constexpr int64_t kFreshSeconds = 3600;
 
   explicit Traffic(Database& database, size_t budget_bytes = size_t{8} << 20)
       : database_(database), budget_bytes_(budget_bytes) {}
 
   /// Never fails a request: what cannot be written now is written when it is next asked for.
-  void note(const Workload& workload, int64_t now);
-  std::vector<Workload> workloads() const;
+  void note(Asked asked, int64_t now);
+  std::vector<Asked> requests() const;
+  /// Drops every request for the workload. False if there is none. Throws Error(unavailable).
+  bool forget(const Workload& workload);
 
  private:
   struct Note {
     int64_t asked_at = 0;
     size_t bytes = 0;
+    std::optional<int64_t> max_scratch_bytes;
   };
 
   void load();

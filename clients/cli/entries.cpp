@@ -34,12 +34,15 @@ Json entry_with_key(const Context& context, const std::string& start) {
   return entries.front();
 }
 
-Json entry_for(const Context& context, Json body) {
-  body["tune"] = "off";  // With "wait", a plan that is not tuned would count as a miss.
-  const Json explanation = context.daemon.send("POST", "/v1/explain", body);
-  if (explanation.at("hit") == false)
-    refuse_as_not_cached("this workload is not cached. " + text_of(explanation, "reason"));
-  return explanation.at("entry");
+/// The daemon's manifest has the source of a custom kernel that was evicted, or that only ever missed.
+bool delete_from_manifest(const Context& context, const std::string& key) {
+  try {
+    context.daemon.send("DELETE", "/v1/entries/" + key, nullptr);
+    return true;
+  } catch (const client::Problem& problem) {
+    if (text_of(problem.document(), "code") != "not_found") throw;
+    return false;
+  }
 }
 
 void change(const Context& context, const Selection& selection, const FileRequest& request, const Json& entry,
@@ -73,6 +76,23 @@ void change(const Context& context, const Selection& selection, const FileReques
     print_named_json(request, answer);
   } else {
     print(done + '\n');
+  }
+}
+
+void change_for(const Context& context, const Selection& selection, const FileRequest& request,
+                EntryAction action) {
+  Json body = request.body;
+  body["tune"] = "off";  // With "wait", a plan that is not tuned would count as a miss.
+  const Json explanation = context.daemon.send("POST", "/v1/explain", body);
+  const std::string key = explanation.at("key");
+  if (explanation.at("hit") == true) {
+    change(context, selection, request, explanation.at("entry"), action);
+  } else if (action != EntryAction::remove || !delete_from_manifest(context, key)) {
+    refuse_as_not_cached("this workload is not cached. " + text_of(explanation, "reason"));
+  } else if (context.json) {
+    print_named_json(request, {{"key", key}});
+  } else {
+    print(fmt::format("Deleted the source of key {} from the manifest; it had no plan\n", short_key(key)));
   }
 }
 
@@ -129,7 +149,7 @@ Status change_entries(const Context& context, const Selection& selection, EntryA
     return Status::ok;
   }
   return for_each_request(context, selection, select_requests(selection), [&](const FileRequest& request) {
-    change(context, selection, request, entry_for(context, request.body), action);
+    change_for(context, selection, request, action);
   });
 }
 

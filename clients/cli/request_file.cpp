@@ -89,11 +89,17 @@ FileRequest read_entry(const Json& entry, const std::string& pointer) {
   }
   if (!entry.contains("workload")) return {.location = pointer, .body = {{"workload", entry}}};
   const Json name = entry.value("name", Json());
+  Json body = {{"workload", entry.at("workload")}};
+  const Json recorded = entry.value("recorded", Json());
+  for (const char* field : {"device", "features", "max_scratch_bytes"}) {
+    if (recorded.contains(field)) body[field] = recorded.at(field);
+  }
   return {.name = name.is_null()     ? ""
                   : name.is_string() ? name.get<std::string>()
                                      : dump_json(name),
           .location = pointer + "/workload",
-          .body = {{"workload", entry.at("workload")}}};
+          .body = std::move(body),
+          .is_recorded = recorded.is_object()};
 }
 
 std::vector<FileRequest> read_list(const Json& entries, const std::string& pointer, const Dims& dims) {
@@ -117,8 +123,8 @@ std::vector<FileRequest> read_document(const Json& document) {
   }
   FileRequest request = read_entry(document, "");
   if (document.contains("workload")) {  // Only a lone request brings options of its own.
-    request.body = document;
-    request.body.erase("name");
+    request.body.update(document);
+    for (const char* name : {"name", "recorded"}) request.body.erase(name);
   }
   return {request};
 }
@@ -149,6 +155,13 @@ std::vector<FileRequest> at_batches(const std::vector<FileRequest>& requests,
   std::vector<FileRequest> resized;
   std::set<std::string> seen;
   for (const FileRequest& request : requests) {
+    if (request.is_recorded) {
+      refuse(request.location,
+             "--batch cannot resize recorded workloads, in which a first axis may be the batch times a "
+             "length or "
+             "a number of heads. Run the program at each batch size and record again, or write the sizes "
+             "with `dims`");
+    }
     const auto workload = batched_workload(request);
     if (!workload) {
       resized.push_back(request);

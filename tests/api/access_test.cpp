@@ -144,12 +144,32 @@ TEST_F(Record, DropsWhatWasAskedForLongestAgo) {
   const auto dense = [](int64_t batch) { return Workload::parse(parse_json(dense_text(batch))); };
   Traffic small(database, 2000);
   for (int64_t batch = 2; batch < 100; ++batch) {
-    small.note(dense(1), batch * Traffic::kFreshSeconds);
-    small.note(dense(batch), batch * Traffic::kFreshSeconds);
+    small.note({dense(1)}, batch * Traffic::kFreshSeconds);
+    small.note({dense(batch)}, batch * Traffic::kFreshSeconds);
   }
   std::vector<int64_t> batches;
-  for (const Workload& workload : Traffic(database).workloads()) batches.push_back(*workload.batch());
+  for (const Asked& asked : Traffic(database).requests()) batches.push_back(*asked.workload.batch());
   EXPECT_THAT(batches, AllOf(testing::IsSupersetOf({1, 98, 99}), testing::SizeIs(testing::Lt(20))));
+}
+
+TEST_F(Record, KeepsAllThatDecidesAKeyAndTheLeastOfCapsThatWobble) {
+  const Json device = call("GET /v1/devices").json()["devices"][0];
+  for (const int cap : {1500, 1100, 1900, 0})
+    compile(8, kOff + fmt::format(R"(, "max_scratch_bytes": {})", cap));
+  compile(8, kOff);
+  compile(8, kOff + R"(, "device": "AUTO", "features": ["tensor_map"])");
+  compile(8, kOff + R"(, "features": [])");
+  for (const char* name : {"backend", "fingerprint", "id"})
+    compile(8, kOff + R"(, "device": )" + device[name].dump());
+
+  std::vector<Json> recorded;
+  const Json manifest = call("GET /v1/manifest").json();
+  for (const Json& entry : manifest["workloads"]) recorded.push_back(entry.at("recorded"));
+  const auto only = [](const char* name, const Json& value) { return Json{{name, value}}; };
+  EXPECT_THAT(recorded, testing::UnorderedElementsAre(
+                            Json::object(), only("max_scratch_bytes", 0), only("max_scratch_bytes", 1100),
+                            only("features", Json::array()), only("device", device["backend"]),
+                            only("device", device["name"]), only("device", device["id"])));
 }
 
 TEST_F(Record, MetricsCountEachAnswerOnceAndHoldNoTextOfAUsers) {

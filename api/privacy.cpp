@@ -1,0 +1,57 @@
+#include "api/privacy.hpp"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+namespace kernmill::hides {
+namespace {
+
+bool sees_all(const Call& call) { return call.request.scopes.sees_custom_kernels(); }
+const Store& store_of(const Call& call) { return call.daemon.catalog().store(); }
+
+bool is_custom_entry(const Call& call, std::string_view key) {
+  const auto found = store_of(call).entry(key);
+  return found && is_custom(workload_of(*found));
+}
+
+bool is_custom_plan(const Call& call, std::string_view id) {
+  const auto plan = store_of(call).plan(id);
+  return plan && is_custom(Workload::parse(Json::parse(*plan).at("workload")));
+}
+
+}  // namespace
+
+bool workload(const Call& call, const Workload& workload) { return is_custom(workload) && !sees_all(call); }
+
+bool entry(const Call& call, std::string_view key) {
+  if (sees_all(call)) return false;
+  const auto found = store_of(call).entry(key);
+  return !found || is_custom(workload_of(*found));
+}
+
+bool named_entry(const Call& call) { return !sees_all(call) && is_custom_entry(call, call.name); }
+bool named_plan(const Call& call) { return !sees_all(call) && is_custom_plan(call, call.name); }
+
+bool named_binary(const Call& call) {
+  if (sees_all(call)) return false;
+  // Many shapes share one binary, and either all of them are custom or none is.
+  const std::vector<std::string> keys = store_of(call).keys_using(call.name);
+  return !keys.empty() && is_custom_entry(call, keys.front());
+}
+
+bool named_job(const Call& call) {
+  const auto job = call.daemon.scheduler().job(call.name);
+  return job && entry(call, job->key);
+}
+
+bool explained(const Call& call) {
+  if (sees_all(call)) return false;
+  const Json json = parse_json(call.request.body);
+  const Field body(json);
+  if (const auto key = body.find("key"); key && is_custom_entry(call, key->string())) return true;
+  const auto given = body.find("workload");
+  return given && is_custom(Workload::parse(given->json(), given->pointer()));
+}
+
+}  // namespace kernmill::hides
