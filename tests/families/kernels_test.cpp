@@ -58,6 +58,8 @@ TEST_P(Nvrtc, BuildsEveryKernelIntoRegisters) {
       // The assembler says only in passing that it has serialised wgmma.
       EXPECT_THAT(compiled.log, testing::Not(testing::HasSubstr("Performance Loss"))) << kernel.name;
       EXPECT_THAT(compiled.log, testing::HasSubstr(" 0 bytes spill stores")) << kernel.name;
+      EXPECT_THAT(compiled.log, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes spill")))
+          << kernel.name;
     }
   }
 }

@@ -79,8 +79,10 @@ class Gather final : public GatheringLoop {
 
     Demand demand = demand_of(tiling, threads, start + staging(tiling) + storing(tiling, threads), each,
                               mean_steps(step(), tiling.splits * tiling.cluster));
-    demand.registers = (tiling.wgmma ? 36 : 60) + ((flushes(tiling) ? 2 : 1) * tiling.sums()) +
-                       static_cast<int64_t>(load.registers);
+    demand.registers = (tiling.wgmma      ? 36
+                        : splits_floats() ? 76
+                                          : 60) +
+                       sum_registers(tiling) + static_cast<int64_t>(load.registers);
     return demand;
   }
 };

@@ -36,7 +36,7 @@ Route route_of(const Factor& factor, const Problem& problem, bool splits_floats)
   const double place = linear ? 1 : factor.is_padded() ? 7 : 3;
   const double place_registers = linear ? 0 : factor.is_padded() ? 3 : 1;
   const double parts = splits_floats ? 2 : 1;
-  const double converting = splits_floats ? 12 : element == 4 ? 4 : 0;
+  const double converting = splits_floats ? 22 : element == 4 ? 4 : 0;
 
   if (element == 2 && !factor.along_depth() && factor.vector(false, chunk) == chunk) {
     return {.along_depth = false,

@@ -89,7 +89,6 @@ MainLoop::MainLoop(const Problem& problem, Contraction contraction)
       rows_(extent_of(contraction_.rows).value()),
       columns_(extent_of(contraction_.columns).value()),
       depth_(extent_of(contraction_.depth).value()),
-      depth_varies_(extent_of(contraction_.depth).varies()),
       mean_share_(std::max(contraction_.mean_depth(), 1.0) / static_cast<double>(depth_)),
       tensor_bytes_(effort_of(problem.workload).bytes),
       epilogue_streams_(epilogue_.bytes(problem) > 64e3) {}

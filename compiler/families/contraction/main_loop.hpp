@@ -26,7 +26,6 @@ class MainLoop : public Family {
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   int64_t depth() const { return depth_; }
-  bool depth_varies() const { return depth_varies_; }
   /// The share of the depth that the average phase has.
   double mean_share() const { return mean_share_; }
   /// How many tiles of this size there are, over all batches and phases.
@@ -61,7 +60,6 @@ class MainLoop : public Family {
   int64_t rows_;
   int64_t columns_;
   int64_t depth_;
-  bool depth_varies_;
   double mean_share_;
   double tensor_bytes_;
   bool epilogue_streams_;

@@ -75,7 +75,7 @@ class Relay final : public GatheringLoop {
   static int64_t fewest_registers(const Tiling& tiling) { return round_up(32 + tiling.sums(), 8); }
 
   int64_t multiplier_registers(const Tiling& tiling) const {
-    return std::max({int64_t{56}, fewest_registers(tiling), flushes(tiling) ? 24 + (2 * tiling.sums()) : 0});
+    return std::max({int64_t{56}, fewest_registers(tiling), round_up(24 + sum_registers(tiling), 8)});
   }
 
   int64_t loader_registers(const Tiling& tiling) const {

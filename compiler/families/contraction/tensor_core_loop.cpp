@@ -20,6 +20,7 @@ constexpr double kClusterBytesPerCycle = 15;
 constexpr double kScatteredStoreCycles = 4;
 constexpr double kLongestPhaseShare = 0.45;
 constexpr int64_t kBarrierBytes = 16;
+constexpr int64_t kOutlierFlagBytes = 4;
 /// In the units of Machine::mma_rate().
 constexpr double kWgmmaRate = 2048;
 
@@ -55,16 +56,10 @@ bool TensorCoreLoop::is_promising(const Setting& setting) const {
          !overhangs(tiling.swapped ? rows() : columns(), tiling.n, 64);
 }
 
-bool TensorCoreLoop::flushes(const Tiling& tiling) const {
-  constexpr int64_t kShortSum = 512;
-  // Only the cluster shortens the sum for sure, as the splits may change.
-  return splits_floats() && (depth_varies() || depth() > kShortSum * tiling.cluster);
-}
-
 int64_t TensorCoreLoop::shared_bytes(const Tiling& tiling) const {
   const int64_t results = 4 * tiling.side(0) * (tiling.side(1) + (tiling.swapped ? 4 : 8));
   return (tiling.results_apart ? stages_bytes(tiling) + results : std::max(stages_bytes(tiling), results)) +
-         (kBarrierBytes * tiling.stages);
+         ((kBarrierBytes + (splits_floats() ? kOutlierFlagBytes : 0)) * tiling.stages);
 }
 
 std::optional<std::string_view> TensorCoreLoop::objection(const Tiling& tiling,
@@ -98,11 +93,11 @@ TensorCoreLoop::Phase TensorCoreLoop::multiplying(const Tiling& tiling) const {
   const auto n = static_cast<double>(tiling.n);
   const auto threads = static_cast<double>(tiling.multipliers());
   const double products = splits_floats() ? 3 : 1;
+  const auto sums = static_cast<double>(tiling.sums());
   return {.instructions =
-              threads * (14 + (products * (tiling.wgmma ? 4 : 1.5 * static_cast<double>(tiling.sums())))),
+              threads * (14 + (products * (tiling.wgmma ? 4 : 1.5 * sums)) + (splits_floats() ? sums : 0)),
           // Rows of a stage that are read. wgmma reads all of N for each block of 64 along M.
-          .l1_cycles = tiling.wgmma ? products * m * (1 + (n / 64))
-                                    : (splits_floats() ? 2 : 1) * ((2 * m) + (n * threads / 64)),
+          .l1_cycles = products * (tiling.wgmma ? m * (1 + (n / 64)) : (2 * m) + (n * threads / 64)),
           .tensor_cycles =
               kTensorSlowdown * products * m * n * 64 / (tiling.wgmma ? kWgmmaRate : machine().mma_rate())};
 }
@@ -179,7 +174,6 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   writer.define("BAND_ROWS", 2048 / std::max<int64_t>(128, tiling.side(0)));
   writer.define("SWAPPED", tiling.swapped ? 1 : 0);
   writer.define("SPLIT_FLOATS", splits_floats() ? 1 : 0);
-  writer.define("FLUSHES", flushes(tiling) ? 1 : 0);
   writer.define("RESULTS_START", tiling.results_apart ? stages_bytes(tiling) : 0);
   writer.define("MULTIPLIERS", tiling.multipliers());
   if (tiling.wgmma) define_wgmma(writer, tiling.n, step());

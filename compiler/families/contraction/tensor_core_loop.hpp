@@ -52,8 +52,8 @@ class TensorCoreLoop : public MainLoop {
   int64_t step() const { return kRowBytes / problem().element_bytes(); }
   /// Whether float32 must stay exact, and so is split into two tf32 parts.
   bool splits_floats() const { return problem().needs_exact_floats(); }
-  /// Whether the sums are long enough to need a second set of registers.
-  bool flushes(const Tiling& tiling) const;
+  /// Of a multiplying thread. Split floats have a step's sums beside the totals.
+  int64_t sum_registers(const Tiling& tiling) const { return (splits_floats() ? 2 : 1) * tiling.sums(); }
   int64_t shared_bytes(const Tiling& tiling) const;
   /// Why no loader could make this tiling work.
   std::optional<std::string_view> objection(const Tiling& tiling,

@@ -1,8 +1,7 @@
 // The contraction on tensor cores for any layout and alignment, on sm_80 and later. Every thread both loads
-// and multiplies. Strict float32 comes here too: with SPLIT_FLOATS each product is made of three tf32
-// products.
+// and multiplies. Strict float32 comes here too, with SPLIT_FLOATS.
 //
-// Given: WGMMA, FLUSHES, and for each factor ALONG_DEPTH, VECTOR, LINEAR, EVEN, REREAD, OUTER_STRIDE and
+// Given: WGMMA, and for each factor ALONG_DEPTH, VECTOR, LINEAR, EVEN, REREAD, OUTER_STRIDE and
 // DEPTH_STRIDE.
 
 #include "contraction/stage.cuh"
@@ -12,6 +11,7 @@
 #include "contraction/mma.cuh"
 #endif
 #include "contraction/results.cuh"
+#include "contraction/split_floats.cuh"
 
 constexpr int GATHERERS = THREADS;
 #include "contraction/gather_loader.cuh"
@@ -43,32 +43,37 @@ KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
   Sums totals = {};
   pin(sums);
   int stage = 0;
-  int unflushed = 0;
+  bool has_outlier = false;
+  const auto previous = [&] { return stage == 0 ? STAGES - 1 : stage - 1; };
+  // With SPLIT_FLOATS, a last turn ends the last step, so that its code appears once.
 #pragma unroll 1
-  for (index_t k = span.begin; k < span.end; k += STEP) {
+  for (index_t k = span.begin; SPLIT_FLOATS || k < span.end; k += STEP) {
     // All this overlaps the multiplying of the step before, which reads another stage.
-    a.deposit(shared + stage * STAGE_BYTES);
-    b.deposit(shared + stage * STAGE_BYTES);
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    publish_stage();
-    fetch(k + STEP);
-
-    await_multiplying<0>(sums);
-    if (FLUSHES && unflushed++ == STEPS_BETWEEN_FLUSHES) {
-      FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += sums[f][i], sums[f][i] = 0.0f;
-      unflushed = 1;
+    bool met_outlier = false;
+    if (k < span.end) {
+      met_outlier = deposit(a, b, shared + stage * STAGE_BYTES);
+      asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+      publish_stage();
+      fetch(k + STEP);
     }
-    BARRIER();
-    if (!WGMMA) copy(k + (STAGES - 1) * STEP, stage == 0 ? STAGES - 1 : stage - 1);
+    await_multiplying<0>(sums);
+    if (SPLIT_FLOATS) accumulate_step(totals, sums, shared + previous() * STAGE_BYTES, has_outlier, warp);
+    if (k >= span.end) break;
+
+    if (SPLIT_FLOATS) {
+      has_outlier = __syncthreads_or(met_outlier);
+    } else {
+      BARRIER();
+    }
+    if (!WGMMA) copy(k + (STAGES - 1) * STEP, previous());
     start_multiplying(sums, stages + stage * STAGE_BYTES, warp);
-    if (WGMMA) copy(k + (STAGES - 1) * STEP, stage == 0 ? STAGES - 1 : stage - 1);
+    if (WGMMA) copy(k + (STAGES - 1) * STEP, previous());
     stage = stage + 1 == STAGES ? 0 : stage + 1;
   }
   await_multiplying<0>(sums);
   await_copies();
 
-  if (FLUSHES) FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) sums[f][i] += totals[f][i];
   BARRIER();
-  stage_sums(sums, warp);
+  stage_sums(SPLIT_FLOATS ? totals : sums, warp);
   finish_tile<THREADS>(args, work);
 }

@@ -13,20 +13,6 @@ INLINE void store_piece(char* to, const unsigned* from) {
   if constexpr (Bytes == 16) *(uint4*)to = make_uint4(from[0], from[1], from[2], from[3]);
 }
 
-// x = high + low, each a tf32, to 21 bits. An infinity goes into `low`, and `high` stays finite and of x's
-// sign. So no partial product is infinity times a zero that the other factor does not really hold.
-INLINE void split_float(unsigned& word, unsigned& low) {
-  const float largest = float_from_bits(0x7f7fe000u);
-  float high = float_from_bits(word & 0xffffe000u);
-#if __CUDA_ARCH__ >= 860
-  asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(high) : "f"(largest));
-#else
-  high = fminf(fmaxf(high, -largest), largest);
-#endif
-  low = __float_as_uint(float_from_bits(word) - high);
-  word = __float_as_uint(high);
-}
-
 // Linear: the outer index is one unpadded axis. Even: a chunk of the depth stays on one axis and in one
 // pixel. Reread: copies are worth keeping in L1.
 template <class Factor, bool AlongDepth, int Vector, bool Linear, bool Even, bool Reread>
@@ -73,7 +59,11 @@ class Gather {
     }
   }
 
-  INLINE void deposit(char* stage) {
+  INLINE void check(OutlierCheck& outliers) const {
+    FOR(d, depth_loads) FOR(o, outer_loads) FOR(w, piece_words) outliers.see(held_[d][o][w]);
+  }
+
+  INLINE void deposit(char* stage, bool beside_outlier) {
     if constexpr (!copied) {
       FOR(d, depth_loads) FOR(o, outer_loads) {
         if (!in_tile(o)) continue;
@@ -83,7 +73,7 @@ class Gather {
         }
         if constexpr (SPLIT_FLOATS) {
           unsigned low[piece_words];
-          FOR(w, piece_words) split_float(words[w], low[w]);
+          FOR(w, piece_words) split_float(words[w], low[w], beside_outlier);
           store_piece<piece_bytes>(stage + slot(d, o) + Factor::part_bytes, low);
         } else if constexpr (sizeof(element_t) == 4) {
           FOR(w, piece_words) words[w] = unbiased(words[w]);
@@ -139,3 +129,12 @@ class Gather {
 
 using GatherA = Gather<FactorA, A_ALONG_DEPTH, A_VECTOR, A_LINEAR, A_EVEN, A_REREAD>;
 using GatherB = Gather<FactorB, B_ALONG_DEPTH, B_VECTOR, B_LINEAR, B_EVEN, B_REREAD>;
+
+// Stores what both have fetched. Returns whether this thread had floats that it could not split.
+INLINE bool deposit(GatherA& a, GatherB& b, char* stage) {
+  OutlierCheck outliers;
+  if constexpr (SPLIT_FLOATS) a.check(outliers), b.check(outliers);
+  a.deposit(stage, outliers.found());
+  b.deposit(stage, outliers.found());
+  return outliers.found();
+}

@@ -10,40 +10,35 @@ using Sums = float[FRAGMENTS][WARP_N / 2];
 INLINE int fragment_m(int warp, int fragment) { return (warp / WARPS_N * FRAGMENTS + fragment) * 16; }
 INLINE int warp_n(int warp) { return warp % WARPS_N * WARP_N; }
 
-// 16 of the outer index by 32 bytes of the depth, for each part of a number.
+// 16 of the outer index by 32 bytes of the depth.
 template <class Side>
-struct Fragment {
-  unsigned words[PARTS][4];
+INLINE void load_fragment(unsigned stage, int part, int outer, int k, unsigned (&words)[4]) {
+  const int lane = THREAD % 32;
+  const int slot = Side::outer_major ? Side::slot(outer + (lane & 8), k + lane / 16 * 8 + lane % 8)
+                                     : Side::slot(outer + lane % 16, k + lane / 16 * CHUNK);
+  load_matrices<Side::outer_major>(stage + part * Side::part_bytes + slot, words);
+}
 
-  INLINE void load(unsigned stage, int outer, int k) {
-    const int lane = THREAD % 32;
-    FOR(part, PARTS) {
-      const int slot = Side::outer_major ? Side::slot(outer + (lane & 8), k + lane / 16 * 8 + lane % 8)
-                                         : Side::slot(outer + lane % 16, k + lane / 16 * CHUNK);
-      load_matrices<Side::outer_major>(stage + part * Side::part_bytes + slot, words[part]);
+INLINE void multiply_parts(Sums& sums, unsigned stage, int warp, int m_part, int n_part) {
+  FOR(quarter, 4) {
+    const int k = quarter * STEP / 4;
+    unsigned m[FRAGMENTS][4];
+    FOR(f, FRAGMENTS) load_fragment<SideM>(stage, m_part, fragment_m(warp, f), k, m[f]);
+    FOR(j, WARP_N / 16) {
+      unsigned n[4];
+      load_fragment<SideN>(stage, n_part, warp_n(warp) + 16 * j, k, n);
+      FOR(f, FRAGMENTS) FOR(half, 2) mma(sums[f] + 8 * j + 4 * half, m[f], n[half], n[half + 2]);
     }
   }
-};
-
-// Adds a product of 16 by 16 to eight sums.
-INLINE void mma(float* sums, const unsigned (&m)[4], const unsigned (&n)[4]) {
-  FOR(half, 2) mma(sums + 4 * half, m, n[half], n[half + 2]);
 }
 
 INLINE void start_multiplying(Sums& sums, unsigned stage, int warp) {
-  FOR(quarter, 4) {
-    Fragment<SideM> m[FRAGMENTS];
-    FOR(f, FRAGMENTS) m[f].load(stage, fragment_m(warp, f), quarter * STEP / 4);
-    FOR(j, WARP_N / 16) {
-      Fragment<SideN> n;
-      n.load(stage, warp_n(warp) + 16 * j, quarter * STEP / 4);
-      if (SPLIT_FLOATS) {
-        FOR(f, FRAGMENTS) mma(sums[f] + 8 * j, m[f].words[PARTS - 1], n.words[0]);
-        FOR(f, FRAGMENTS) mma(sums[f] + 8 * j, m[f].words[0], n.words[PARTS - 1]);
-      }
-      FOR(f, FRAGMENTS) mma(sums[f] + 8 * j, m[f].words[0], n.words[0]);
-    }
+  if (SPLIT_FLOATS) {
+    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) sums[f][i] = 0.0f;
+    multiply_parts(sums, stage, warp, LOW, HIGH);
+    multiply_parts(sums, stage, warp, HIGH, LOW);
   }
+  multiply_parts(sums, stage, warp, HIGH, HIGH);
 }
 
 template <int Pending>

@@ -7,15 +7,16 @@
 #include "contraction/stage.cuh"
 #include "contraction/wgmma.cuh"
 #include "contraction/results.cuh"
+#include "contraction/split_floats.cuh"
 #include "contraction/ring.cuh"
 
 constexpr int GATHERERS = 128;
 #include "contraction/gather_loader.cuh"
 
-template <int Count>
-INLINE void take_registers() {
-  if constexpr (Count > LAUNCH_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
-  if constexpr (Count < LAUNCH_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+template <int From, int To>
+INLINE void change_registers() {
+  if constexpr (To > From) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(To));
+  if constexpr (To < From) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(To));
 }
 
 INLINE void load_ring(Args args, const Work& work, Span span, int group) {
@@ -29,8 +30,11 @@ INLINE void load_ring(Args args, const Work& work, Span span, int group) {
     await_barrier(ring.empty(), ring.lap ^ 1);
     a.copy(args, work.phase, k, span.end, ring.data());
     b.copy(args, work.phase, k, span.end, ring.data());
-    a.deposit(shared + ring.stage * STAGE_BYTES);
-    b.deposit(shared + ring.stage * STAGE_BYTES);
+    [[maybe_unused]] const bool met_outlier = deposit(a, b, shared + ring.stage * STAGE_BYTES);
+#if SPLIT_FLOATS
+    const bool warp_met_outlier = __any_sync(~0u, met_outlier);
+    if (THREAD % 32 == 0) ring.outliers()[THREAD / 32 % 4] = warp_met_outlier;
+#endif
     if (GatherA::copied || GatherB::copied) await_copies();
     publish_stage();
     arrive(ring.full());
@@ -46,13 +50,17 @@ KERNEL CLUSTERED void relay_kernel(PARAMETERS) {
   const Span span = tile_share(args, work, work.depth, STEP);
   BARRIER();
 
+  // The registers are evened out again at the end: a function that the epilogue calls may use the launch's
+  // share.
   if (warp < MULTIPLIERS / 32) {
-    take_registers<MULTIPLIER_REGISTERS>();
+    change_registers<LAUNCH_REGISTERS, MULTIPLIER_REGISTERS>();
     multiply_and_stage(CEIL_DIV(span.end - span.begin, STEP), warp);
+    change_registers<MULTIPLIER_REGISTERS, LAUNCH_REGISTERS>();
   } else {
-    take_registers<LOADER_REGISTERS>();
+    change_registers<LAUNCH_REGISTERS, LOADER_REGISTERS>();
     load_ring(args, work, span, (warp - MULTIPLIERS / 32) / 4);
     vacate_stages();
+    change_registers<LOADER_REGISTERS, LAUNCH_REGISTERS>();
   }
   finish_tile<THREADS>(args, work);
 }

@@ -1,7 +1,5 @@
 // A ring of stages between threads that only load and warpgroups that only multiply. They meet at two
 // barriers a stage: `full` counts what has landed, and `empty` the warps that are done with it.
-//
-// Given: FLUSHES.
 
 // The barriers lie behind both the stages and the results.
 constexpr int STAGES_END = STAGES * STAGE_BYTES;
@@ -15,6 +13,10 @@ struct Ring {
   INLINE unsigned data() const { return shared_address(shared) + stage * STAGE_BYTES; }
   INLINE unsigned full() const { return shared_address(shared) + BARRIERS_START + stage * 16; }
   INLINE unsigned empty() const { return full() + 8; }
+#if SPLIT_FLOATS
+  // A byte for each of the four warps that filled the stage: whether it met an outlier.
+  INLINE char* outliers() const { return shared + BARRIERS_START + STAGES * 16 + stage * 4; }
+#endif
   // By at most a lap.
   INLINE void advance(int stages = 1) {
     stage += stages;
@@ -46,6 +48,26 @@ INLINE void await_barrier(unsigned barrier, unsigned parity) {
       : "memory");
 }
 
+#if SPLIT_FLOATS
+
+// While one warpgroup adds a step to its totals, the tensor cores serve another.
+INLINE void multiply_steps(Sums& totals, Ring& ring, index_t steps, int warp) {
+  Sums sums = {};
+  pin(sums);
+#pragma unroll 1
+  for (index_t step = 0; step < steps; ++step, ring.advance()) {
+    await_barrier(ring.full(), ring.lap);
+    start_multiplying(sums, ring.data(), warp);
+    const bool has_outlier = __any_sync(~0u, *(const unsigned*)ring.outliers() != 0);
+    await_multiplying<0>(sums);
+    accumulate_step(totals, sums, shared + ring.stage * STAGE_BYTES, has_outlier, warp);
+    __syncwarp();
+    if (THREAD % 32 == 0) arrive(ring.empty());
+  }
+}
+
+#else
+
 INLINE void multiply_steps(Sums& sums, Ring& ring, index_t steps, int warp) {
   pin(sums);
   unsigned previous = 0;
@@ -62,6 +84,8 @@ INLINE void multiply_steps(Sums& sums, Ring& ring, index_t steps, int warp) {
   if (steps > 0 && THREAD % 32 == 0) arrive(previous);
 }
 
+#endif
+
 // Every warp of a block of one tile calls this when it is done with the stages, whose place the sums take.
 // The loaders need not, but racecheck loses track of warps that wait at one barrier while another opens.
 INLINE void vacate_stages() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory"); }
@@ -69,17 +93,8 @@ INLINE void vacate_stages() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "m
 // All that a multiplying warp does in a block of one tile.
 INLINE void multiply_and_stage(index_t steps, int warp) {
   Ring ring;
-  Sums totals = {};
-#if FLUSHES
-#pragma unroll 1
-  for (; steps > 0; steps -= STEPS_BETWEEN_FLUSHES) {
-    Sums sums = {};
-    multiply_steps(sums, ring, index_min(steps, STEPS_BETWEEN_FLUSHES), warp);
-    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += sums[f][i];
-  }
-#else
-  multiply_steps(totals, ring, steps, warp);
-#endif
+  Sums sums = {};
+  multiply_steps(sums, ring, steps, warp);
   vacate_stages();
-  stage_sums(totals, warp);
+  stage_sums(sums, warp);
 }

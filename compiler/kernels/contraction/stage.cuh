@@ -11,12 +11,10 @@
 
 constexpr int ROW_BYTES = 128;
 constexpr int STEP = ROW_BYTES / sizeof(element_t);
-// A float32 that must stay exact is held as two tf32 numbers, in two tiles.
+// A strict float32 is held as two tf32 numbers, in two tiles: see split_floats.cuh.
+enum { HIGH, LOW };
 constexpr int PARTS = SPLIT_FLOATS ? 2 : 1;
 constexpr int STAGE_BYTES = PARTS * (A_TILE + B_TILE) * ROW_BYTES;
-// Tensor cores round their sums towards zero. To keep float32's accuracy, the sums move into ordinary
-// registers before that adds up.
-[[maybe_unused]] constexpr int STEPS_BETWEEN_FLUSHES = 512 / STEP;
 
 extern __shared__ __align__(1024) char shared[];
 

@@ -41,10 +41,17 @@ INLINE uint64 descriptor(unsigned stage, int outer, int k, int part) {
   return uint64(tile + within) | panel_pitch << 16 | uint64(1024 / 16) << 32 | uint64(1) << 62;
 }
 
-INLINE void wgmma(float (&sums)[WARP_N / 2], uint64 m, uint64 n) {
-  asm volatile("wgmma.mma_async.sync.aligned." WGMMA_SHAPE WGMMA_TYPES SUM_REGISTERS
-               ", %0, %1, 1, 1, 1" WGMMA_TRANSPOSES ";"
-               : "+l"(m), "+l"(n), SUM_OPERANDS(sums));
+// Adds a product to the sums, or replaces them with it.
+INLINE void wgmma(float (&sums)[WARP_N / 2], uint64 m, uint64 n, bool replaces) {
+#define WGMMA_SCALING_SUMS_BY(scale)                                                                     \
+  asm volatile("wgmma.mma_async.sync.aligned." WGMMA_SHAPE WGMMA_TYPES SUM_REGISTERS ", %0, %1, " #scale \
+               ", 1, 1" WGMMA_TRANSPOSES ";"                                                             \
+               : "+l"(m), "+l"(n), SUM_OPERANDS(sums))
+  if (replaces) {
+    WGMMA_SCALING_SUMS_BY(0);
+  } else {
+    WGMMA_SCALING_SUMS_BY(1);
+  }
 }
 
 // The compiler does not know that wgmma goes on writing the sums after it was issued. Fresh zeros are
@@ -53,17 +60,24 @@ INLINE void pin(Sums& sums) {
   FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) asm volatile("" : "+f"(sums[f][i])::"memory");
 }
 
-INLINE void start_multiplying(Sums& sums, unsigned stage, int warp) {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+INLINE void multiply_parts(Sums& sums, unsigned stage, int warp, int m_part, int n_part,
+                           bool afresh = false) {
   FOR(quarter, 4) FOR(f, FRAGMENTS) {
     const int m = (warp / 4 * FRAGMENTS + f) * 64;
     const int k = quarter * STEP / 4;
-    if (SPLIT_FLOATS) {
-      wgmma(sums[f], descriptor<SideM>(stage, m, k, 1), descriptor<SideN>(stage, 0, k, 0));
-      wgmma(sums[f], descriptor<SideM>(stage, m, k, 0), descriptor<SideN>(stage, 0, k, 1));
-    }
-    wgmma(sums[f], descriptor<SideM>(stage, m, k, 0), descriptor<SideN>(stage, 0, k, 0));
+    wgmma(sums[f], descriptor<SideM>(stage, m, k, m_part), descriptor<SideN>(stage, 0, k, n_part),
+          afresh && quarter == 0);
   }
+}
+
+// Adds a stage's products to the sums. With SPLIT_FLOATS they replace the sums.
+INLINE void start_multiplying(Sums& sums, unsigned stage, int warp) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  if (SPLIT_FLOATS) {
+    multiply_parts(sums, stage, warp, LOW, HIGH, true);
+    multiply_parts(sums, stage, warp, HIGH, LOW);
+  }
+  multiply_parts(sums, stage, warp, HIGH, HIGH);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 

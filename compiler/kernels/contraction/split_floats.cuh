@@ -1,0 +1,71 @@
+// Strict float32 on tensor cores (3xTF32). A stage holds each operand as high + low, and a product is made of
+// three tf32 products. Three things keep that as accurate as the FMA units:
+//
+//   - `high` is rounded to the nearest, so what is dropped of `low` has either sign;
+//   - tensor cores round their sums towards zero, so each step starts from zero, takes the small products
+//     first, and is then added to the totals in ordinary registers;
+//   - a stage with an operand that two tf32 numbers cannot hold is multiplied by the FMA units.
+
+// Finds the operands that must not be split: infinities, NaN, those whose products may overflow, and those
+// below 2^-113, whose low part would lose bits as a subnormal.
+class OutlierCheck {
+ public:
+  INLINE void see(unsigned word) {
+    squares_ = __fmaf_rn(float_from_bits(word), float_from_bits(word), squares_);
+    least_ = min(least_, magnitude(word));
+  }
+  INLINE bool found() const { return !(squares_ < INFINITE) | (least_ < magnitude(14u << 23)); }
+
+ private:
+  // Zero wraps around to the largest.
+  static INLINE unsigned magnitude(unsigned word) { return 2 * word - 1; }
+
+  float squares_ = 0.0f;
+  unsigned least_ = ~0u;
+};
+
+// Leaves the high part in `word`. The two always add up to the operand exactly; beside an outlier, `low` is
+// all of it.
+INLINE void split_float(unsigned& word, unsigned& low, bool beside_outlier) {
+  const unsigned high = (word + 0x1000) & (beside_outlier ? 0 : 0xffffe000u);
+  low = __float_as_uint(float_from_bits(word) - float_from_bits(high));
+  word = high;
+}
+
+template <class Side>
+INLINE float2 joined_pair(const char* stage, int outer, int k) {
+  const char* slot = stage + Side::slot(outer, k);
+  const float2 high = *(const float2*)slot;
+  const float2 low = *(const float2*)(slot + Side::part_bytes);
+  return make_float2(high.x + low.x, high.y + low.y);
+}
+
+// Of each 16 by 8 sums, a thread holds two neighbours along N, and the two that lie 8 further along M.
+INLINE void multiply_by_fma(Sums& totals, const char* stage, int warp) {
+#pragma unroll 1
+  for (int k = 0; k < STEP; k += 2) {
+    float2 m[FRAGMENTS][2];
+    FOR(f, FRAGMENTS) FOR(half, 2) {
+      m[f][half] = joined_pair<SideM>(stage, fragment_m(warp, f) + THREAD % 32 / 4 + 8 * half, k);
+    }
+    FOR(i, WARP_N / 8) FOR(column, 2) {
+      // The swizzle repeats every eight rows.
+      const float2 n =
+          joined_pair<SideN>(stage + 8 * i * ROW_BYTES, warp_n(warp) + THREAD % 4 * 2 + column, k);
+      FOR(f, FRAGMENTS) FOR(half, 2) {
+        float& total = totals[f][4 * i + 2 * half + column];
+        total = __fmaf_rn(m[f][half].y, n.y, __fmaf_rn(m[f][half].x, n.x, total));
+      }
+    }
+  }
+}
+
+// Adds one step to the totals, once the tensor cores have finished its `sums` and while its stage still
+// stands.
+INLINE void accumulate_step(Sums& totals, const Sums& sums, const char* stage, bool has_outlier, int warp) {
+  if (has_outlier) {
+    multiply_by_fma(totals, stage, warp);
+  } else {
+    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += sums[f][i];
+  }
+}
