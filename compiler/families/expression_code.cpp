@@ -1,7 +1,6 @@
 #include "compiler/families/expression_code.hpp"
 
 #include <cmath>
-#include <limits>
 #include <vector>
 
 #include <fmt/format.h>
@@ -13,8 +12,10 @@ using Op = Expression::Op;
 
 std::string literal(double number) {
   if (std::isnan(number)) return "NOT_A_NUMBER";
-  if (std::abs(number) > std::numeric_limits<float>::max()) return number > 0 ? "INFINITE" : "(-INFINITE)";
-  return fmt::format("({:.8e}f)", static_cast<float>(number));
+  // Rounded first: the largest float's usual spellings lie a little above it.
+  const auto rounded = static_cast<float>(number);
+  if (std::isinf(rounded)) return rounded > 0 ? "INFINITE" : "(-INFINITE)";
+  return fmt::format("({:.8e}f)", rounded);
 }
 
 bool is_square(const Expression& expression) {

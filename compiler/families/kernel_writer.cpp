@@ -1,5 +1,6 @@
 #include "compiler/families/kernel_writer.hpp"
 
+#include <cstdlib>
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -39,8 +40,9 @@ std::string_view dtype_macro(DType dtype) {
 
 KernelWriter::KernelWriter(const Problem& problem, int64_t reach) : wide_(reach > kNarrowReach) {
   define(dtype_macro(problem.workload.dtype()), 1);
-  define("WIDE_INDEX", wide_ ? 1 : 0);
 }
+
+void KernelWriter::add_file(std::string_view file) { add(expanded(file)); }
 
 std::string KernelWriter::buffer(const Memory& memory, bool written) {
   for (const Parameter& parameter : parameters_) {
@@ -59,10 +61,11 @@ std::string KernelWriter::read(const Memory& memory) { return buffer(memory, fal
 std::string KernelWriter::write(const Memory& memory) { return buffer(memory, true); }
 
 std::string KernelWriter::code(Size size) {
+  wide_ = wide_ || std::abs(size.value()) > kNarrowReach;
   if (!size.varies()) return fmt::format(fmt::runtime(size.value() < 0 ? "({})" : "{}"), size.value());
   parameters_.push_back({.type = "index_t",
                          .name = fmt::format("size{}", parameters_.size()),
-                         .argument = Scalar{wide_ ? DType::int64 : DType::int32, size.value()}});
+                         .argument = Scalar{DType::int64, size.value()}});
   return "args." + parameters_.back().name;
 }
 
@@ -99,6 +102,7 @@ std::string KernelWriter::arguments_struct() const {
 Step KernelWriter::finish(std::string_view file, int64_t blocks, int64_t threads,
                           int64_t dynamic_shared_bytes) && {
   define("THREADS", threads);
+  define("WIDE_INDEX", wide_ ? 1 : 0);
   Step step;
   step.source.kernel = std::filesystem::path(file).stem().string() + "_kernel";
   step.source.text = fmt::format("{}\n{}\n{}{}\n{}\n{}", macros_, expanded("prelude.cl"), arguments_struct(),
@@ -107,7 +111,11 @@ Step KernelWriter::finish(std::string_view file, int64_t blocks, int64_t threads
   step.launch.grid = {blocks, 1, 1};
   step.launch.block = step.source.block;
   step.launch.shared_bytes = dynamic_shared_bytes;
-  for (Parameter& parameter : parameters_) step.launch.args.push_back(std::move(parameter.argument));
+  for (Parameter& parameter : parameters_) {
+    if (auto* size = std::get_if<Scalar>(&parameter.argument); size != nullptr && !wide_)
+      size->dtype = DType::int32;
+    step.launch.args.push_back(std::move(parameter.argument));
+  }
   return step;
 }
 

@@ -26,7 +26,7 @@ struct Memory {
 /// No text of a user's gets in: buffers are numbered, and expressions are printed from their trees.
 class KernelWriter {
  public:
-  /// `reach` bounds every index that the kernel forms, and decides whether they need 64 bits.
+  /// `reach` bounds every index that the kernel forms. They have 64 bits if it, or any size, needs that.
   KernelWriter(const Problem& problem, int64_t reach);
 
   /// Each of these returns an expression that is valid wherever `args` is.
@@ -40,6 +40,7 @@ class KernelWriter {
   void define(std::string_view macro, Size value) { define(macro, std::string_view(code(value))); }
   void define(std::string_view macro, std::string_view text);
   void add(std::string_view code) { functions_ += code; }
+  void add_file(std::string_view file);
 
   /// `file` is under compiler/kernels; the entry point of map.cl is map_kernel.
   Step finish(std::string_view file, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes = 0) &&;

@@ -101,6 +101,7 @@ Pointwise epilogue_of(const Problem& problem) {
     pointwise.inputs.push_back(
         {added, {"bias"}, axes_of(pointwise.shape, broadcast_strides(bias, pointwise.shape))});
   }
+  pointwise.exact_sum = TransposedSum::of(problem);
   return pointwise;
 }
 
@@ -123,6 +124,7 @@ void define_pointwise(KernelWriter& writer, std::string_view name, const Pointwi
     }
     values[input] = array + (access == Access::repeated ? "[0]" : "[i]");
   }
+  if (pointwise.exact_sum) loads += fmt::format("  {}\n", pointwise.exact_sum->define(writer, width));
   const std::string result = expression_code(pointwise.expression, [&](const std::string& input) {
     return values.contains(input) ? values[input] : "values[i]";
   });

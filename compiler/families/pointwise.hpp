@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/families/axes.hpp"
+#include "compiler/families/transposed_sum.hpp"
 #include "core/expression.hpp"
 
 namespace kernmill {
@@ -22,6 +23,8 @@ struct Pointwise {
   Sizes shape;
   Expression expression;
   std::vector<Input> inputs;
+  /// Where a NaN that the kernel brings may be none: what computes it again first.
+  std::optional<TransposedSum> exact_sum;
 
   Size points() const { return product(shape); }
   /// The size of the inputs.

@@ -16,7 +16,7 @@
 #endif
 
 enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM };
-enum { LARGEST, PLAIN_SUM, SUM_OF_SQUARES, SUM_OF_EXPONENTIALS };
+enum { LARGEST, PLAIN_SUM, RESIDUAL_SUM, SUM_OF_SQUARES, SUM_OF_EXPONENTIALS, STATISTICS };
 
 typedef struct {
   index_t origin, length;  // Of the body.
@@ -53,7 +53,7 @@ INLINE float row_combine(int statistic, float value, LOCAL float* exchange) {
   const int kind = statistic == LARGEST ? MAXIMUM : SUM;
   team_combine(kind, &value, 1, exchange);
 #if CLUSTER > 1
-  __shared__ float shares[4];
+  __shared__ float shares[STATISTICS];
   if (THREAD == 0) shares[statistic] = value;
   share_with_cluster();
   value = identity(kind);
@@ -117,6 +117,33 @@ INLINE float measure_softmax(Args args, Row* row, float* centre, LOCAL float* ex
   return row_combine(SUM_OF_EXPONENTIALS, total * quick_exp(largest - *centre), exchange);
 }
 
+// The mean is `centre` + `residual`, which together have more bits than a float. It is taken around the row's
+// first element, so that equal values give exactly 0; the variance is taken around it in turn, since the mean
+// of squares cancels badly far from zero.
+INLINE float measure_variance(Args args, Row* row, float* centre, float* residual, LOCAL float* exchange) {
+  load_elements(IN + row->origin, 1, centre);
+  *centre += measure(args, row, PLAIN_SUM, *centre, exchange) / (float)LENGTH;
+  float totals[2] = {0.0f, 0.0f};
+  FOR_EACH_CHUNK(chunk) {
+    float parts[2] = {0.0f, 0.0f};
+    FOR_EACH_STEP(step, chunk) {
+      if (!HELD) fetch(args, row, step);
+      FOR(u, UNROLL) {
+        float sum = 0.0f, squares = 0.0f;
+        FOR(i, VECTOR) {
+          const float deviation = row->values[u][i] - *centre;
+          sum += deviation, squares += deviation * deviation;
+        }
+        if (in_body(args, row, step + u)) parts[0] += sum, parts[1] += squares;
+      }
+    }
+    FOR(i, 2) totals[i] += parts[i];
+  }
+  // Results of 16 bits would not show it.
+  if (sizeof(element_t) == 4) *residual = row_combine(RESIDUAL_SUM, totals[0], exchange) / (float)LENGTH;
+  return op_relu(row_combine(SUM_OF_SQUARES, totals[1], exchange) / (float)LENGTH - *residual * *residual);
+}
+
 INLINE float result_of(float x, float factor) {
   return MODE == SOFTMAX ? quick_exp(x) * factor : MODE == LOG_SOFTMAX ? x - factor : x * factor;
 }
@@ -135,24 +162,25 @@ KERNEL CLUSTERED void normalize_kernel(PARAMETERS) {
   if (TRIMMED) trim(args, &row);
   if (HELD) fetch(args, &row, 0);
 
-  // The variance is taken around the mean, since the mean of squares cancels badly far from zero.
   float centre = 0.0f;
+  float residual = 0.0f;
   float factor;
   if (MODE == SOFTMAX || MODE == LOG_SOFTMAX) {
     if (HELD) centre = measure(args, &row, LARGEST, 0.0f, exchange);
     const float sum = HELD ? measure(args, &row, SUM_OF_EXPONENTIALS, centre, exchange)
                            : measure_softmax(args, &row, &centre, exchange);
     factor = MODE == SOFTMAX ? 1.0f / sum : op_log(sum);
+  } else if (MODE == LAYER_NORM) {
+    factor = op_rsqrt(measure_variance(args, &row, &centre, &residual, exchange) + EPSILON);
   } else {
-    if (MODE == LAYER_NORM) centre = measure(args, &row, PLAIN_SUM, 0.0f, exchange) / (float)LENGTH;
-    factor = op_rsqrt(measure(args, &row, SUM_OF_SQUARES, centre, exchange) / (float)LENGTH + EPSILON);
+    factor = op_rsqrt(measure(args, &row, SUM_OF_SQUARES, 0.0f, exchange) / (float)LENGTH + EPSILON);
   }
 
   for (index_t step = 0; step < STEPS; step += UNROLL) {
     if (!HELD) fetch(args, &row, step);
     FOR(u, UNROLL) {
       float results[VECTOR];
-      FOR(i, VECTOR) results[i] = result_of(row.values[u][i] - centre, factor);
+      FOR(i, VECTOR) results[i] = result_of(row.values[u][i] - centre - residual, factor);
       const index_t column = column_of(args, &row, step + u);
       epilogue(args, column, results);
       if (exists && in_body(args, &row, step + u)) store_elements(OUT + row.origin + column, VECTOR, results);

@@ -6,6 +6,7 @@
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
 #endif
 #define INLINE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__ __align__(16)

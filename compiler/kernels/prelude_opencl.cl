@@ -2,6 +2,7 @@
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 #define INLINE static inline __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local __attribute__((aligned(64)))
@@ -82,7 +83,6 @@ DEFINE_VECTORS(elements, element_t, LOAD_BFLOAT, LOAD_BFLOAT4, STORE_BFLOAT, STO
 #define op_rsqrt rsqrt
 #define op_sin sin
 #define op_cos cos
-#define op_tanh tanh
 #define op_erf erf
 #define op_floor floor
 #define op_ceil ceil
@@ -92,6 +92,16 @@ DEFINE_VECTORS(elements, element_t, LOAD_BFLOAT, LOAD_BFLOAT4, STORE_BFLOAT, STO
 #define quick_exp exp
 #define quick_exp2 exp2
 INLINE float quick_divide(float a, float b) { return a / b; }
+
+// Some drivers' own never reaches 1, which is far off once it is taken from 1 and multiplied, as in GELU.
+// Near zero this is the Taylor series, since the other form cancels there.
+INLINE float op_tanh(float x) {
+  const float s = x * x;
+  const float series =
+      (((-1382.0f / 155925 * s + 62.0f / 2835) * s - 17.0f / 315) * s + 2.0f / 15) * s - 1.0f / 3;
+  const float far = 1.0f - 2.0f / (exp(2.0f * fabs(x)) + 1.0f);
+  return copysign(s < 0.16f ? x + x * s * series : far, x);
+}
 
 // These two pass NaN on, unlike fmax and fmin.
 INLINE float op_max(float a, float b) { return a > b || a != a ? a : b; }

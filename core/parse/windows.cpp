@@ -115,10 +115,11 @@ void check_pool_padding(const Field& workload, const Window& window) {
     const int64_t before = window.pad_begin[axis];
     const int64_t after = window.pad_end[axis];
     const int64_t span = span_of(window, axis);
-    if (before + after > span || std::max(before, after) == span) {
-      workload.at("padding").fail(fmt::format(
-          "padding of {} and {} is too much for a window that spans {}; use at most half of it on each side",
-          before, after, span));
+    if (std::max(before, after) >= span) {
+      workload.at("padding").fail(
+          fmt::format("padding of {} and {} is too much for a window that spans {}, which could lie wholly "
+                      "in it; use at most {}",
+                      before, after, span, span - 1));
     }
   }
 }

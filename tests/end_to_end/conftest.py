@@ -1,5 +1,6 @@
 import pytest
 
+import kernmill
 from harness import Daemon
 
 
@@ -24,6 +25,23 @@ def backend(request, shared_daemon):
     if request.param not in found:
         pytest.skip(f"this machine has no {request.param} device")
     return request.param
+
+
+@pytest.fixture
+def run(daemon, backend):
+    """Runs an operator on NumPy arrays, with its first answer."""
+    pytest.importorskip({"cuda": "cuda.bindings", "opencl": "pyopencl"}[backend])
+    client = kernmill.Client(daemon.url)
+
+    def run_workload(op, inputs, max_scratch_bytes=None, **attributes):
+        shapes = {name: list(array.shape) for name, array in inputs.items()}
+        dtype = next(iter(inputs.values())).dtype.name
+        workload = {"op": op, "dtype": dtype, "inputs": shapes, **attributes}
+        return client.compile(workload, device=backend, tune="off", max_scratch_bytes=max_scratch_bytes)(
+            **inputs
+        )
+
+    return run_workload
 
 
 @pytest.fixture

@@ -1,0 +1,70 @@
+// One result of a transposed convolution or a data gradient, from only the terms that it has. The fast
+// kernels also multiply weights by zeros, at the edges and between strided pixels, where an infinite weight
+// makes a NaN that does not belong. So an epilogue computes each NaN again with this.
+//
+// Given: TRANSPOSED_GEOMETRY.
+
+typedef struct {
+  int64 extent, stride;
+} TensorAxis;
+
+// A filter's `n` is the channel of `in`, and its `c` that of `out` within the group.
+typedef struct {
+  TensorAxis n, c, h, w;
+} TensorAxes;
+
+typedef struct {
+  int64 stride, dilation, pad;
+} WindowAxis;
+
+typedef struct {
+  TensorAxes in, filter, out;
+  WindowAxis h, w;
+  int64 groups;
+} TransposedGeometry;
+
+INLINE int64 coordinate_of(int64 offset, TensorAxis axis) {
+  return (uint64)offset / axis.stride % axis.extent;
+}
+
+// The pixel of `in` from which a tap reaches this pixel of `out`, or -1.
+INLINE int64 pixel_behind(int64 pixel, int64 tap, WindowAxis window, TensorAxis in) {
+  const int64 spread = pixel + window.pad - tap * window.dilation;
+  const bool exists = spread >= 0 && spread % window.stride == 0 && spread / window.stride < in.extent;
+  return exists ? spread / window.stride : -1;
+}
+
+// It stops at the first true NaN, so a tensor that is full of them costs little more than another.
+OUT_OF_LINE float transposed_sum(GLOBAL const element_t* in, GLOBAL const element_t* filter, int64 at) {
+  const TransposedGeometry g = TRANSPOSED_GEOMETRY;
+  const int64 channels = g.in.c.extent / g.groups;
+  const int64 first = coordinate_of(at, g.out.c) / g.filter.c.extent * channels;
+  in += at / g.out.n.stride * g.in.n.stride + first * g.in.c.stride;
+  filter += first * g.filter.n.stride + coordinate_of(at, g.out.c) % g.filter.c.extent * g.filter.c.stride;
+
+  float sum = 0.0f;
+  _Pragma("unroll 1") for (int64 tap = 0; tap < g.filter.h.extent * g.filter.w.extent; ++tap) {
+    const int64 h = pixel_behind(coordinate_of(at, g.out.h), tap / g.filter.w.extent, g.h, g.in.h);
+    const int64 w = pixel_behind(coordinate_of(at, g.out.w), tap % g.filter.w.extent, g.w, g.in.w);
+    if (h < 0 || w < 0) continue;
+    _Pragma("unroll 1") for (int64 c = 0; c < channels; ++c) {
+      float value, weight;
+      load_elements(in + (c * g.in.c.stride + h * g.in.h.stride + w * g.in.w.stride), 1, &value);
+      load_elements(filter + (c * g.filter.n.stride + tap * g.filter.w.stride), 1, &weight);
+      sum += value * weight;
+      if (sum != sum) return sum;
+    }
+  }
+  return sum;
+}
+
+// For `count` neighbouring results from flat index `at`.
+INLINE void recompute_nans(GLOBAL const element_t* in, GLOBAL const element_t* filter, index_t at, int count,
+                           float* sums) {
+  bool any = false;
+  FOR(i, count) any |= sums[i] != sums[i];
+  if (!any) return;
+  FOR(i, count) {
+    if (sums[i] != sums[i]) sums[i] = transposed_sum(in, filter, at + i);
+  }
+}
