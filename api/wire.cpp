@@ -3,10 +3,11 @@
 #include "api/wire.hpp"
 
 #include <algorithm>
+#include <ctime>
 #include <limits>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
@@ -25,6 +26,17 @@ constexpr size_t kHeaderReadBytes = 4096;
 
 Response malformed(std::string_view why) { return problem(400, "invalid_request", why); }
 
+/// Formatted once a second, since every hit has one.
+std::string_view date_now() {
+  thread_local std::time_t second = 0;
+  thread_local std::string text;
+  if (const std::time_t now = std::time(nullptr); now != second) {
+    second = now;
+    text = fmt::format("{:%a, %d %b %Y %H:%M:%S} GMT", fmt::gmtime(now));
+  }
+  return text;
+}
+
 /// Keeps only what a Request has. Beast's own message allocates for each field, mixes a chunked body's
 /// trailer into the header, and makes room for a body before it comes.
 class Parser final : public http::basic_parser<true> {
@@ -40,9 +52,25 @@ class Parser final : public http::basic_parser<true> {
     is_head = verb == http::verb::head;
     is_old_ = version <= 10;
     request.method = is_head ? "GET" : method;
+    if (!target.starts_with('/')) target = take_authority(target);
     request.path = target.substr(0, target.find('?'));
     request.query = target.substr(std::min(request.path.size() + 1, target.size()));
-    if (!target.starts_with('/')) ambiguity = "the target must be a path, such as /v1/compile";
+    if (request.path.empty()) request.path = "/";
+  }
+
+  /// Returns what follows the authority of a target in absolute form.
+  Text take_authority(Text target) {
+    const size_t colon = target.find("://");
+    const Text scheme = target.substr(0, colon);
+    if (colon == Text::npos || !(iequals(scheme, "http") || iequals(scheme, "https"))) {
+      ambiguity = "the target must be a path, such as /v1/compile, or an http or https URL";
+      return {};
+    }
+    target.remove_prefix(colon + 3);
+    authority_ = target.substr(0, target.find_first_of("/?"));
+    if (authority_.empty() || authority_.find('@') != std::string::npos)
+      ambiguity = "a target's URL must name a host, and no user";
+    return target.substr(authority_.size());
   }
 
   void on_field_impl(http::field name, Text, Text value, error_code&) override {
@@ -64,6 +92,7 @@ class Parser final : public http::basic_parser<true> {
 
   void on_header_impl(error_code&) override {
     if (!request.host && !is_old_) ambiguity = kOneHost;
+    if (!authority_.empty()) request.host = authority_;  // RFC 9112, 3.2.2
   }
 
   size_t on_body_impl(Text bytes, error_code&) override {
@@ -81,6 +110,7 @@ class Parser final : public http::basic_parser<true> {
 
   static constexpr std::string_view kOneHost = "a request needs exactly one Host";
   bool is_old_ = false;  ///< HTTP/1.0
+  std::string authority_;
   int authorizations_ = 0;
   int encodings_ = 0;
 };
@@ -183,6 +213,7 @@ void write_head(const Response& response, bool keep_alive, std::string& head) {
   const auto add = [&](std::string_view name, std::string_view value) {
     head.append("\r\n").append(name).append(": ").append(value);
   };
+  add("Date", date_now());
   if (response.status != 204) {
     add("Content-Type", response.content_type);
     add("Content-Length", std::to_string(response.body.size()));
