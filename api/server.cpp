@@ -23,7 +23,6 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 
-#include "api/allowance.hpp"
 #include "api/local_caller.hpp"
 #include "api/problem.hpp"
 #include "api/wire.hpp"
@@ -48,6 +47,7 @@ using Transfer = Awaitable<std::tuple<error_code, size_t>>;
 constexpr asio::as_tuple_t<asio::use_awaitable_t<Executor>> kAwait;
 
 constexpr size_t kSmallBodyBytes = size_t{64} << 10;
+constexpr size_t kLargeAnswerBytes = size_t{2} << 20;
 
 /// What the connections of one server have in common.
 struct Shared {
@@ -55,9 +55,28 @@ struct Shared {
   const Tls* tls = nullptr;
   Service* service = nullptr;
   std::stop_source draining;
-  Allowance bodies{limits.all_body_bytes};
+  Allowance large_answers{limits.large_answer_bytes};
   std::atomic<size_t> connections = 0;
   std::atomic<size_t> unanswered = 0;
+};
+
+/// The memory that an answer holds while it is sent.
+class AnswerRoom {
+ public:
+  explicit AnswerRoom(Shared& shared)
+      : most_counted_(shared.large_answers.amount() / 2),
+        memory_(*shared.limits.memory),
+        among_large_(shared.large_answers) {}
+
+  bool take(size_t bytes) {
+    if (bytes > kLargeAnswerBytes && !among_large_.grow_to(std::min(bytes, most_counted_))) return false;
+    return bytes <= kSmallBodyBytes || memory_.grow_to(bytes - kSmallBodyBytes);
+  }
+
+ private:
+  size_t most_counted_;
+  Allowance::Share memory_;
+  Allowance::Share among_large_;
 };
 
 void log_escape(const std::exception_ptr& failure) {
@@ -96,8 +115,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   void allow(Time::duration time) { deadline_ = Time::now() + time; }
-  void allow_transfer(size_t bytes) {
-    allow(shared_.limits.transfer_timeout + std::chrono::seconds(bytes >> 20));
+  /// A second for each MB that has been moved.
+  Time::duration time_to_move(size_t bytes) const {
+    return shared_.limits.transfer_timeout + std::chrono::microseconds(bytes);
   }
 
   /// A client that speaks plain HTTP is left without `tls_`, to be told so.
@@ -118,8 +138,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Transfer send(std::string_view head, std::string_view body) {
     const std::array<asio::const_buffer, 2> parts{asio::buffer(head), asio::buffer(body)};
-    allow_transfer(body.size());
-    return tls_ ? asio::async_write(*tls_, parts, kAwait) : asio::async_write(socket_, parts, kAwait);
+    const auto next_piece = [this, start = Time::now()](error_code error, size_t sent) {
+      deadline_ = start + time_to_move(sent);
+      return error ? 0 : kLargeAnswerBytes;
+    };
+    return tls_ ? asio::async_write(*tls_, parts, next_piece, kAwait)
+                : asio::async_write(socket_, parts, next_piece, kAwait);
   }
 
   /// Returns what is left to send. Mostly the socket takes it all, which spares a turn of the event loop.
@@ -148,7 +172,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     watchdog_.async_wait([weak = weak_from_this()](error_code error) {
       const auto self = weak.lock();
       if (!self || error) return;
-      if (self->awaited_.stop_possible() && self->has_hung_up()) self->awaited_.request_stop();
+      self->stop_if_hung_up();
       if (Time::now() < self->deadline_) {
         self->watch_deadline();
       } else {
@@ -157,9 +181,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  /// Sees an end that waits behind unread bytes, such as TLS's farewell.
-  bool has_hung_up() {
-    pollfd socket{.fd = socket_.native_handle(), .events = POLLRDHUP};
+  /// A client may close its own half of the connection, and still wait. One that has gone answers the next
+  /// byte with a reset, and the first byte of every answer is the same.
+  void stop_if_hung_up() {
+    // This sees an end that waits behind unread bytes, such as TLS's farewell.
+    if (!awaited_.stop_possible() || !has_event(POLLRDHUP)) return;
+    error_code ignored;
+    if (!tls_ && sent_ahead_ == 0) sent_ahead_ = socket_.write_some(asio::buffer("HTTP", 1), ignored);
+    if (tls_ || has_event(POLLHUP)) awaited_.request_stop();
+  }
+
+  bool has_event(short event) {
+    pollfd socket{.fd = socket_.native_handle(), .events = event};
     return poll(&socket, 1, 0) > 0;
   }
 
@@ -174,7 +207,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     Request request;
     std::optional<Response> response;
-    Allowance::Share body_room(shared_.bodies);
+    Allowance::Share body_room(*shared_.limits.memory);
     if (heard && !reader_.fault()) {
       request = reader_.take_header();
       response = screen(request);
@@ -182,12 +215,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
       // A small body has mostly arrived with its header, and needs no turn of the event loop.
       if (reader_.wants_more()) heard = co_await read_body(body_room);
     }
-    if (body_room.is_refused()) response = no_room_for_body();
+    if (body_room.is_refused()) response = no_room_for("the request's body");
     if (reader_.fault()) response = reader_.fault();
     if (response || !heard) reader_.take_body();  // Its memory must not outlast its room.
     if (!heard && !response) co_return false;
 
-    const bool keep_alive = !response && reader_.keeps_alive();
+    bool keep_alive = !response && reader_.keeps_alive();
     if (!response) {
       request.body = reader_.take_body();
       response = shared_.service->answer_at_once(request);
@@ -196,11 +229,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (deferred) {
       ++shared_.unanswered;
       response = co_await await_answer(std::move(request));
+      // An answer that is still to come must not be taken for the next request's.
+      keep_alive = keep_alive && response.has_value();
+      if (!response) response = problem(503, "unavailable", "the daemon did not get to this request in time");
     }
 
+    AnswerRoom answer_room(shared_);
+    if (!answer_room.take(response->body.size())) response.emplace(no_room_for("the answer"));
     write_head(*response, keep_alive, head_);
-    if (reader_.is_head()) response->body.clear();
-    const auto [head, body] = send_at_once(head_, response->body);
+    const auto [head, body] = send_at_once(std::string_view(head_).substr(std::exchange(sent_ahead_, 0)),
+                                           reader_.is_head() ? std::string_view() : response->body);
     error_code error;
     if (!head.empty() || !body.empty()) std::tie(error, std::ignore) = co_await send(head, body);
     if (deferred) --shared_.unanswered;
@@ -229,52 +267,46 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return shared_.service->screen(request);
   }
 
-  Response no_room_for_body() const {
-    return problem(
-        503, "unavailable",
-        fmt::format("the bodies of the requests in hand may take {} bytes in all; send this one again",
-                    shared_.limits.all_body_bytes));
+  static Response no_room_for(std::string_view what) {
+    return problem(503, "unavailable",
+                   fmt::format("other clients' transfers take the memory that {} needs; ask again", what));
   }
 
   /// Takes room as the bytes come, so that a client who only announces a large body shuts nobody out.
   Awaitable<bool> read_body(Allowance::Share& room) {
     if (reader_.expects_continue()) co_await send("HTTP/1.1 100 Continue\r\n\r\n", "");
-    allow_transfer(0);
+    const Time::time_point start = Time::now();
     bool heard = true;
     for (size_t bytes = 0; heard && reader_.wants_more();) {
+      deadline_ = start + time_to_move(bytes);
       const auto transfer = co_await receive();
       bytes += std::get<size_t>(transfer);
-      deadline_ += std::chrono::microseconds(std::get<size_t>(transfer));  // A second for each MB.
       heard = take(transfer) && (bytes <= kSmallBodyBytes || room.grow_to(bytes - kSmallBodyBytes));
     }
     co_return heard;
   }
 
-  Awaitable<Response> await_answer(Request request) {
+  /// Nothing if the service is stuck.
+  Awaitable<std::optional<Response>> await_answer(Request request) {
     std::stop_source stop;
     awaited_ = stop;
     const std::stop_callback on_drain(shared_.draining.get_token(), [&stop] { stop.request_stop(); });
     deadline_ = Time::time_point::max();
-    alarm_.expires_at(Time::time_point::max());
-    stop_on_hang_up(stop);
+    alarm_.expires_after(shared_.limits.answer_timeout);
+    socket_.async_receive(asio::buffer(peeked_), Socket::message_peek,
+                          [self = shared_from_this()](error_code, size_t) { self->stop_if_hung_up(); });
     hand_over(std::move(request), stop.get_token());
-    while (!answer_) {
+    for (bool is_overdue = false; !answer_;) {
       const auto [cancelled] = co_await alarm_.async_wait(kAwait);
       if (cancelled) continue;
+      if (std::exchange(is_overdue, true)) break;
       stop.request_stop();
-      alarm_.expires_at(Time::time_point::max());
+      alarm_.expires_after(shared_.limits.transfer_timeout);
     }
     awaited_ = std::stop_source(std::nostopstate);
     error_code ignored;
     ignored = socket_.cancel(ignored);
-    co_return *std::exchange(answer_, std::nullopt);
-  }
-
-  void stop_on_hang_up(const std::stop_source& stop) {
-    socket_.async_receive(asio::buffer(peeked_), Socket::message_peek,
-                          [self = shared_from_this(), stop = stop](error_code error, size_t) mutable {
-                            if (error && error != asio::error::operation_aborted) stop.request_stop();
-                          });
+    co_return std::exchange(answer_, std::nullopt);
   }
 
   void hand_over(Request request, std::stop_token stop) {
@@ -304,6 +336,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::stop_source awaited_{std::nostopstate};  ///< Of the request that waits for its answer.
   RequestReader reader_;
   std::string head_;
+  size_t sent_ahead_ = 0;  ///< Of the head of the answer that is awaited.
   std::array<char, 1> peeked_{};
 };
 

@@ -9,6 +9,7 @@
 #include "api/http.hpp"
 #include "api/listener.hpp"
 #include "api/tls.hpp"
+#include "core/allowance.hpp"
 
 namespace kernmill {
 
@@ -18,11 +19,17 @@ class Server {
   struct Limits {
     size_t header_bytes = size_t{16} << 10;
     size_t body_bytes = size_t{4} << 20;  ///< Unless the service allows a request another size.
-    /// Of all the requests that are being read or await their answers. Small ones, as hits are, do not count.
-    size_t all_body_bytes = size_t{1} << 30;
+    /// For the bodies of requests and of answers. Small ones, as those of hits are, do not count.
+    Allowance* memory = &buffer_memory();
+    /// Of that, for the large answers that are being sent, since a few bytes can ask for one and never read
+    /// it. Each counts for half of this at most, so that there is room for two of any size.
+    size_t large_answer_bytes = size_t{64} << 20;
     size_t connections = 4096;
     /// For a client to send a header, to send a body, or to take an answer; and a second more for each MiB.
     std::chrono::milliseconds transfer_timeout{30'000};
+    /// After this a request is asked to stop, unless the service gives it another time. If it still has no
+    /// answer after `transfer_timeout`, the server gives its own.
+    std::chrono::milliseconds answer_timeout = std::chrono::hours(1);
     /// Between an answer and the start of the next header.
     std::chrono::milliseconds idle_timeout{120'000};
   };

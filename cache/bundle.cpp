@@ -22,10 +22,12 @@ Bundle assemble(const Parcel& parcel) {
     index.fail(fmt::format("it has format {}, and this Kernmill reads format {}; upgrade Kernmill", format,
                            Bundle::kFormat));
   }
-  Bundle bundle;
+  Bundle bundle{.room = parcel.room};
   std::set<std::string> keys;
   for (const Field& digest : index.at("records").items()) {
-    const Record& record = bundle.records.emplace_back(Record::parse(*parcel.file(digest.string())));
+    const std::string_view text = *parcel.file(digest.string());
+    bundle.room->grow_to_parse(text.substr(0, Record::kMaxBytes));  // A longer one is refused unread.
+    const Record& record = bundle.records.emplace_back(Record::parse(text));
     if (!keys.insert(record.key()).second) index.fail(fmt::format("it holds the key {} twice", record.key()));
     if (const Entry* entry = record.entry()) bundle.binaries.merge(parcel.binaries_of(entry->plan));
   }
@@ -49,6 +51,7 @@ Bundle Bundle::unpack(std::string_view bytes, size_t max_unpacked_bytes) {
   try {
     return assemble(Parcel::unpack(bytes, max_unpacked_bytes));
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::unavailable) throw;
     throw Error(ErrorCode::invalid_request, fmt::format("the bundle cannot be used: {}", error.what()));
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +29,7 @@ struct Bundle {
   };
 
   /// Checks every digest and every record's form, and that nothing is missing; signatures are the caller's
-  /// to check. Throws Error(invalid_request).
+  /// to check. Throws Error(invalid_request), or Error(unavailable) if there is no room for it now.
   static Bundle unpack(std::string_view bytes, size_t max_unpacked_bytes = Parcel::kMaxUnpackedBytes);
   /// Throws Error(too_large) if it could not be unpacked again.
   std::string pack() const;
@@ -36,6 +37,7 @@ struct Bundle {
   std::vector<Record> records;
   std::vector<Validator> validators;
   Binaries binaries;
+  std::shared_ptr<Parcel::Room> room = std::make_shared<Parcel::Room>();
 };
 
 }  // namespace kernmill

@@ -3,7 +3,6 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include <array>
 #include <optional>
 
 #include <fmt/core.h>
@@ -23,6 +22,9 @@ constexpr std::string_view kZstdMagic = "\x28\xB5\x2F\xFD";
 constexpr std::string_view kSealHeader = "\x50\x2A\x4D\x18\x40\0\0\0"sv;
 constexpr size_t kSealBytes = kSealHeader.size() + 64;
 constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kMaxIndexBytes = 64 * kMiB;
+constexpr size_t kMaxFileBytes = 256 * kMiB;
+constexpr size_t kLargeParcelBytes = 64 * kMiB;
 
 using Archive = std::unique_ptr<archive, int (*)(archive*)>;
 
@@ -84,26 +86,25 @@ class Reader {
     std::string bytes;
   };
 
-  Reader(std::string_view packed, size_t max_bytes) : max_bytes_(max_bytes) {
+  Reader(std::string_view packed, size_t max_bytes, Parcel::Room& room) : max_bytes_(max_bytes), room_(room) {
     archive_read_support_filter_zstd(archive_.get());
     archive_read_support_format_tar(archive_.get());
     require(archive_read_open_memory(archive_.get(), packed.data(), packed.size()) == ARCHIVE_OK);
   }
 
-  std::optional<File> next() {
+  std::optional<File> next(size_t max_file_bytes) {
     archive_entry* header = nullptr;
     const int status = archive_read_next_header(archive_.get(), &header);
     if (status == ARCHIVE_EOF) return std::nullopt;
     require(status == ARCHIVE_OK && archive_entry_pathname(header) != nullptr);
     File file{.name = archive_entry_pathname(header)};
+    const auto size = static_cast<size_t>(archive_entry_size(header));
     count(kHeaderBytes + file.name.size());
-    // The size that it claims spares unpacking a file that is too large, and is not relied on.
-    check_room(archive_entry_size(header));
-    while (const la_ssize_t size = archive_read_data(archive_.get(), chunk_.data(), chunk_.size())) {
-      require(size > 0);
-      count(size);
-      file.bytes.append(chunk_.data(), size);
-    }
+    if (size > max_file_bytes)
+      refuse(fmt::format("its file {} unpacks to more than {} MiB", quote(file.name), max_file_bytes / kMiB));
+    count(size);
+    file.bytes.resize(size);
+    require(archive_read_data(archive_.get(), file.bytes.data(), size) == std::ssize(file.bytes));
     return file;
   }
 
@@ -116,18 +117,15 @@ class Reader {
   }
 
   void count(size_t bytes) {
-    check_room(bytes);
-    unpacked_ += bytes;
-  }
-
-  void check_room(size_t bytes) const {
     if (bytes > max_bytes_ - unpacked_)
       refuse(fmt::format("it unpacks to more than {} MiB", max_bytes_ / kMiB));
+    unpacked_ += bytes;
+    room_.grow_to(unpacked_);
   }
 
   size_t max_bytes_;
+  Parcel::Room& room_;
   size_t unpacked_ = 0;
-  std::array<char, 16384> chunk_{};
   Archive archive_{archive_read_new(), archive_read_free};
 };
 
@@ -142,12 +140,29 @@ std::string_view unsealed(std::string_view bytes) {
 
 }  // namespace
 
+Allowance& Parcel::Room::large_parcels() {
+  static Allowance one(1);
+  return one;
+}
+
+void Parcel::Room::grow_to(size_t bytes) {
+  if ((bytes <= kLargeParcelBytes || among_large_.grow_to(1)) && memory_.grow_to(bytes)) return;
+  throw Error(ErrorCode::unavailable, "other transfers take the memory that this one needs; try again");
+}
+
+void Parcel::Room::grow_to_parse(std::string_view json) {
+  constexpr size_t kParsedBytesPerByte = 16;  // As for a list of zeros.
+  grow_to(kParsedBytesPerByte * json.size());
+}
+
 Parcel Parcel::unpack(std::string_view bytes, size_t max_unpacked_bytes) {
-  Reader reader(unsealed(bytes), max_unpacked_bytes);
-  std::optional<Reader::File> first = reader.next();
+  Parcel parcel;
+  Reader reader(unsealed(bytes), max_unpacked_bytes, *parcel.room);
+  std::optional<Reader::File> first = reader.next(kMaxIndexBytes);
   if (!first || first->name != kIndex) refuse(fmt::format("it does not start with {}", kIndex));
-  Parcel parcel{.index = std::move(first->bytes)};
-  while (auto file = reader.next()) {
+  parcel.index = std::move(first->bytes);
+  parcel.room->grow_to_parse(parcel.index);
+  while (auto file = reader.next(kMaxFileBytes)) {
     if (file->name != "files/" + parcel.add(std::move(file->bytes))) {
       refuse(fmt::format("it is damaged: {} does not match its digest", quote(file->name)));
     }

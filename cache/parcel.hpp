@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/allowance.hpp"
 #include "core/plan.hpp"
 
 namespace kernmill {
@@ -21,7 +22,21 @@ struct Parcel {
   static constexpr size_t kMaxPackedBytes = size_t{256} << 20;
   static constexpr size_t kMaxUnpackedBytes = size_t{1} << 30;
 
-  /// Checks every digest. Throws Error(invalid_request), whose text calls the parcel "it".
+  /// A parcel's part of buffer_memory(), for as long as its contents are held. A few bytes can unpack to very
+  /// many, so only one parcel at a time may be large. The calls throw Error(unavailable).
+  class Room {
+   public:
+    void grow_to(size_t bytes);
+    void grow_to_parse(std::string_view json);
+
+   private:
+    static Allowance& large_parcels();
+
+    Allowance::Share memory_{buffer_memory()};
+    Allowance::Share among_large_{large_parcels()};
+  };
+
+  /// Checks every digest. Throws Error(invalid_request), whose text calls the parcel "it", or as Room does.
   static Parcel unpack(std::string_view bytes, size_t max_unpacked_bytes = kMaxUnpackedBytes);
   /// Throws Error(too_large) if it could not be unpacked again.
   std::string pack() const;
@@ -37,6 +52,7 @@ struct Parcel {
 
   std::string index;
   Binaries files;
+  std::shared_ptr<Room> room = std::make_shared<Room>();
 };
 
 }  // namespace kernmill

@@ -18,6 +18,9 @@ constexpr int kMaxLendersTried = 3;
 constexpr int kMaxDeliveries = 3;
 constexpr std::chrono::milliseconds kLookAgain{100};
 
+/// Beside a search's budget. A lender's own workers give up sooner.
+constexpr std::chrono::hours kLongestOrder{1};
+
 bool has_ended(const lending::Outcome& outcome) { return !std::holds_alternative<std::monostate>(outcome); }
 
 }  // namespace
@@ -157,11 +160,15 @@ lending::Outcome Lenders::run(lending::Order order, const Oversight& oversight) 
 lending::Outcome Lenders::await(Assignment& assignment, const Oversight& oversight, Lock& lock) {
   const DeviceInfo& device = assignment.order.target.device;
   const auto has_news = [&] { return !assignment.trials.empty() || has_ended(assignment.outcome); };
+  const auto deadline =
+      Clock::now() + kLongestOrder + std::chrono::duration<double>(3 * assignment.order.budget_s);
   std::string host;
   for (int tried = 0; tried < kMaxLendersTried && assign(assignment); ++tried) {
     host = lenders_.at(assignment.lender).host;
     while (has_news() || is_present(assignment.lender)) {
       if (oversight.stop.stop_requested()) return Error(ErrorCode::cancelled, "the work was called off");
+      if (Clock::now() > deadline)
+        return Error(ErrorCode::unavailable, fmt::format("the lender {} never finished its work", host));
       if (const std::vector<Trial> trials = std::exchange(assignment.trials, {}); !trials.empty()) {
         lock.unlock();
         if (oversight.on_trial) std::ranges::for_each(trials, oversight.on_trial);

@@ -40,6 +40,7 @@ auto open(std::string_view bytes, const Keyring& keyring, const Read& read) {
     }
     return read(index.at("message"), parcel);
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::unavailable) throw;
     throw Error(ErrorCode::invalid_request, fmt::format("the message cannot be used: {}", error.what()));
   }
 }

@@ -20,6 +20,8 @@
 
 #include <fmt/core.h>
 
+#include "core/allowance.hpp"
+
 namespace kernmill {
 namespace {
 
@@ -28,6 +30,7 @@ using Clock = std::chrono::steady_clock;
 using Seconds = WorkerProcess::Seconds;
 
 constexpr size_t kOutputTailBytes = 4096;
+constexpr size_t kSmallReplyBytes = size_t{1} << 20;
 /// However little of that time a busy host has left the worker, and whatever its Watch says.
 constexpr std::chrono::minutes kLongestRequest{30};
 
@@ -201,6 +204,7 @@ std::optional<protocol::Reply> WorkerProcess::take_reply() {
   if (!size || inbox_.size() < *size) return std::nullopt;
   protocol::Reply reply = protocol::decode_reply(std::string_view(inbox_).substr(0, *size));
   inbox_.erase(0, *size);
+  inbox_.shrink_to_fit();
   return reply;
 }
 
@@ -210,6 +214,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
   const std::stop_callback wake(stop, [this] { eventfd_write(wake_.get(), 1); });
   std::optional<Seconds> watch;
   bool in_candidate = false;
+  Allowance::Share room(buffer_memory());
   Timesheet time(pid_);
   Seconds deadline = patience;
   std::optional<Clock::time_point> last_chance;
@@ -242,6 +247,10 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     const bool is_late = time.used() >= deadline;
     const size_t heard = inbox_.size();
     if (!pump(is_late ? Seconds(0) : Timesheet::kPeriod)) return death(in_candidate);
+    if (inbox_.size() > kSmallReplyBytes && !room.grow_to(inbox_.size())) {
+      end();
+      throw Error(ErrorCode::unavailable, "clients' transfers take the memory that a worker's answer needs");
+    }
     if (max_memory_bytes_ && resident_bytes(pid_) > *max_memory_bytes_) {
       return loss(TrialStatus::crashed,
                   fmt::format("it took more than {} MiB of memory", *max_memory_bytes_ >> 20), in_candidate);

@@ -51,6 +51,8 @@ class Wire {
         fmt::format("{} HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{}", line, headers, body.size(), body));
   }
 
+  void close_sending_half() const { shutdown(fd_, SHUT_WR); }
+
   Received receive(bool has_body = true) {
     while (unread_.find("\r\n\r\n") == std::string::npos) {
       if (!read_more()) return {};

@@ -1,3 +1,4 @@
+#include <ctime>
 #include <deque>
 #include <fstream>
 
@@ -69,7 +70,11 @@ TEST_F(Http, RefusesWhatIsTooLargeOrCouldBeReadInTwoWays) {
   const std::vector<std::pair<std::string, int>> cases = {
       {"nonsense\r\n\r\n", 400},
       {"GET /healthz HTTP/1.1\r\n\r\n", 400},
-      {"GET http://localhost/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400},
+      {"GET http://localhost/healthz HTTP/1.1\r\n\r\n", 400},
+      {"GET http://me@localhost/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400},
+      {"GET http:///healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400},
+      {"GET ftp://localhost/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400},
+      {"GET healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400},
       {start + "Host: localhost\r\n\r\n", 400},
       {start + "Origin: http://localhost\r\nOrigin: http://localhost\r\n\r\n", 400},
       {start + "Authorization: Bearer a\r\nAuthorization: Bearer b\r\n\r\n", 400},
@@ -104,6 +109,26 @@ TEST_F(Http, RefusesAForeignHostOrOriginOnEveryMethod) {
        {"Host: LOCALHOST", "Host: [::1]:7433", "Host: 127.0.0.1:9\r\nOrigin: http://127.0.0.1:9"}) {
     EXPECT_EQ(status("GET /healthz", headers), 200) << headers;
   }
+}
+
+TEST_F(Http, ATargetInAbsoluteFormNamesTheHost) {
+  const auto status = [&](const char* line, const std::string& headers) {
+    return Wire(*server).send(line, "", headers + "\r\n").receive().status;
+  };
+  EXPECT_EQ(status("GET HTTP://localhost:7433/v1/jobs?limit=1", "Host: example.test"), 200);
+  EXPECT_EQ(status("GET http://localhost/v1/jobs?limit=0", "Host: localhost"), 400);
+  EXPECT_EQ(status("GET http://localhost", "Host: localhost"), 200);
+  EXPECT_EQ(status("GET http://example.test/healthz", "Host: localhost"), 403);
+  EXPECT_EQ(status("GET http://localhost/healthz", "Host: example.test\r\nOrigin: http://example.test"), 403);
+}
+
+TEST_F(Http, AnswersCarryTheDate) {
+  const std::time_t before = std::time(nullptr);
+  const std::string head = call("GET /healthz").head;
+  std::tm date{};
+  ASSERT_NE(strptime(head.substr(head.find("\nDate: ")).c_str(), "\nDate: %a, %d %b %Y %T GMT\r", &date),
+            nullptr);
+  EXPECT_THAT(timegm(&date), testing::AllOf(testing::Ge(before), testing::Le(std::time(nullptr))));
 }
 
 TEST_F(Http, DropsASlowClientButNotOneThatWaits) {
@@ -157,7 +182,8 @@ TEST_F(Http, OneConnectionTooManyIsToldToComeBack) {
 }
 
 TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
-  listen({.all_body_bytes = 1'000'000});
+  static Allowance memory(1'000'000);  // It outlasts the fixture's server.
+  listen({.memory = &memory});
   const auto large = [](const std::string& fields) {
     return compile_body(8, fields) + std::string(900'000, ' ');
   };
@@ -169,7 +195,7 @@ TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
   const Received refused = call("POST /v1/compile", large(kOff));
   EXPECT_EQ(refused.status, 503);
   EXPECT_THAT(refused.head, HasSubstr("Retry-After: "));
-  EXPECT_THAT(refused.body, HasSubstr("1000000 bytes"));
+  EXPECT_THAT(refused.body, HasSubstr("memory"));
   EXPECT_EQ(compile(8, kOff + std::string(10'000, ' '))["origin"], "cache");
 
   workshop.hold_tunes = false;

@@ -74,6 +74,24 @@ TEST(Bundle, DoesNotExpandPastItsBound) {
               ThrowsMessage<Error>(HasSubstr("more than 2 MiB")));
 }
 
+TEST(Bundle, HoldsItsPartOfTheMemoryForAsLongAsItLives) {
+  const auto is_told_to_wait =
+      testing::Throws<Error>(testing::Property(&Error::code, ErrorCode::unavailable));
+  Parcel parcel{.index = R"({"format": 1, "records": [], "validators": []})"};
+  const std::string small = parcel.pack();
+  parcel.index.resize(size_t{5} << 20, ' ');  // Parsed, so much text could be large.
+  const std::string large = parcel.pack();
+  {
+    const Bundle first = Bundle::unpack(large);
+    EXPECT_THAT([&] { Bundle::unpack(large); }, is_told_to_wait);
+    EXPECT_NO_THROW(Bundle::unpack(small));
+  }
+  EXPECT_NO_THROW(Parcel::unpack(large));
+  Allowance::Share all(buffer_memory());
+  ASSERT_TRUE(all.grow_to(buffer_memory().amount()));
+  EXPECT_THAT([&] { Bundle::unpack(small); }, is_told_to_wait);
+}
+
 TEST(Record, MustAgreeWithItself) {
   const Entry sound = *bundle_of(1).records[0].entry();
   const auto refusal_after = [&](const auto& change) {

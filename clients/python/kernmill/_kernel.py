@@ -135,7 +135,8 @@ class Kernel:
 
     def _look_for_better_plan(self) -> None:
         with suppress(Error):  # The plan in hand is still right.
-            document = self._connection.post("/v1/compile", self._lookup)["plan"]
+            lookup = {**self._lookup, "better_than": self.plan["id"], "wait_s": 0}
+            document = self._connection.post("/v1/compile", lookup)["plan"]
             if document["id"] != self.plan["id"]:
                 self._binding = _Binding(Plan.fetch(document, self._connection), self._parameters)
         self._wait_s = _LONGEST_WAIT_S if self.plan["tuned"] else min(2 * self._wait_s, _LONGEST_WAIT_S)

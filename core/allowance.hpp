@@ -34,10 +34,21 @@ class Allowance {
     bool refused_ = false;
   };
 
-  explicit Allowance(size_t amount) : left_(amount) {}
+  explicit Allowance(size_t amount) : amount_(amount), left_(amount) {}
+
+  size_t amount() const { return amount_; }
 
  private:
+  size_t amount_;
   std::atomic<size_t> left_;
 };
+
+/// The bytes for all buffers whose size is decided outside this process: requests' bodies, answers on their
+/// way out, bundles and lenders' messages, and workers' replies. The largest bundle fits, packed and
+/// unpacked.
+inline Allowance& buffer_memory() {
+  static Allowance memory(size_t{1536} << 20);
+  return memory;
+}
 
 }  // namespace kernmill

@@ -1,0 +1,86 @@
+// Clients who hang up, or do not read, hold nothing that others need.
+
+#include <deque>
+
+#include "tests/api/served.hpp"
+
+namespace kernmill {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+/// Answers /N with N MiB, and never answers anything else.
+struct Filler : Service {
+  std::optional<Response> screen(Request&) override { return std::nullopt; }
+  std::optional<Response> answer_at_once(const Request& request) override {
+    if (request.path == "/never") return std::nullopt;
+    return Response{.body = std::string(std::stoul(request.path.substr(1)) << 20, ' ')};
+  }
+  void answer_later(Request request, Reply) override { stop = request.stop; }
+
+  std::stop_token stop;
+};
+
+class SlowClients : public Served {
+ protected:
+  ~SlowClients() override { listen({}); }  // The server goes before what it uses.
+
+  /// Of a request whose body is left unread.
+  static int status_on(Wire& wire, const std::string& line) {
+    return wire.send(line, "").receive(false).status;
+  }
+
+  Filler filler;
+  Allowance memory{size_t{40} << 20};
+};
+
+TEST_F(SlowClients, WhoHangUpOnAMissFreeTheirConnectionsAndTheDevice) {
+  listen({.connections = 2});
+  workshop.hold_misses = true;
+  {
+    std::deque<Wire> clients;
+    for (const int batch : {1, 2})
+      clients.emplace_back(*server).send("POST /v1/compile", compile_body(batch));
+    ASSERT_TRUE(eventually([&] { return workshop.held == 2; }));
+    EXPECT_EQ(call("GET /healthz").status, 503);
+  }
+  EXPECT_TRUE(eventually([&] { return workshop.held == 0 && call("GET /healthz").status == 200; }));
+}
+
+TEST_F(SlowClients, WhoCloseOnlyTheirSendingHalfAreAnswered) {
+  workshop.hold_misses = true;
+  Wire client(*server);
+  client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
+  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+  workshop.hold_misses = false;
+  EXPECT_THAT(client.receive().head, testing::StartsWith("HTTP/1.1 200 OK\r\n"));
+}
+
+TEST_F(SlowClients, WhoLeaveLargeAnswersUnreadHoldOnlyAFew) {
+  listen({.large_answer_bytes = size_t{16} << 20}, filler);
+  std::deque<Wire> stalled;
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(status_on(stalled.emplace_back(*server), "GET /32"), 200);
+  EXPECT_THAT(call("GET /3").head, testing::AllOf(HasSubstr(" 503 "), HasSubstr("Retry-After: ")));
+  EXPECT_EQ(call("GET /1").status, 200);
+  stalled.pop_back();
+  EXPECT_TRUE(eventually([&] { return call("GET /3").status == 200; }));
+}
+
+TEST_F(SlowClients, ShareOneBoundBetweenBodiesAndAnswers) {
+  listen({.body_bytes = memory.amount(), .memory = &memory}, filler);
+  Wire stalled(*server);
+  EXPECT_EQ(status_on(stalled, "GET /38"), 200);
+  EXPECT_EQ(call("POST /0", std::string(size_t{3} << 20, ' ')).status, 503);
+  EXPECT_EQ(call("POST /0", std::string(size_t{1} << 20, ' ')).status, 200);
+}
+
+TEST_F(SlowClients, AreAnsweredEvenIfTheServiceIsStuck) {
+  listen({.transfer_timeout = 1s, .answer_timeout = 1ms}, filler);
+  EXPECT_THAT(call("GET /never").head, testing::AllOf(HasSubstr(" 503 "), HasSubstr("Connection: close")));
+  server->finish();
+  EXPECT_TRUE(filler.stop.stop_requested());
+}
+
+}  // namespace
+}  // namespace kernmill
