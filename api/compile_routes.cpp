@@ -12,7 +12,6 @@
 namespace kernmill::routes {
 namespace {
 
-constexpr double kDefaultWaitSeconds = 30;
 constexpr size_t kMaxFeatures = 64;
 
 Target read_target(const Field& body, const Devices& devices) {
@@ -171,15 +170,19 @@ void compile(const Call& call, const Reply& reply) {
   const Json json = parse_json(call.request.body);
   const Field body(json);
   CompileRequest request = read_compile_request(body, call.daemon.devices());
-  const std::chrono::duration<double> wait(read_wait(body));
+  request.wait_s = read_wait(body);
+  request.stop_after = call.request.stop_after;
   if (hides::workload(call, request.target.workload)) {
     reply(custom_kernels_are_private());
     return;
   }
-  if (!request.better_than.empty()) call.request.stop_after(wait);
 
   Conclusion conclusion(call, request, as_asked(body, request.target, call.daemon.devices()), reply);
-  request.cached_only |= !call.request.scopes.has(scope_to_compile(request.target.workload));
+  const Scope needed = scope_to_compile(request.target.workload);
+  request.may_compile = call.request.scopes.has(needed);
+  // Even with no compile, a new size of a user's kernel would run that code on arguments of the caller's
+  // choice.
+  request.cached_only |= !request.may_compile && needed == Scope::custom;
   call.daemon.resolver().resolve(std::move(request), call.request.stop, std::move(conclusion));
 }
 

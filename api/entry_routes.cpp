@@ -19,6 +19,8 @@ namespace {
 
 constexpr int64_t kDefaultPage = 100;
 constexpr int64_t kMaxPage = 1000;
+/// Of workloads, which may hold a user's whole source.
+constexpr size_t kMaxPageBytes = size_t{16} << 20;
 constexpr size_t kMaxSearched = 5000;
 
 Error no_such_entry(const Call& call) {
@@ -55,10 +57,13 @@ Response list_entries(const Call& call) {
 
   Json entries = Json::array();
   size_t read = 0;
-  while (read < std::min(keys.size(), most) && entries.size() < limit) {
+  for (size_t bytes = 0;
+       read < std::min(keys.size(), most) && entries.size() < limit && bytes < kMaxPageBytes;) {
     const auto entry = store.entry(keys[read++]);
     if (!entry || hides::workload(call, workload_of(*entry))) continue;
-    if (has_words(*entry, words)) entries.push_back(entry_view(*entry));
+    if (!has_words(*entry, words)) continue;
+    entries.push_back(entry_view(*entry));
+    bytes += entry->plan.workload.size();
   }
   return json_response(
       {{"entries", std::move(entries)}, {"next", read < keys.size() ? Json(keys[read - 1]) : Json()}});

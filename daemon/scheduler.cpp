@@ -3,6 +3,7 @@
 #include "daemon/scheduler.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <ranges>
 
@@ -127,7 +128,8 @@ TicketPtr Scheduler::claim(const Wish& wish) {
 }
 
 bool Scheduler::rests(const Ticket& ticket) const {
-  return ticket.rests && unix_seconds() < ticket.job.ended_at + options_.rest.count();
+  // The clock may have stepped back since.
+  return ticket.rests && std::abs(unix_seconds() - ticket.job.ended_at) < options_.rest.count();
 }
 
 void Scheduler::follow(std::string_view id, int64_t trials_seen, const std::stop_token& stop,

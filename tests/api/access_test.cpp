@@ -88,7 +88,7 @@ TEST_F(Guarded, OpenApiHasEveryRouteWithItsScope) {
   EXPECT_THAT(described, testing::UnorderedElementsAreArray(served));
 }
 
-TEST_F(Guarded, AReaderGetsHitsAndCausesNoWork) {
+TEST_F(Guarded, AReaderGetsHitsAndNewSizesAndCausesNoCompile) {
   const std::string route = "POST /v1/compile";
   const Received miss = call_as("read", route, compile_body(8));
   EXPECT_EQ(miss.status, 403);
@@ -102,7 +102,10 @@ TEST_F(Guarded, AReaderGetsHitsAndCausesNoWork) {
     EXPECT_EQ(call_as("read", route, compile_body(8, kWait)).status, 403);
     EXPECT_EQ(call_as("guess", route, compile_body(8)).status, 401);
   }
-  EXPECT_EQ(call_as("read", route, compile_body(9)).status, 403);
+  EXPECT_EQ(call_as("read", route, compile_body(9, kWait)).status, 403);
+  EXPECT_EQ(call_as("read", route, compile_body(9, R"(, "cached_only": true)")).status, 404);
+  EXPECT_EQ(call_as("read", route, compile_body(9)).json()["origin"], "adapted");
+  EXPECT_EQ(workshop.compiles(), 1);
   EXPECT_EQ(call_as("read", "POST /v1/entries/" + key + "/tune").status, 403);
   EXPECT_TRUE(daemon.scheduler().jobs().empty());
   EXPECT_FALSE(call_as("compile", route, compile_body(8)).json()["job"].is_null());
