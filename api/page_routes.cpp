@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include "api/routes.hpp"
 
@@ -33,26 +32,6 @@ Response file_response(std::string_view content_type, std::string_view path) {
           .headers = {{"Cache-Control", "no-cache"}, {"Content-Security-Policy", kPagePolicy}}};
 }
 
-void point_at_components(Json& node) {
-  if (node.contains("$ref")) {
-    constexpr std::string_view kDefinitions = "#/$defs/";
-    auto& target = node["$ref"].get_ref<std::string&>();
-    if (const size_t at = target.find(kDefinitions); at != std::string::npos) {
-      target.replace(0, at + kDefinitions.size(), "#/components/schemas/");
-    }
-  }
-  if (!node.is_structured()) return;
-  for (Json& child : node) point_at_components(child);
-}
-
-/// Many tools follow no reference to another file, so the workloads' schemas are copied in.
-std::string whole_description() {
-  Json description = parse_json(embedded_api_file("openapi.json"));
-  description["components"]["schemas"].update(parse_json(embedded_api_file("schema.json")).at("$defs"));
-  point_at_components(description);
-  return dump_json(description, 1) + '\n';
-}
-
 }  // namespace
 
 Response get_page(const Call&) { return file_response("text/html; charset=utf-8", "page/index.html"); }
@@ -68,11 +47,7 @@ Response get_page_file(const Call& call) {
   throw Error(ErrorCode::not_found, fmt::format("the status page has no file {}", quote(call.name)));
 }
 
-Response get_openapi(const Call&) {
-  static const std::string kText = whole_description();
-  return {.body = kText};
-}
-
+Response get_openapi(const Call&) { return file_response("application/json", "openapi.json"); }
 Response get_schema(const Call&) { return file_response("application/json", "schema.json"); }
 
 }  // namespace routes

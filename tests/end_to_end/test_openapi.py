@@ -67,9 +67,18 @@ def guarded(tmp_path_factory):
     assert daemon.stop() == 0
 
 
+def with_workloads(daemon):
+    """/openapi.json leaves a workload open, for generated clients. This puts its schema in."""
+    description = daemon.get("/openapi.json")
+    definitions = json.dumps(daemon.get("/schema.json")["$defs"]).replace("#/$defs/", "#/components/schemas/")
+    description["components"]["schemas"] |= json.loads(definitions)
+    return description | {"servers": [{"url": daemon.url}]}
+
+
 def test_generated_requests_get_the_answers_that_are_described(guarded, tmp_path):
     (tmp_path / "settings.toml").write_text(FUZZING)
-    words = ["--config-file", "settings.toml", "run", f"{guarded.url}/openapi.json", "--no-color"]
+    (tmp_path / "openapi.json").write_text(json.dumps(with_workloads(guarded)))
+    words = ["--config-file", "settings.toml", "run", "openapi.json", "--url", guarded.url, "--no-color"]
     words += ["--request-timeout", str(PATIENCE_S)]
     words += ["--exclude-checks", ",".join(check.__name__ for check in BEYOND_A_SCHEMA)]
     program = Path(sys.executable).with_name("schemathesis")

@@ -40,8 +40,14 @@ fn list(value: &Value) -> &[Value] {
 
 fn main() -> Result<()> {
     let device = opencl::Device::first()?;
+    // The daemon may number its devices otherwise, or be on another machine.
+    let (name, driver) = (device.text(opencl::NAME)?, device.text(opencl::DRIVER_VERSION)?);
+    let listing: Value = from_slice(&ask("GET", "/v1/devices", "")?)?;
+    let is_ours = |it: &&Value| it["backend"] == "opencl" && it["name"] == name && it["driver"] == driver;
+    let ours = list(&listing["devices"]).iter().find(is_ours).ok_or(format!("the daemon has no {name}"))?;
+
     let workload = json!({"op": "softmax", "inputs": {"x": [1, 4]}});
-    let request = json!({"workload": workload, "device": "opencl:0", "features": []});
+    let request = json!({"workload": workload, "device": ours["fingerprint"], "features": []});
     let answer: Value = from_slice(&ask("POST", "/v1/compile", &request.to_string())?)?;
     let plan = &answer["plan"];
 

@@ -10,6 +10,8 @@ use crate::Result;
 type Handle = *mut c_void;
 type Unused = *const c_void;
 
+pub const NAME: u32 = 0x102B;
+pub const DRIVER_VERSION: u32 = 0x102D;
 const ANY_DEVICE: u64 = 0xFFFF_FFFF;
 const READ_WRITE: u64 = 1;
 const BLOCKING: u32 = 1;
@@ -19,6 +21,7 @@ const BLOCKING: u32 = 1;
 extern "C" {
     fn clGetPlatformIDs(count: u32, platforms: &mut Handle, _: Unused) -> i32;
     fn clGetDeviceIDs(platform: Handle, kind: u64, count: u32, devices: &mut Handle, _: Unused) -> i32;
+    fn clGetDeviceInfo(device: Handle, name: u32, bytes: usize, to: *mut u8, _: Unused) -> i32;
     fn clCreateContext(_: Unused, count: u32, devices: &Handle, _: Unused, _: Unused, code: &mut i32) -> Handle;
     fn clCreateCommandQueue(context: Handle, device: Handle, properties: u64, code: &mut i32) -> Handle;
     fn clCreateBuffer(context: Handle, flags: u64, bytes: usize, _: Unused, code: &mut i32) -> Handle;
@@ -70,6 +73,12 @@ impl Device {
         let context = create(|code| unsafe { clCreateContext(null(), 1, &id, null(), null(), code) })?;
         let queue = create(|code| unsafe { clCreateCommandQueue(context, id, 0, code) })?;
         Ok(Device { id, context, queue })
+    }
+
+    pub fn text(&self, name: u32) -> Result<String> {
+        let mut text = [0; 1024];
+        check(unsafe { clGetDeviceInfo(self.id, name, text.len(), text.as_mut_ptr(), null()) })?;
+        Ok(String::from_utf8_lossy(&text).trim_end_matches('\0').trim().into())
     }
 
     /// OpenCL has no empty buffers.
