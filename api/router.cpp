@@ -13,6 +13,8 @@ namespace kernmill {
 namespace {
 
 constexpr size_t kShortcutBytes = size_t{16} << 20;
+/// Enough to name more workloads than a bundle can hold.
+constexpr size_t kMaxExportRequestBytes = size_t{16} << 20;
 
 using Immediate = Response (*)(const Call&);
 using Deferred = void (*)(const Call&, const Reply&);
@@ -43,7 +45,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"PUT", "/v1/entries/{key}/pin", routes::pin_entry, Scope::admin},
     {"DELETE", "/v1/entries/{key}/pin", routes::unpin_entry, Scope::admin},
     {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read, hides::named_entry},
-    {"POST", "/v1/export", routes::export_entries, Scope::read},
+    {"POST", "/v1/export", routes::export_entries, Scope::read, nullptr, kMaxExportRequestBytes},
     {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
     {"GET", "/v1/records/{key}", routes::get_record, Scope::read, hides::named_entry},
     {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr, Parcel::kMaxPackedBytes},

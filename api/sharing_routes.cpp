@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/access.hpp"
+#include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "api/query.hpp"
 #include "api/routes.hpp"
@@ -23,20 +24,52 @@ Error no_record(const Call& call) {
   return {ErrorCode::not_found, fmt::format("nothing is shared under the key {}", quote(call.name))};
 }
 
+bool is_for_device(const Entry& entry, const std::string& selector, const Devices& devices) {
+  const auto& made_for = entry.plan.device;
+  if (selector == "auto") return true;
+  try {
+    // Under another driver, the importer adapts the plan.
+    return devices.select(selector, workload_of(entry)).model() == entry.provenance.model;
+  } catch (const Error&) {  // A hub keeps plans for devices that it does not have.
+    return selector == to_string(made_for.backend) || selector == made_for.name ||
+           selector == made_for.fingerprint;
+  }
+}
+
+Wanted read_request(const Field& request, const Devices& devices) {
+  request.allow_only({"workload_sha256", "device", "features", "max_scratch_bytes"});
+  const auto device = request.find("device");
+  const auto will_do = [&devices, selector = device ? device->string() : "auto",
+                        constraints = read_constraints(request)](const Entry& entry) {
+    return entry.plan.satisfies(constraints) && is_for_device(entry, selector, devices);
+  };
+  return {request.at("workload_sha256").string(), will_do, "this workload", request.pointer()};
+}
+
+/// Empty for every entry.
+std::optional<std::vector<Wanted>> read_wanted(const Field& body, const Devices& devices) {
+  body.allow_only({"workloads", "requests"});
+  const auto workloads = body.find("workloads");
+  const auto requests = body.find("requests");
+  if (!workloads && !requests) return std::nullopt;
+  std::vector<Wanted> wanted;
+  for (const Field& item : workloads ? workloads->items() : std::vector<Field>()) {
+    const Workload workload = Workload::parse(item.json(), item.pointer());
+    wanted.push_back({sha256(workload.text()), nullptr, label_of(workload), item.pointer()});
+  }
+  for (const Field& item : requests ? requests->items() : std::vector<Field>())
+    wanted.push_back(read_request(item, devices));
+  return wanted;
+}
+
 }  // namespace
 
 Response export_entries(const Call& call) {
   const Json json = call.request.body.empty() ? Json::object() : parse_json(call.request.body);
-  const Field body(json);
-  body.allow_only({"workloads"});
-  std::optional<std::vector<Workload>> workloads;
-  if (const auto listed = body.find("workloads")) {
-    workloads.emplace();
-    for (const Field& item : listed->items())
-      workloads->push_back(Workload::parse(item.json(), item.pointer()));
-  }
+  const auto wanted = read_wanted(Field(json), call.daemon.devices());
+  const auto is_hidden = [&](const Entry& entry) { return hides::entry(call, entry.key); };
   return {.content_type = "application/zstd",
-          .body = export_bundle(call.daemon.catalog(), call.daemon.workshop(), workloads)};
+          .body = export_bundle(call.daemon.catalog(), call.daemon.workshop(), wanted, is_hidden)};
 }
 
 Response import_entries(const Call& call) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -14,16 +15,13 @@
 namespace kernmill {
 namespace {
 
-/// Workload::text()
-using Texts = std::set<std::string, std::less<>>;
-
-Bundle gather(Catalog& catalog, const std::optional<Texts>& wanted) {
+Bundle gather(Catalog& catalog, const EntryFilter& is_taken) {
   Bundle bundle;
   size_t bytes = 0;
   for (const std::string& key : catalog.store().keys({}, std::numeric_limits<size_t>::max())) {
     std::optional<Record> record = catalog.record(key);
     const Entry* entry = record ? record->entry() : nullptr;
-    if (entry == nullptr || (wanted && !wanted->contains(entry->plan.workload))) continue;
+    if (entry == nullptr || !is_taken(*entry)) continue;
     const std::optional<Artifact> artifact = catalog.artifact(*entry);
     if (!artifact) continue;
     for (const auto& binary : artifact->binaries) {
@@ -35,20 +33,24 @@ Bundle gather(Catalog& catalog, const std::optional<Texts>& wanted) {
   return bundle;
 }
 
-Bundle gather(Catalog& catalog, const std::vector<Workload>& workloads) {
-  Texts missing;
-  for (const Workload& workload : workloads) missing.insert(workload.text());
-  Bundle bundle = gather(catalog, missing);
-  for (const Record& record : bundle.records) missing.erase(record.entry()->plan.workload);
-  for (size_t i = 0; i < workloads.size(); ++i) {
-    if (!missing.contains(workloads[i].text())) continue;
-    throw Error(ErrorCode::not_cached,
-                fmt::format("{} has no plan that was checked at its whole shape{}; run `kernmill warm` first",
-                            label_of(workloads[i]),
-                            missing.size() > 1 ? fmt::format(", nor have {} more", missing.size() - 1) : ""),
-                fmt::format("/workloads/{}", i));
-  }
-  return bundle;
+void require_all(const std::vector<Wanted>& wanted, const Bundle& bundle) {
+  std::map<std::string, std::vector<const Entry*>> held;
+  for (const Record& record : bundle.records)
+    held[sha256(record.entry()->plan.workload)].push_back(record.entry());
+  const auto is_missing = [&](const Wanted& one) {
+    return std::ranges::none_of(held[one.workload_sha256],
+                                [&](const Entry* entry) { return !one.will_do || one.will_do(*entry); });
+  };
+  const auto first = std::ranges::find_if(wanted, is_missing);
+  if (first == wanted.end()) return;
+  const auto more = std::count_if(first + 1, wanted.end(), is_missing);
+  throw Error(
+      ErrorCode::not_cached,
+      fmt::format("{} has no plan {}{}; run `kernmill warm` first", first->label,
+                  held[first->workload_sha256].empty() ? "that was checked at its whole shape"
+                                                       : "for its device, features and cap on scratch",
+                  more > 0 ? fmt::format(", nor have {} more", more) : ""),
+      first->pointer);
 }
 
 void add_validators(const Bundle& bundle, const Keyring& keyring, Workshop& workshop) {
@@ -80,8 +82,15 @@ void add_copies_for(const DeviceInfo& device, std::vector<Entry>& entries) {
 }  // namespace
 
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
-                          const std::optional<std::vector<Workload>>& workloads) {
-  Bundle bundle = workloads ? gather(catalog, *workloads) : gather(catalog, std::nullopt);
+                          const std::optional<std::vector<Wanted>>& wanted, const EntryFilter& is_hidden) {
+  std::set<std::string> digests;
+  if (wanted) {
+    for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
+  }
+  Bundle bundle = gather(catalog, [&](const Entry& entry) {
+    return (!wanted || digests.contains(sha256(entry.plan.workload))) && !(is_hidden && is_hidden(entry));
+  });
+  if (wanted) require_all(*wanted, bundle);
   for (auto& [name, binary] : workshop.validators()) {
     Bundle::Validator& validator = bundle.validators.emplace_back(Bundle::Validator{name, sha256(binary)});
     validator.signature = catalog.keyring().sign(validator.statement());

@@ -2,6 +2,7 @@
 
 // Entries on their way out of a daemon and into one, as bundles. These throw Error.
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,10 +15,21 @@ namespace kernmill {
 
 class Daemon;
 
-/// The entries of these workloads for every device, or else all entries, with the validator's kernels. Throws
-/// Error(not_cached) if a workload has none.
+using EntryFilter = std::function<bool(const Entry&)>;
+
+/// A plan that a bundle must hold.
+struct Wanted {
+  std::string workload_sha256;    ///< Of Workload::text().
+  EntryFilter will_do = nullptr;  ///< Null if any entry of the workload will.
+  std::string label;
+  std::string pointer;
+};
+
+/// The entries of the wanted workloads for every device, or else all entries, less the hidden ones; with the
+/// validator's kernels. Throws Error(not_cached) if a wanted plan is not among them.
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
-                          const std::optional<std::vector<Workload>>& workloads);
+                          const std::optional<std::vector<Wanted>>& wanted,
+                          const EntryFilter& is_hidden = nullptr);
 
 struct Imported {
   size_t entries = 0;  ///< In the bundle.

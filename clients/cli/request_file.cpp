@@ -91,7 +91,7 @@ FileRequest read_entry(const Json& entry, const std::string& pointer) {
   const Json name = entry.value("name", Json());
   Json body = {{"workload", entry.at("workload")}};
   const Json recorded = entry.value("recorded", Json());
-  for (const char* field : {"device", "features", "max_scratch_bytes"}) {
+  for (const char* field : kKeyFields) {
     if (recorded.contains(field)) body[field] = recorded.at(field);
   }
   return {.name = name.is_null()     ? ""

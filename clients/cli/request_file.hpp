@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "core/json.hpp"
 
 namespace kernmill::cli {
+
+/// The fields of a request that decide its key, besides the workload.
+inline constexpr std::array kKeyFields{"device", "features", "max_scratch_bytes"};
 
 /// One workload of a file.
 struct FileRequest {

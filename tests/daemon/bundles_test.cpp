@@ -1,6 +1,7 @@
 #include "daemon/bundles.hpp"
 
 #include "cache/bundle.hpp"
+#include "core/digest.hpp"
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
@@ -15,7 +16,11 @@ using testing::ThrowsMessage;
 class BundlesTest : public DaemonTest {
  protected:
   std::string exported(const std::optional<std::vector<Workload>>& workloads = {}) {
-    return export_bundle(builder.daemon->catalog(), builder.workshop, workloads);
+    if (!workloads) return export_bundle(builder.daemon->catalog(), builder.workshop, {});
+    std::vector<Wanted> wanted;
+    for (const Workload& one : *workloads)
+      wanted.push_back({.workload_sha256 = sha256(one.text()), .label = label_of(one)});
+    return export_bundle(builder.daemon->catalog(), builder.workshop, wanted);
   }
   size_t take(const std::string& bytes) { return import_bundle(daemon->catalog(), workshop, bytes).taken; }
   int64_t entries() { return daemon->catalog().store().totals().entries; }

@@ -119,7 +119,8 @@ def test_the_installed_service_follows_the_recipe(root, start, tmp_path):
     assert service.request("POST", "/v1/compile", custom, {"Authorization": f"Bearer {token}"}).status == 200
 
     staging = start("--listen", "127.0.0.1:0", "--data", tmp_path / "staging")
-    staging.problem({"workload": scaling(2), "cached_only": True})
+    for rows in (12, 96):
+        staging.problem({"workload": scaling(2, [rows, 6]), "cached_only": True})
     variables = {"KERNMILL_TOKEN": token, "STAGING": staging.url, "BUDGET": "0.1"}
     assert (
         shell(recipe("Warm") + recipe("Warm at boot"), service, **variables).count("2 of 2 workloads warm")
