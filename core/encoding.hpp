@@ -13,4 +13,7 @@ bool is_wide(std::string_view bytes);
 /// Error(invalid_request) with the line, and never with its text.
 std::string plain_text(std::string_view bytes);
 
+/// With `end` in place of each LF, CRLF and CR.
+std::string with_line_ends(std::string_view text, std::string_view end);
+
 }  // namespace kernmill

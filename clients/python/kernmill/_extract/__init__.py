@@ -1,6 +1,6 @@
 """Finds workloads in other tools' files."""
 
-import codecs
+import json
 import sys
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def _add_file(manifest: Manifest, path: Path, batches: list[int], dims: dict[str
         if data.startswith(_ONNX_TAG) or path.suffix.lower() == ".onnx":
             _add_model(manifest, data, batches, dims)
         else:
-            tvm.add_log(manifest, _decode(data), batches)
+            tvm.add_log(manifest, data.decode(json.detect_encoding(data), errors="replace"), batches)
     except OSError as failure:
         raise UnreadableError(f"{path}: {failure.strerror}") from None
     except UnreadableError as failure:
@@ -42,17 +42,3 @@ def _add_model(manifest: Manifest, data: bytes, batches: list[int], dims: dict[s
         add_model(manifest, data, batches, dims)
     except (LookupError, TypeError, ValueError) as failure:  # It parses, but breaks ONNX's own rules.
         raise UnreadableError(f"the model is malformed: {failure!r}") from None
-
-
-def _decode(data: bytes) -> str:
-    """PowerShell's `>` writes UTF-16, and older Windows editors write code page 1252."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", errors="replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if 0 in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")

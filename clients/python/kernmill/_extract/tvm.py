@@ -14,8 +14,9 @@ from kernmill._extract.manifest import DTYPES, Manifest, UnreadableError, Unsupp
 
 # A warning's tuple, or the one field of a log's record that matters here.
 _START = re.compile(r'workload\s*=\s*(?=\()|"(?:input|i)"\s*:\s*(?=\[)')
-# Forums and word processors curl quotes, and terminals colour their text.
-_PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
+# Forums and word processors curl quotes, and terminals colour their text. A curled quote from a Windows code
+# page is decoded as U+FFFD.
+_PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\ufffd\u201c\u201d\u00a0", "'''\"\" ")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_TUPLE = 2000
 _PYTHON_TO_JSON = (
