@@ -22,7 +22,8 @@ Target make_target(Workload workload, DeviceInfo device, Constraints constraints
 Target target_of(const Entry& entry, DeviceInfo device);
 Workload workload_of(const Entry& entry);
 
-/// One short line for lists and logs: "softmax float32 x[64, 1000]".
+/// One short line for lists and logs: "softmax float32 x[64, 1000] log=true". What it cannot show, such as a
+/// user's source, is told apart by the start of the workload's key.
 std::string label_of(const Workload& workload);
 
 }  // namespace kernmill
