@@ -182,6 +182,9 @@ def test_launches_of_one_function_may_differ_in_shared_memory(torch, kernel_for)
 def check_with_tensor_maps(torch, kernel, field, reference):
     """A map holds an address, so each call must move it, and a graph must keep the one that it captured."""
     shapes = kernel.plan["workload"]["inputs"]
+    arguments = [argument for launch in kernel.plan["launches"] for argument in launch["args"]]
+    has_map = any(field in argument.get("tensor_map", ()) for argument in arguments)
+    assert has_map == (torch.cuda.get_device_capability() == (9, 0)), kernel.plan["config"]
 
     def operands():
         # Sums of these are exact, in any order.
@@ -198,9 +201,6 @@ def check_with_tensor_maps(torch, kernel, field, reference):
     check(kernel(**first), first)
     graph.replay()
     check(captured, second)
-    arguments = [argument for launch in kernel.plan["launches"] for argument in launch["args"]]
-    if not any(field in argument.get("tensor_map", ()) for argument in arguments):
-        pytest.skip(f"the results are right, but no tensor map has `{field}`: {kernel.plan['config']}")
 
 
 def test_tiled_tensor_maps_follow_their_tensors(torch, kernel_for):

@@ -45,11 +45,6 @@ INSTANTIATE_TEST_SUITE_P(For, Nvrtc, testing::Values(turing(), ampere(), hopper(
                          [](const auto& each) { return each.param.name; });
 
 TEST_P(Nvrtc, BuildsEveryKernelIntoRegisters) {
-  try {
-    nvrtc_version(GetParam());
-  } catch (const DeviceError& missing) {
-    GTEST_SKIP() << missing.what();
-  }
   for (const KernelCase& kernel : cases_for(GetParam())) {
     for (Step& step : lowered(kernel, GetParam()).steps) {
       step.source.options.emplace_back("--ptxas-options=-v");

@@ -136,6 +136,26 @@ TEST(Space, UsesTensorMapsOnlyIfTheCallerCan) {
   EXPECT_THAT(first_of(workload_from(kDense), hopper(), {.features = {}}).required, testing::IsEmpty());
 }
 
+// tests/end_to_end/test_python_cuda.py counts on this to see both kinds of map on Hopper.
+TEST(Space, ProposesTiledAndIm2colMapsFirstForLargeHalfContractions) {
+  const auto kinds_of_map = [](std::string_view json) {
+    const Candidate first = first_of(workload_from(json), hopper());
+    std::string kinds;
+    for (const Argument& argument : first.steps.at(0).launch.args) {
+      if (const auto* map = std::get_if<TensorMap>(&argument))
+        kinds += map->box_dim.empty() ? "im2col " : "tiled ";
+    }
+    return kinds;
+  };
+  EXPECT_THAT(
+      kinds_of_map(
+          R"({"op": "matmul", "dtype": "float16", "inputs": {"a": [2048, 1024], "b": [1024, 2048]}})"),
+      HasSubstr("tiled"));
+  EXPECT_THAT(kinds_of_map(R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "padding": 1,
+                               "inputs": {"x": [16, 28, 28, 128], "w": [256, 3, 3, 128]}})"),
+              HasSubstr("im2col"));
+}
+
 TEST(Space, KeepsASmallFilterInL1AndAwayFromTheCopyEngine) {
   const Candidate thin = first_of(
       workload_from(R"({"op": "dense", "dtype": "float16", "inputs": {"x": [100000, 24], "w": [144, 24]}})"),

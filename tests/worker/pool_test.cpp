@@ -211,11 +211,6 @@ TEST_F(Workers, ThatAreConfinedStillFindNvrtcAndItsHeaders) {
     const std::string text = "#include <" + header + ">\n__global__ void f() {}\n";
     return bench->build({.kernel = "f", .text = text, .from_user = from_user}, {});
   };
-  try {
-    if (!build_with("cuda_fp16.h", false).binary) GTEST_SKIP() << "this machine lacks CUDA's headers";
-  } catch (const Error& error) {
-    GTEST_SKIP() << error.what();
-  }
   EXPECT_EQ(build_with("cuda_fp16.h", true).log, "");
   const std::string secret = scripted("#error the secret").program;
   EXPECT_THAT(build_with(secret, false).log, HasSubstr("the secret"));
