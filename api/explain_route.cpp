@@ -1,11 +1,11 @@
 // /v1/explain
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "api/differences.hpp"
 #include "api/routes.hpp"
 #include "api/views.hpp"
 #include "daemon/roofline.hpp"
@@ -14,13 +14,7 @@ namespace kernmill::routes {
 namespace {
 
 constexpr size_t kMaxDifferencesTold = 3;
-constexpr size_t kMaxValueTold = 80;
 
-struct Difference {
-  std::string pointer;
-  Json requested;
-  Json cached;
-};
 using Differences = std::vector<Difference>;
 
 struct Nearest {
@@ -31,45 +25,6 @@ struct Nearest {
 template <typename T>
 Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
-}
-
-/// Looks inside objects, and takes lists whole: a shape differs as one thing.
-void compare(const Json::json_pointer& at, const Json& requested, const Json& cached, Differences& found) {
-  if (requested == cached) return;
-  if (!requested.is_object() || !cached.is_object()) {
-    found.push_back({at.to_string(), requested, cached});
-    return;
-  }
-  std::set<std::string> names;
-  for (const Json* side : {&requested, &cached}) {
-    for (const auto& member : side->items()) names.insert(member.key());
-  }
-  for (const std::string& name : names) {
-    compare(at / name, requested.value(name, Json()), cached.value(name, Json()), found);
-  }
-}
-
-Differences differences_between(const Target& target, const Entry& entry) {
-  Differences found;
-  const auto note = [&](const char* pointer, const Json& requested, const Json& cached) {
-    compare(Json::json_pointer(pointer), requested, cached, found);
-  };
-  note("/workload", parse_json(target.workload.text()), parse_json(entry.plan.workload));
-
-  const DeviceInfo& device = target.device;
-  const size_t before = found.size();
-  note("/device/backend", to_string(device.backend), to_string(entry.plan.device.backend));
-  note("/device/name", device.name, entry.plan.device.name);
-  if (found.size() == before) note("/device/driver", device.driver, entry.provenance.driver);
-  if (found.size() == before)
-    note("/device/fingerprint", device.fingerprint(), entry.plan.device.fingerprint);
-
-  if (!stands_in_for(entry, target.constraints)) {
-    note("/features", target.constraints.features, entry.constraints.features);
-    note("/max_scratch_bytes", or_null(target.constraints.max_scratch_bytes),
-         or_null(entry.constraints.max_scratch_bytes));
-  }
-  return found;
 }
 
 std::optional<Nearest> nearest_to(const Target& target, const Catalog& catalog) {
@@ -84,18 +39,10 @@ std::optional<Nearest> nearest_to(const Target& target, const Catalog& catalog) 
   return nearest;
 }
 
-std::string told(const Json& value) {
-  if (value.is_null()) return "none";
-  const std::string text = dump_json(value);
-  return text.size() > kMaxValueTold ? text.substr(0, kMaxValueTold) + "..." : text;
-}
-
 std::string reason_for_miss(const Differences& differences) {
   std::string reason = "The nearest entry differs";
   for (size_t i = 0; i < std::min(differences.size(), kMaxDifferencesTold); ++i) {
-    const auto& [pointer, requested, cached] = differences[i];
-    reason += fmt::format("{} in {}: {} is cached and {} is asked for", i == 0 ? "" : "; and", pointer,
-                          told(cached), told(requested));
+    reason += fmt::format("{} in {}", i == 0 ? "" : "; and", differences[i].summary());
   }
   if (differences.size() > kMaxDifferencesTold) {
     reason += fmt::format("; and in {} more", differences.size() - kMaxDifferencesTold);
@@ -103,11 +50,15 @@ std::string reason_for_miss(const Differences& differences) {
   return reason + ".";
 }
 
-std::string reason_for_hit(const Target& target, const Entry& entry, const Catalog& catalog) {
+std::string reason_for_hit(const Cached& cached, const Catalog& catalog) {
+  const Entry& entry = cached.entry;
   std::string reason =
       entry.plan.tuned ? "A tuned plan is cached." : "A plan is cached, and is not tuned yet.";
-  if (entry.key != target.key) reason += " It was made for other constraints, and meets these.";
-  if (entry.pinned) reason += " It is pinned.";
+  if (cached.standing.restored) {
+    reason += " It is from `import --replace`, and stays until it is unpinned.";
+  } else if (entry.pinned) {
+    reason += " It is pinned.";
+  }
   if (entry.plan.tuned && catalog.needs_tuning(entry)) {
     reason += " It is from another version of Kernmill, and will be tuned again when it is used.";
   }
@@ -130,12 +81,24 @@ Json roofline_view(const Roofline& line) {
           {"fraction", or_null(line.fraction)}};
 }
 
-void explain_hit(Daemon& daemon, const Target& target, const Entry& entry, Json& view) {
-  view["key"] = entry.key;
-  view["reason"] = reason_for_hit(target, entry, daemon.catalog());
+Json blank_view(const std::string& key, const DeviceInfo* device, bool is_hit) {
+  Json view = {{"key", key}, {"device", device ? Json(*device) : Json()}, {"hit", is_hit}};
+  for (const char* name : {"entry", "job", "roofline", "upstream"}) view[name] = nullptr;
+  for (const char* name : {"differences", "trials", "failures", "sources"}) view[name] = Json::array();
+  return view;
+}
+
+/// With no device there is neither a source nor a roofline to show.
+Json hit_view(Daemon& daemon, const Cached& cached, const DeviceInfo* device, std::string_view remark = {}) {
+  const Entry& entry = cached.entry;
+  Json view = blank_view(entry.key, device, true);
+  view["reason"] = reason_for_hit(cached, daemon.catalog()).append(remark);
   view["entry"] = entry_view(entry);
   if (const auto job = daemon.scheduler().active_job_for(entry.key)) view["job"] = job_view(*job);
   view.update(trials_view(daemon.catalog().store().trials(entry.key)));
+  if (!device) return view;
+
+  const Target target = target_of(entry, *device);
   for (const Source& source : daemon.workshop().sources(target, entry.plan.config)) {
     view["sources"].push_back({{"kernel", source.kernel},
                                {"text", source.text},
@@ -143,39 +106,85 @@ void explain_hit(Daemon& daemon, const Target& target, const Entry& entry, Json&
                                {"options", source.options}});
   }
   view["roofline"] = roofline_view(roofline_of(target.workload, target.device, entry.plan.time_us));
+  return view;
 }
 
-void explain_miss(Daemon& daemon, const Target& target, Json& view) {
-  const auto nearest = nearest_to(target, daemon.catalog());
+Json miss_view(const Call& call, const Target& target) {
+  Json view = blank_view(target.key, &target.device, false);
+  const auto nearest = nearest_to(target, call.daemon.catalog());
   if (!nearest) {
     view["reason"] = fmt::format("No {} workload is cached.", target.workload.op_name());
-    return;
+    return view;
   }
   view["reason"] = reason_for_miss(nearest->differences);
   view["entry"] = entry_view(nearest->entry);
-  for (const auto& [pointer, requested, cached] : nearest->differences) {
-    view["differences"].push_back({{"pointer", pointer}, {"requested", requested}, {"cached", cached}});
+  for (const Difference& difference : nearest->differences) {
+    view["differences"].push_back({{"pointer", difference.pointer},
+                                   {"requested", difference.requested},
+                                   {"cached", difference.cached},
+                                   {"summary", difference.summary()}});
   }
+  return view;
+}
+
+void add_upstream(const std::string& url, const Replicator::Preview& preview, Json& view) {
+  std::string news = fmt::format("The upstream {} has no plan for it.", url);
+  if (const std::optional<Entry>& entry = preview.entry) {
+    const bool is_twin = view.at("device").at("fingerprint") != entry->plan.device.fingerprint;
+    news = fmt::format("The upstream {} has {} plan for it{}, which a request would fetch and check here.",
+                       url, entry->plan.tuned ? "a tuned" : "an untuned",
+                       is_twin ? " from driver " + entry->provenance.driver : "");
+  } else if (!preview.trouble.empty()) {
+    news = fmt::format("It may be cached elsewhere, but {}.", preview.trouble);
+  }
+  view["reason"] = fmt::format("{} {}", view.at("reason").get<std::string>(), news);
+  view["upstream"] = {{"url", url}, {"has_plan", preview.entry.has_value()}, {"trouble", preview.trouble}};
+}
+
+Json key_view(Daemon& daemon, const Field& body) {
+  body.allow_only({"key"});
+  const std::string key = body.at("key").string();
+  const CachedPtr cached = daemon.catalog().find(key);
+  if (!cached) {
+    throw Error(ErrorCode::not_found,
+                fmt::format("there is no entry {}; GET /v1/entries lists them", quote(key)), "/key");
+  }
+  const DeviceInfo* device = daemon.devices().own_or_lent(cached->entry.plan.device.fingerprint);
+  return hit_view(daemon, *cached, device,
+                  device ? "" : " It is for a device or a driver that this daemon does not have.");
 }
 
 }  // namespace
 
-Response explain(const Call& call) {
+void explain(const Call& call, const Reply& reply) {
+  Daemon& daemon = call.daemon;
   const Json json = parse_json(call.request.body);
-  const CompileRequest request = read_compile_request(Field(json), call.daemon.devices());
-  const Target& target = request.target;
-  Catalog& catalog = call.daemon.catalog();
-  const CachedPtr cached = request.cached_only ? catalog.find_usable(target) : catalog.find(target);
-
-  Json view = {{"key", target.key}, {"device", target.device}, {"hit", cached != nullptr}};
-  for (const char* name : {"entry", "job", "roofline"}) view[name] = nullptr;
-  for (const char* name : {"differences", "trials", "failures", "sources"}) view[name] = Json::array();
-  if (cached) {
-    explain_hit(call.daemon, target, cached->entry, view);
-  } else {
-    explain_miss(call.daemon, target, view);
+  const Field body(json);
+  if (body.find("key")) {
+    reply(json_response(key_view(daemon, body)));
+    return;
   }
-  return json_response(view);
+  const CompileRequest request = read_compile_request(body, daemon.devices());
+  const Target& target = request.target;
+  if (const CachedPtr cached =
+          request.cached_only ? daemon.catalog().find_usable(target) : daemon.catalog().find(target)) {
+    const bool stands_in = cached->entry.key != target.key;
+    reply(json_response(hit_view(daemon, *cached, &target.device,
+                                 stands_in ? " It was made for other constraints, and meets these." : "")));
+    return;
+  }
+  Json view = miss_view(call, target);
+  const std::optional<Replicator::State> upstream = daemon.replicator().state();
+  if (!upstream) {
+    reply(json_response(view));
+    return;
+  }
+  daemon.replicator().preview(
+      target, call.request.stop,
+      [reply, url = upstream->name, view = std::move(view)](const Replicator::Preview& preview) mutable {
+        add_upstream(url, preview, view);
+        reply(json_response(view));
+      });
 }
 
 }  // namespace kernmill::routes

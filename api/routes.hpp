@@ -59,7 +59,7 @@ double read_budget(const Field& body);
 Scope scope_to_compile(const Workload& workload);
 
 // explain_route.cpp
-Response explain(const Call& call);
+void explain(const Call& call, const Reply& reply);
 
 // job_routes.cpp
 Response list_jobs(const Call& call);

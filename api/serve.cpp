@@ -1,6 +1,7 @@
 #include "api/serve.hpp"
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -9,6 +10,7 @@
 #include "api/server.hpp"
 #include "api/supervisor.hpp"
 #include "cache/log.hpp"
+#include "daemon/data_folder.hpp"
 
 namespace kernmill {
 namespace {
@@ -73,7 +75,9 @@ void run(const Settings& settings) {
 
   Server server(open_listener(settings, access, tls.has_value()), limits_within_descriptors(),
                 tls ? &*tls : nullptr);
+  umask(S_IRWXG | S_IRWXO);
   Database database(data / "store");
+  make_private(data);
   const auto workshop = local_workshop(settings, data / "workers");
   Daemon daemon(database, *workshop, options);
   Traffic traffic(database);

@@ -55,8 +55,13 @@ Response get_readiness(const Call& call) {
     throw Error(ErrorCode::unavailable, trouble);
   }
   const Devices& devices = call.daemon.devices();
-  return json_response(
-      {{"ready", true}, {"store", "ok"}, {"devices", devices.all().size()}, {"notes", devices.notes()}});
+  const auto or_ok = [](const std::string& trouble) { return trouble.empty() ? "ok" : trouble; };
+  const auto upstream = call.daemon.replicator().state();
+  return json_response({{"ready", true},
+                        {"store", or_ok(call.daemon.store_trouble())},
+                        {"upstream", upstream ? Json(or_ok(upstream->trouble)) : Json()},
+                        {"devices", devices.all().size()},
+                        {"notes", devices.notes()}});
 }
 
 }  // namespace kernmill::routes

@@ -1,9 +1,12 @@
 #include "cache/http_client.hpp"
 
+#include <arpa/inet.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
+#include <condition_variable>
+#include <random>
 
 #include <curl/curl.h>
 #include <fmt/core.h>
@@ -14,8 +17,50 @@
 namespace kernmill {
 namespace {
 
+using namespace std::chrono_literals;
 using Url = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
+
+constexpr int kMaxAttempts = 5;
+constexpr auto kFirstPause = 50ms;
+
+/// A failure to get a reply that may well not happen again.
+class PassingError : public RemoteError {
+ public:
+  explicit PassingError(const std::string& what) : RemoteError(Kind::unreachable, what) {}
+};
+
+bool may_pass(CURLcode code) {
+  constexpr std::array kCodes{CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
+                              CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_GOT_NOTHING,
+                              CURLE_PARTIAL_FILE,         CURLE_HTTP2,           CURLE_HTTP2_STREAM};
+  return std::ranges::count(kCodes, code) > 0;
+}
+
+bool may_pass(const HttpClient::Reply& reply) {
+  constexpr std::array kStatuses{408, 429, 500, 502, 503, 504};
+  return std::ranges::count(kStatuses, reply.status) > 0 ||
+         (reply.status == 400 && reply.body.find("<Code>RequestTimeout</Code>") != std::string::npos);
+}
+
+/// Pauses double, and are partly random so that a fleet does not come back all at once. False if patience
+/// ends first.
+bool pause_after(int attempt, const Patience& patience) {
+  const std::chrono::milliseconds longest = kFirstPause * (1 << (attempt - 1));
+  const auto pause = longest / 2 + std::chrono::milliseconds(std::random_device()()) % (longest / 2);
+  if (std::chrono::steady_clock::now() + 2 * pause > patience.deadline) return false;
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, patience.stop, pause, [] { return false; });
+  return !patience.stop.stop_requested();
+}
+
+/// `host` is as libcurl has normalised it. It resolves "localhost" itself, with no name server.
+bool is_loopback(const std::string& host) {
+  in_addr address{};
+  return strcasecmp(host.c_str(), "localhost") == 0 || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
+}
 
 std::string part_of(const Url& url, CURLUPart part) {
   char* text = nullptr;
@@ -27,10 +72,23 @@ bool is_printable(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
 }
 
-HeaderList list_of(const std::vector<std::string>& headers) {
+HeaderList headers_of(const HttpClient::Request& request, const HttpClient::Credentials& credentials) {
   curl_slist* list = nullptr;
-  for (const std::string& header : headers) list = curl_slist_append(list, header.c_str());
+  const auto add = [&](const std::string& header) { list = curl_slist_append(list, header.c_str()); };
+  std::ranges::for_each(request.headers, add);
+  if (!request.body.empty()) add("Content-Type: application/octet-stream");
+  if (!credentials.bearer_token.empty()) add("Authorization: Bearer " + credentials.bearer_token);
+  if (!credentials.session_token.empty()) add("x-amz-security-token: " + credentials.session_token);
+  // S3 demands this header, and only later versions of libcurl add it themselves.
+  if (!credentials.access_key.empty()) add("x-amz-content-sha256: " + sha256(request.body));
   return {list, curl_slist_free_all};
+}
+
+/// Empty if the reply has none.
+std::string header_of(CURL* curl, const char* name) {
+  curl_header* header = nullptr;
+  const bool found = curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
+  return found && is_printable(header->value) ? header->value : "";
 }
 
 /// What libcurl's callbacks work on.
@@ -44,16 +102,6 @@ size_t on_body(char* bytes, size_t /*always_one*/, size_t count, void* context) 
   auto& transfer = *static_cast<Transfer*>(context);
   if (transfer.reply.body.size() + count > transfer.max_bytes) return 0;
   transfer.reply.body.append(bytes, count);
-  return count;
-}
-
-size_t on_header(char* bytes, size_t /*always_one*/, size_t count, void* context) {
-  constexpr std::string_view kName = "etag:";
-  if (count > kName.size() && strncasecmp(bytes, kName.data(), kName.size()) == 0) {
-    std::string& etag = static_cast<Transfer*>(context)->reply.etag;
-    etag.assign(bytes + kName.size(), count - kName.size());
-    std::erase_if(etag, [](char c) { return c <= ' ' || c > '~'; });
-  }
   return count;
 }
 
@@ -78,13 +126,28 @@ HttpClient::HttpClient(Options options) : options_(std::move(options)) {
         "a hub's address, or AWS_ENDPOINT_URL, is http://HOST:PORT or https://HOST:PORT, with no user, "
         "password or query; a bucket's is s3://BUCKET/PREFIX");
   }
-  if (!std::ranges::all_of(options_.headers, is_printable) || !is_printable(options_.access_key)) {
+  base.erase(base.find_last_not_of('/') + 1);
+  is_loopback_ = is_loopback(part_of(url, CURLUPART_HOST));
+  checked_credentials();
+}
+
+HttpClient::Credentials HttpClient::checked_credentials() const {
+  Credentials credentials = options_.credentials();
+  const std::string tokens = credentials.bearer_token + credentials.session_token;
+  if (!is_printable(tokens + credentials.access_key)) {
     throw Error(ErrorCode::invalid_request,
                 "the upstream's credentials hold a character that is not printable ASCII");
   }
-  base.erase(base.find_last_not_of('/') + 1);
-  const std::string host = part_of(url, CURLUPART_HOST);
-  is_loopback_ = host == "localhost" || host == "[::1]" || host.starts_with("127.");
+  if (!tokens.empty() && !base_url().starts_with("https://") && !is_loopback_ &&
+      !options_.allows_plain_http) {
+    throw Error(
+        ErrorCode::invalid_request,
+        fmt::format("will not send {} to {} in the clear; use https://, or set KERNMILL_ALLOW_PLAIN_HTTP=1 "
+                    "if you trust the network",
+                    credentials.bearer_token.empty() ? "an AWS session token" : "KERNMILL_UPSTREAM_TOKEN",
+                    base_url()));
+  }
+  return credentials;
 }
 
 HttpClient::Handle HttpClient::take_handle() {
@@ -96,23 +159,13 @@ HttpClient::Handle HttpClient::take_handle() {
   return handle;
 }
 
-std::vector<std::string> HttpClient::headers_of(const Request& request) const {
-  std::vector<std::string> headers = options_.headers;
-  headers.insert(headers.end(), request.headers.begin(), request.headers.end());
-  if (!request.body.empty()) headers.emplace_back("Content-Type: application/octet-stream");
-  // S3 demands this header, and only later versions of libcurl add it themselves.
-  if (!options_.access_key.empty()) headers.push_back("x-amz-content-sha256: " + sha256(request.body));
-  return headers;
-}
-
-void HttpClient::configure(void* curl, const Patience& patience) const {
+void HttpClient::configure(void* curl, const Credentials& credentials, const Patience& patience) const {
   const auto left =
       std::chrono::ceil<std::chrono::milliseconds>(patience.deadline - std::chrono::steady_clock::now());
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::max<long>(left.count(), 1));
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
 #if LIBCURL_VERSION_NUM >= 0x075700
   // Or else a name server that does not answer would hold us past the timeout.
@@ -123,24 +176,44 @@ void HttpClient::configure(void* curl, const Patience& patience) const {
     curl_easy_setopt(curl, CURLOPT_CAINFO, options_.ca_file.c_str());
     curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
   }
-  if (options_.access_key.empty()) return;
+  if (credentials.access_key.empty()) return;
   curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", options_.region).c_str());
-  curl_easy_setopt(curl, CURLOPT_USERNAME, options_.access_key.c_str());
-  curl_easy_setopt(curl, CURLOPT_PASSWORD, options_.secret_key.c_str());
+  curl_easy_setopt(curl, CURLOPT_USERNAME, credentials.access_key.c_str());
+  curl_easy_setopt(curl, CURLOPT_PASSWORD, credentials.secret_key.c_str());
 }
 
 HttpClient::Reply HttpClient::send(const Request& request, const Patience& patience) {
-  const HeaderList headers = list_of(headers_of(request));
+  const int attempts = std::string_view(request.method) == "POST" ? 1 : kMaxAttempts;
+  for (int attempt = 1;; ++attempt) {
+    const auto gives_up = [&] { return attempt == attempts || !pause_after(attempt, patience); };
+    try {
+      Reply reply = send_once(request, patience);
+      if (!may_pass(reply) || gives_up()) return reply;
+    } catch (const PassingError&) {
+      if (gives_up()) throw;
+    }
+  }
+}
+
+HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& patience) {
+  Credentials credentials;
+  try {
+    credentials = checked_credentials();
+  } catch (const Error& error) {
+    // Their file may be half written.
+    throw PassingError(error.what());
+  }
+  const HeaderList headers = headers_of(request, credentials);
   Transfer transfer{.max_bytes = request.max_reply_bytes, .stop = patience.stop};
   std::array<char, CURL_ERROR_SIZE> cause{};
   Handle handle = take_handle();
   CURL* curl = handle.get();
-  configure(curl, patience);
+  configure(curl, credentials, patience);
   curl_easy_setopt(curl, CURLOPT_URL, (options_.base_url + request.path).c_str());
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, cause.data());
-  for (const CURLoption option : {CURLOPT_WRITEDATA, CURLOPT_HEADERDATA, CURLOPT_XFERINFODATA}) {
+  for (const CURLoption option : {CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
     curl_easy_setopt(curl, option, &transfer);
   }
   if (!request.body.empty()) {
@@ -150,11 +223,14 @@ HttpClient::Reply HttpClient::send(const Request& request, const Patience& patie
 
   const CURLcode code = curl_easy_perform(curl);
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.reply.status);
+  transfer.reply.etag = header_of(curl, "ETag");
+  transfer.reply.bucket_region = header_of(curl, "x-amz-bucket-region");
   curl_easy_reset(curl);
   if (code == CURLE_WRITE_ERROR) throw RemoteError(RemoteError::Kind::unreachable, "its reply is too long");
   if (code != CURLE_OK) {
-    throw RemoteError(RemoteError::Kind::unreachable,
-                      cause[0] != '\0' ? cause.data() : curl_easy_strerror(code));
+    const char* what = cause[0] != '\0' ? cause.data() : curl_easy_strerror(code);
+    if (may_pass(code)) throw PassingError(what);
+    throw RemoteError(RemoteError::Kind::unreachable, what);
   }
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(handle));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -16,7 +17,7 @@ class RemoteError : public std::runtime_error {
   enum class Kind {
     unreachable,  ///< No answer in time, or not one that makes sense.
     forbidden,    ///< The credentials do not allow it.
-    rejected,     ///< The remote will never take this record.
+    rejected,     ///< The remote will not take this record now, though it may take others.
   };
 
   RemoteError(Kind kind, const std::string& what) : std::runtime_error(what), kind_(kind) {}
@@ -33,17 +34,24 @@ struct Patience {
 };
 
 /// One server, through libcurl. It verifies certificates, follows no redirect, and keeps its connections
-/// open. Thread-safe.
+/// open. A token goes to another host only over TLS, and to this one by no proxy. Thread-safe.
 class HttpClient {
  public:
+  struct Credentials {
+    std::string bearer_token;
+    /// With these, requests are signed for S3.
+    std::string access_key;
+    std::string secret_key;
+    std::string session_token;
+  };
+
   struct Options {
     std::string base_url;
     std::string ca_file;  ///< Empty for the system's authorities.
-    std::vector<std::string> headers;
-    /// With these, requests are signed for S3.
-    std::string region;
-    std::string access_key;
-    std::string secret_key;
+    std::string region;   ///< Of a bucket.
+    /// Called for each request, from any thread, since they may be renewed. Throws Error.
+    std::function<Credentials()> credentials = [] { return Credentials(); };
+    bool allows_plain_http = false;  ///< For tokens to another host.
   };
 
   struct Request {
@@ -57,22 +65,26 @@ class HttpClient {
   struct Reply {
     long status = 0;
     std::string etag;
+    std::string bucket_region;
     std::string body;
   };
 
-  /// Throws Error(invalid_request) if the URL or a header is malformed.
+  /// Throws Error(invalid_request) if the URL is malformed, or the credentials are or may not be sent to it.
   explicit HttpClient(Options options);
 
   const std::string& base_url() const { return options_.base_url; }
-  /// Throws RemoteError(unreachable) unless a whole reply comes in time.
+  const std::string& region() const { return options_.region; }
+  /// Throws RemoteError unless a whole reply comes in time. After a failure that may pass, such as a dropped
+  /// connection or a 503, any request but a POST is sent again a few times, while patience lasts.
   Reply send(const Request& request, const Patience& patience);
 
  private:
   using Handle = std::unique_ptr<void, void (*)(void*)>;
 
   Handle take_handle();
-  std::vector<std::string> headers_of(const Request& request) const;
-  void configure(void* curl, const Patience& patience) const;
+  Credentials checked_credentials() const;
+  Reply send_once(const Request& request, const Patience& patience);
+  void configure(void* curl, const Credentials& credentials, const Patience& patience) const;
 
   Options options_;
   bool is_loopback_ = false;

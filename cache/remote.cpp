@@ -4,8 +4,10 @@
 #include "cache/remote.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/core.h>
+#include <openssl/evp.h>
 #include <nlohmann/json.hpp>
 
 #include "cache/bundle.hpp"
@@ -46,6 +48,23 @@ std::string explanation_in(const std::string& body) {
   return detail.empty() ? body : detail;
 }
 
+RemoteError write_error_in(const Reply& reply) {
+  const bool is_for_this_record = reply.status == 400 || reply.status == 413 || reply.status == 422;
+  return error_in(reply, is_for_this_record ? Kind::rejected : Kind::unreachable);
+}
+
+/// A bucket with Object Lock takes no object without it.
+std::string content_md5(std::string_view body) {
+  constexpr int kDigestBytes = 16;
+  std::array<unsigned char, kDigestBytes> digest{};
+  std::array<unsigned char, size_t{2} * kDigestBytes> text{};
+  if (EVP_Q_digest(nullptr, "MD5", "-fips", body.data(), body.size(), digest.data(), nullptr) != 1) {
+    throw RemoteError(Kind::unreachable, "OpenSSL cannot compute the MD5 that S3 asks for");
+  }
+  const int size = EVP_EncodeBlock(text.data(), digest.data(), kDigestBytes);
+  return "Content-MD5: " + std::string(text.begin(), text.begin() + size);
+}
+
 class HttpRemote : public Remote {
  public:
   explicit HttpRemote(HttpClient::Options options) : http_(std::move(options)) {}
@@ -66,16 +85,22 @@ class HttpRemote : public Remote {
  protected:
   /// The reply's status says that the thing is there, is unchanged or is absent.
   Reply read(const HttpClient::Request& request, const Patience& patience) {
-    Reply reply = http_.send(request, patience);
+    Reply reply = exchange(request, patience);
     const bool absent = reply.status == 404 && element_of(reply.body, "Code") != "NoSuchBucket";
     if (reply.status != 200 && reply.status != 204 && reply.status != 304 && !absent) throw error_in(reply);
     return reply;
   }
 
-  Reply put(std::string path, std::string_view body, const Patience& patience,
-            std::vector<std::string> headers = {}) {
-    return http_.send({.method = "PUT", .path = std::move(path), .headers = std::move(headers), .body = body},
-                      patience);
+  Reply exchange(const HttpClient::Request& request, const Patience& patience) {
+    Reply reply = http_.send(request, patience);
+    if (http_.region().empty() || (reply.status != 301 && reply.status != 307 && reply.status != 400))
+      return reply;
+    const std::string region =
+        reply.bucket_region.empty() ? element_of(reply.body, "Region") : reply.bucket_region;
+    if (region.empty() || region == http_.region()) return reply;
+    throw RemoteError(Kind::forbidden,
+                      fmt::format("the bucket is in the region {0}, not {1}; set AWS_REGION={0}",
+                                  region.substr(0, kMaxExcerptBytes), http_.region()));
   }
 
  private:
@@ -98,11 +123,10 @@ class Hub final : public HttpRemote {
 
   bool send(const Record& record, const Binaries& binaries, const std::string& /*seen_version*/,
             const Patience& patience) override {
-    const Reply reply = put("/v1/records/" + record.key(),
-                            Bundle{.records = {record}, .binaries = binaries}.pack(), patience);
-    if (reply.status == 400 || reply.status == 413 || reply.status == 422)
-      throw error_in(reply, Kind::rejected);
-    if (reply.status != 204 && reply.status != 409) throw error_in(reply);
+    const std::string bundle = Bundle{.records = {record}, .binaries = binaries}.pack();
+    const Reply reply =
+        exchange({.method = "PUT", .path = "/v1/records/" + record.key(), .body = bundle}, patience);
+    if (reply.status != 204 && reply.status != 409) throw write_error_in(reply);
     return reply.status == 204;
   }
 };
@@ -138,8 +162,15 @@ class Bucket final : public HttpRemote {
   }
 
  private:
+  Reply put(std::string path, std::string_view body, const Patience& patience,
+            std::vector<std::string> headers = {}) {
+    headers.push_back(content_md5(body));
+    return exchange({.method = "PUT", .path = std::move(path), .headers = std::move(headers), .body = body},
+                    patience);
+  }
+
   static void require_done(const Reply& reply) {
-    if (reply.status != 200) throw error_in(reply);
+    if (reply.status != 200) throw write_error_in(reply);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -74,8 +75,15 @@ void StoreFolder::check_format() const {
                     "another --data folder",
                     format, kFormat));
   }
-  // A disk that does not take this is reported when the rows are opened.
   std::error_code ignored;
+  const auto is_foreign = [](const fs::path& file) {
+    return file.filename() != "format.new" && file.filename() != "lost+found";
+  };
+  if (!fs::exists(rows(), ignored) &&
+      std::ranges::any_of(fs::directory_iterator(path_, ignored), is_foreign)) {
+    refuse("holds files that are not Kernmill's; move them, or name another --data folder");
+  }
+  // A disk that does not take this is reported when the rows are opened.
   if (write_file(path_ / "format.new", fmt::format("{0}\n{0}\n", kFormat))) {
     fs::rename(path_ / "format.new", path_ / "format", ignored);
   }

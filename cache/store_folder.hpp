@@ -17,7 +17,7 @@ class StoreFolder {
   static constexpr int kFormat = 1;
 
   /// Makes the folder if need be. Throws Error(unavailable), having changed nothing, if another process has
-  /// it or its format is newer.
+  /// it, if its format is newer, or if it holds other files and no store.
   explicit StoreFolder(std::filesystem::path path);
   ~StoreFolder();
   StoreFolder(const StoreFolder&) = delete;

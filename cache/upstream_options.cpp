@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include <fmt/core.h>
+#include <boost/property_tree/ini_parser.hpp>
 
 #include "core/error.hpp"
 
@@ -47,31 +48,58 @@ std::string bucket_url(const std::string& place, const std::string& region) {
   return fmt::format("https://{}.s3.{}.amazonaws.com{}", bucket, region, place.substr(bucket.size()));
 }
 
-}  // namespace
-
-HttpClient::Options hub_options(const std::string& url) {
-  HttpClient::Options options{.base_url = url, .ca_file = variable({"KERNMILL_CA_FILE", "SSL_CERT_FILE"})};
-  if (const std::string token = variable({"KERNMILL_UPSTREAM_TOKEN"}); !token.empty()) {
-    options.headers.push_back("Authorization: Bearer " + token);
+HttpClient::Credentials read_profile(const std::string& file, const std::string& profile) {
+  using boost::property_tree::ptree;
+  try {
+    ptree profiles;
+    boost::property_tree::read_ini(file, profiles);
+    const ptree& settings = profiles.get_child(ptree::path_type(profile, '\0'));
+    return {.access_key = settings.get<std::string>("aws_access_key_id"),
+            .secret_key = settings.get<std::string>("aws_secret_access_key"),
+            .session_token = settings.get("aws_session_token", "")};
+  } catch (const boost::property_tree::ptree_error& error) {
+    throw Error(ErrorCode::invalid_request, fmt::format("the AWS profile \"{}\" cannot be read from {}: {}",
+                                                        profile, file, error.what()));
   }
-  return options;
 }
 
-HttpClient::Options bucket_options(const std::string& place) {
-  HttpClient::Options options{.ca_file = variable({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}),
-                              .region = variable({"AWS_REGION", "AWS_DEFAULT_REGION"}),
-                              .access_key = variable({"AWS_ACCESS_KEY_ID"}),
-                              .secret_key = variable({"AWS_SECRET_ACCESS_KEY"})};
-  if (options.access_key.empty() != options.secret_key.empty()) {
+/// The variables come first, as in Amazon's own tools. Only a file can be renewed under a running daemon.
+std::function<HttpClient::Credentials()> bucket_credentials() {
+  const HttpClient::Credentials fixed{.access_key = variable({"AWS_ACCESS_KEY_ID"}),
+                                      .secret_key = variable({"AWS_SECRET_ACCESS_KEY"}),
+                                      .session_token = variable({"AWS_SESSION_TOKEN"})};
+  if (fixed.access_key.empty() != fixed.secret_key.empty()) {
     throw Error(ErrorCode::invalid_request,
                 "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither for a public bucket");
   }
-  if (options.region.empty()) options.region = "us-east-1";
-  options.base_url = bucket_url(place, options.region);
-  if (const std::string token = variable({"AWS_SESSION_TOKEN"}); !token.empty()) {
-    options.headers.push_back("x-amz-security-token: " + token);
-  }
-  return options;
+  std::string file = variable({"AWS_SHARED_CREDENTIALS_FILE"});
+  std::string profile = variable({"AWS_PROFILE"});
+  if (!fixed.access_key.empty() || (file.empty() && profile.empty())) return [fixed] { return fixed; };
+  if (file.empty()) file = variable({"HOME"}) + "/.aws/credentials";
+  if (profile.empty()) profile = "default";
+  return [file, profile] { return read_profile(file, profile); };
+}
+
+bool allows_plain_http() { return variable({"KERNMILL_ALLOW_PLAIN_HTTP"}) == "1"; }
+
+}  // namespace
+
+HttpClient::Options hub_options(const std::string& url) {
+  const HttpClient::Credentials credentials{.bearer_token = variable({"KERNMILL_UPSTREAM_TOKEN"})};
+  return {.base_url = url,
+          .ca_file = variable({"KERNMILL_CA_FILE", "SSL_CERT_FILE"}),
+          .credentials = [credentials] { return credentials; },
+          .allows_plain_http = allows_plain_http()};
+}
+
+HttpClient::Options bucket_options(const std::string& place) {
+  std::string region = variable({"AWS_REGION", "AWS_DEFAULT_REGION"});
+  if (region.empty()) region = "us-east-1";
+  return {.base_url = bucket_url(place, region),
+          .ca_file = variable({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}),
+          .region = region,
+          .credentials = bucket_credentials(),
+          .allows_plain_http = allows_plain_http()};
 }
 
 }  // namespace kernmill

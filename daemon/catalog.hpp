@@ -138,6 +138,8 @@ class Catalog {
   /// Reads the whole store, repairs it if need be, and discards the entries that have a flaw. Throws
   /// Error(unavailable) if it is stopped or cannot mend what it finds.
   Findings scrub(const std::stop_token& stop);
+  /// `listener` is called, with locks held, with each key that is evicted or that another machine deletes.
+  void on_loss(std::function<void(std::string_view key)> listener);
   const Usage& usage() const { return usage_; }
 
   /// If its stored copy is damaged, the entries that need it are discarded.
@@ -183,6 +185,7 @@ class Catalog {
   Watchers watchers_;
   Usage usage_{store_.latest_use()};
   std::function<void()> on_news_;
+  std::function<void(std::string_view key)> on_loss_;
   std::string latest_key_;   ///< Never evicted, since its caller has yet to fetch its binaries.
   int64_t least_bytes_ = 0;  ///< What a compaction would leave of the store's files, as of the last one.
   int64_t evictions_ = 0;

@@ -135,6 +135,7 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   store_.bury(record.tombstone(), delivery.announce);
   if (cached) log::info("{} is deleted by another machine", describe(cached->entry));
   forget(record.key());
+  if (on_loss_) on_loss_(record.key());
   if (on_news_) on_news_();
   return true;
 }

@@ -84,6 +84,11 @@ Catalog::Findings Catalog::scrub(const std::stop_token& stop) {
 
 void Catalog::save_usage() { store_.mark_used(usage_.take_changes()); }
 
+void Catalog::on_loss(std::function<void(std::string_view key)> listener) {
+  const std::scoped_lock lock(mutex_);
+  on_loss_ = std::move(listener);
+}
+
 void Catalog::evict() {
   if (!options_.max_bytes || store_.totals().bytes <= *options_.max_bytes) return;
   const auto has_room = [&] { return store_.totals().bytes <= bytes_after_eviction(); };
@@ -98,6 +103,7 @@ void Catalog::evict() {
       log::debug("entry {} makes room for others", key);
       if (!store_.remove(key)) continue;
       forget(key);
+      if (on_loss_) on_loss_(key);
       ++evictions_;
       progress = true;
     }

@@ -45,6 +45,7 @@ Daemon::Daemon(Database& database, Workshop& workshop, const Options& options)
       scheduler_(database, devices_, tuner_, *workshop_, errands_, options.scheduler),
       resolver_(catalog_, intake_, replicator_, scheduler_, *workshop_, errands_, options.resolver) {
   if (!options.lend_to.empty()) lender_.emplace(options.lend_to, catalog_.keyring(), devices_, device_watch_);
+  catalog_.on_loss([this](std::string_view key) { scheduler_.lose(key); });
   upkeep_ = std::jthread(
       [this, period = options.upkeep_period](const std::stop_token& stop) { keep_up(stop, period); });
 }
@@ -56,7 +57,8 @@ std::string_view Daemon::urgent_trouble() const {
 std::string Daemon::trouble() const {
   if (const std::string_view urgent = urgent_trouble(); !urgent.empty()) return std::string(urgent);
   if (devices_.all().empty() && !devices_.none_wanted()) return devices_.describe();
-  const std::string store = database_.trouble();
+  // A daemon that compiles nothing can do all its work from a store that it may only read.
+  const std::string store = !resolver_.may_compile() && database_.is_read_only() ? "" : store_trouble();
   const std::string devices = device_watch_.trouble();
   return store + (store.empty() || devices.empty() ? "" : "; ") + devices;
 }

@@ -54,11 +54,14 @@ class Daemon {
   const Devices& devices() const { return devices_; }
   Catalog& catalog() { return catalog_; }
   Lenders& lenders() { return lenders_; }
-  const Replicator& replicator() const { return replicator_; }
+  Replicator& replicator() { return replicator_; }
   Scheduler& scheduler() { return scheduler_; }
   Resolver& resolver() { return resolver_; }
 
-  /// Why it cannot do its work; empty if it can.
+  /// Empty while the store is well.
+  std::string store_trouble() const { return database_.trouble(); }
+  /// Why it cannot do its work; empty if it can. An upstream's trouble does not count, since it would take a
+  /// whole fleet out of service at once.
   std::string trouble() const;
   /// The same, but only if it holds up the errands, as a repair does. Never waits.
   std::string_view urgent_trouble() const;

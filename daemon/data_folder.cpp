@@ -1,7 +1,5 @@
 #include "daemon/data_folder.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "cache/log.hpp"
@@ -27,7 +25,6 @@ bool close_to_others(const fs::path& folder) {
 }  // namespace
 
 void make_private(const fs::path& data) {
-  umask(static_cast<mode_t>(kOthers));
   const auto own = {data / "store", data / "workers"};
   const auto is_own = [&](const fs::path& path) { return std::ranges::count(own, path) > 0; };
   std::error_code ignored;

@@ -1,5 +1,8 @@
 #include "daemon/metrics.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 #include <prometheus/family.h>
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
@@ -42,6 +45,15 @@ std::vector<MetricFamily> readings(Daemon& daemon) {
       reading(kGauge, "kernmill_ready", "1 while /readyz answers 200.", daemon.trouble().empty() ? 1 : 0)};
 }
 
+std::vector<MetricFamily> readings(const Replicator::State& upstream) {
+  return {reading(MetricType::Gauge, "kernmill_upstream_ok", "1 while the upstream has no trouble.",
+                  upstream.trouble.empty() ? 1 : 0),
+          reading(MetricType::Counter, "kernmill_upstream_errors_total",
+                  "Failures of the upstream, and its records that could not be used.", upstream.errors),
+          reading(MetricType::Gauge, "kernmill_upstream_unsent", "Changes in the outbox, up to 1000.",
+                  upstream.unsent)};
+}
+
 }  // namespace
 
 struct Metrics::State {
@@ -78,6 +90,9 @@ void Metrics::observe_hit(Seconds time) {
 
 std::string Metrics::text(Daemon& daemon) const {
   std::vector<MetricFamily> families = readings(daemon);
+  if (const auto upstream = daemon.replicator().state()) {
+    std::ranges::move(readings(*upstream), std::back_inserter(families));
+  }
   for (const auto* histograms : {&state_->requests, &state_->plans}) {
     for (MetricFamily& family : histograms->Collect()) families.push_back(std::move(family));
   }

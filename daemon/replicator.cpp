@@ -1,8 +1,11 @@
-// The Replicator as a miss sees it. replicator_thread.cpp has what its thread does.
+// The Replicator as a miss sees it. replicator_thread.cpp and replicator_outbox.cpp have what its thread
+// does.
 
 #include "daemon/replicator.hpp"
 
 #include <algorithm>
+#include <future>
+#include <utility>
 
 #include "cache/log.hpp"
 #include "core/digest.hpp"
@@ -11,8 +14,16 @@ namespace kernmill {
 namespace {
 
 constexpr size_t kAgreementBytes = size_t{8} << 20;
+constexpr size_t kUnusableBytes = size_t{1} << 20;
+constexpr size_t kPreviewThreads = 4;
+constexpr std::chrono::minutes kReadTroubleShown{15};
 constexpr size_t kMaxUnsentCounted = 1000;
 constexpr size_t kMaxPlanBytes = size_t{256} << 20;
+
+/// Whether the record is for the target's own device, and so no twin.
+bool is_for(const Record& record, const Target& target) {
+  return key_stem(record.key()) == key_stem(target.key);
+}
 
 }  // namespace
 
@@ -22,7 +33,9 @@ Replicator::Replicator(Catalog& catalog, Intake& intake, const Devices& devices,
       devices_(devices),
       options_(std::move(options)),
       up_(options_.remote != nullptr),
-      agreements_(kAgreementBytes) {
+      unusable_(kUnusableBytes),
+      agreements_(kAgreementBytes),
+      previews_(kPreviewThreads) {
   if (!options_.remote) return;
   catalog_.on_news([this] {
     const std::scoped_lock lock(mutex_);
@@ -35,97 +48,155 @@ Replicator::Replicator(Catalog& catalog, Intake& intake, const Devices& devices,
 void Replicator::stop() {
   if (!thread_.joinable()) return;
   catalog_.on_news(nullptr);
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, options_.record_timeout, [this] { return !is_up() || !(has_news_ || sending_); });
-  lock.unlock();
+  previews_.finish();
   thread_ = {};
+  std::packaged_task<void(std::stop_token)> flushing([this](const std::stop_token& stop) { flush(stop); });
+  const std::future<void> flushed = flushing.get_future();
+  std::jthread flusher(std::ref(flushing));
+  flushed.wait_for(options_.flush_timeout);
+  flusher = {};
+  if (const State last = state().value_or(State()); last.unsent > 0) {
+    log::warning("{} changes have not reached {}, and stay in the outbox: {}", last.unsent, last.name,
+                 last.trouble.empty() ? "the time ran out" : last.trouble);
+  }
 }
 
 std::optional<Replicator::State> Replicator::state() const {
   if (!options_.remote) return std::nullopt;
   const int64_t unsent = std::ssize(catalog_.store().outbox("", kMaxUnsentCounted));
   const std::scoped_lock lock(mutex_);
-  return State{options_.remote->name(), up_ ? write_trouble_ : outage_, received_, sent_, unsent};
+  const std::string reading = Clock::now() < read_trouble_ends_ ? read_trouble_ : "";
+  const std::string lesser =
+      reading + (reading.empty() || write_trouble_.empty() ? "" : "; ") + write_trouble_;
+  return State{
+      options_.remote->name(), outage_.empty() ? lesser : outage_, received_, sent_, unsent, errors_};
 }
 
 bool Replicator::read_through(const Target& target, const std::stop_token& stop) {
+  if (!is_up()) return false;
   try {
-    return is_up() && look_up(target, stop);
+    const std::optional<Record> record = find(target, stop);
+    const bool taken = record && take(*record, {.stop = stop, .urgency = Urgency::foreground});
+    unusable_.erase(target.key);
+    return taken && record->entry() != nullptr && is_for(*record, target);
   } catch (const RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
   } catch (const std::exception& error) {
-    log::info("the upstream's plan for {} cannot be tried: {}", label_of(target.workload), error.what());
+    if (!stop.stop_requested()) note_unusable(target.key, error.what());
   }
   return false;
 }
 
-bool Replicator::look_up(const Target& target, const std::stop_token& stop) {
+std::string Replicator::excuse_for(const Target& target) const {
+  if (!options_.remote) return {};
+  const std::string name = options_.remote->name();
+  if (!is_up()) {
+    const std::scoped_lock lock(mutex_);
+    if (!outage_.empty()) return fmt::format("the upstream {} cannot be read: {}", name, outage_);
+  }
+  const auto why = unusable_.find(target.key);
+  return why ? fmt::format("the upstream {} has a record that cannot be used: {}", name, *why) : "";
+}
+
+void Replicator::preview(Target target, std::stop_token stop, std::function<void(Preview)> done) {
+  previews_.post([this, target = std::move(target), stop = std::move(stop), done = std::move(done)] {
+    done(look_at(target, stop));
+  });
+}
+
+Replicator::Preview Replicator::look_at(const Target& target, const std::stop_token& stop) {
+  if (!is_up()) return {.trouble = excuse_for(target)};
+  try {
+    const std::optional<Record> record = find(target, stop);
+    if (!record || record->entry() == nullptr || !is_wanted(*record)) return {};
+    return {.entry = *record->entry()};
+  } catch (const RemoteError& error) {
+    if (!stop.stop_requested()) go_down(error);
+  } catch (const std::exception& error) {
+    note_unusable(target.key, error.what());
+  }
+  return {.trouble = excuse_for(target)};
+}
+
+/// The target's own record, or else one that stands in for it, or else a twin's. Throws as read() does, and
+/// RemoteError.
+std::optional<Record> Replicator::find(const Target& target, const std::stop_token& stop) {
   Remote& remote = *options_.remote;
   const Patience patience{Clock::now() + options_.record_timeout, stop};
-  const Oversight oversight{.stop = stop, .urgency = Urgency::foreground};
-  const auto suits = [&](const std::optional<Record>& record) {
-    return record && record->entry() != nullptr && stands_in_for(*record->entry(), target.constraints);
-  };
   const auto fetch = [&](const std::string& key) { return read(key, remote.record(key, "", patience)); };
 
   std::optional<Record> record = fetch(target.key);
-  if (record) return take(*record, oversight) && record->entry() != nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (is_up()) outage_.clear();
+  }
+  if (record) return record;
 
   // Most entries are made with no constraints, and most plans meet those of other callers too.
   const Target plain = make_target(target.workload, target.device, {});
   if (plain.key != target.key) record = fetch(plain.key);
-  if (suits(record)) return take(*record, oversight);
+  if (record && record->entry() != nullptr && stands_in_for(*record->entry(), target.constraints))
+    return record;
 
   const std::string model_key = entry_key(target.workload.key(), target.device.model(), plain.constraints);
   const std::optional<std::string> twin = remote.twin(model_key, patience);
   record = twin && key_stem(*twin) != key_stem(target.key) ? fetch(*twin) : std::nullopt;
-  if (record && (record->entry() == nullptr || kernmill::model_key(*record->entry()) == model_key)) {
-    take(*record, oversight);
-  }
-  return false;
+  const bool is_twin =
+      record && (record->entry() == nullptr || kernmill::model_key(*record->entry()) == model_key);
+  return is_twin ? record : std::nullopt;
 }
 
-/// Nothing if the key has no record there, or one that makes no sense.
-std::optional<Record> Replicator::read(const std::string& key, const Remote::Fetched& fetched) const {
+/// Nothing if the key has no record there. Throws Error if it has one that makes no sense.
+std::optional<Record> Replicator::read(const std::string& key, const Remote::Fetched& fetched) {
   if (fetched.version.empty()) return std::nullopt;
   try {
     Record record = Record::parse(fetched.text);
     if (record.key() == key) return record;
-    log::warning("{} answers for the key {} with the record of another", options_.remote->name(), key);
   } catch (const Error& error) {
-    log::warning("{} has a malformed record for the key {}: {}", options_.remote->name(), key, error.what());
+    throw Error(error.code(), fmt::format("the record for the key {} is malformed: {}", key, error.what()));
   }
-  return std::nullopt;
+  throw Error(ErrorCode::invalid_request, fmt::format("the record for the key {} is another key's", key));
 }
 
-/// A plan for a device of this machine replaces ours only once it has passed the gates there.
-bool Replicator::take(const Record& record, const Oversight& oversight) {
+/// Whether it would replace ours. Throws Error if it would, but may not be used.
+bool Replicator::is_wanted(const Record& record) {
   if (record.rank() <= rank_of(catalog_.record(record.key())) || catalog_.is_restored_against(record))
     return false;
-  try {
-    catalog_.verify(record);
-  } catch (const Error& error) {
-    log::warning("from {}, {}", options_.remote->name(), error.what());
-    return false;
+  catalog_.verify(record);
+  if (record.entry() != nullptr && catalog_.store().has_refused(*record.entry())) {
+    throw Error(ErrorCode::invalid_request,
+                fmt::format("the entry {} has failed its checks here", record.key()));
   }
-  std::optional<Binaries> binaries = Binaries();
+  return true;
+}
+
+/// A plan for a device of this machine replaces ours only once it has passed the gates there. Throws Error if
+/// the record cannot be used, and RemoteError.
+bool Replicator::take(const Record& record, const Oversight& oversight) {
+  if (!is_wanted(record)) return false;
+  Binaries binaries;
   const DeviceInfo* device = nullptr;
   if (const Entry* entry = record.entry()) {
-    if (catalog_.store().has_refused(*entry)) return false;
     device = devices_.with_fingerprint(entry->plan.device.fingerprint);
     const bool urgent = oversight.urgency == Urgency::foreground;
     binaries = download(*entry, {Clock::now() + (urgent ? options_.binary_timeout : options_.errand_timeout),
                                  oversight.stop});
-    if (!binaries || (device != nullptr && !intake_.passes(*entry, *binaries, *device, oversight)))
-      return false;
+    if (device != nullptr && !intake_.passes(*entry, binaries, *device, oversight)) {
+      throw Error(ErrorCode::invalid_request,
+                  fmt::format("the entry {} has failed its checks here", record.key()));
+    }
   }
-  const bool taken = catalog_.adopt(record, *binaries,
-                                    {.checked = device != nullptr, .announce = false, .keep = Keep::anyhow});
-  if (taken) ++received_;
-  return taken;
+  if (!catalog_.adopt(record, binaries,
+                      {.checked = device != nullptr, .announce = false, .keep = Keep::anyhow})) {
+    return false;
+  }
+  ++received_;
+  const std::scoped_lock lock(mutex_);
+  read_trouble_.clear();
+  return true;
 }
 
-std::optional<Binaries> Replicator::download(const Entry& entry, const Patience& patience) {
+Binaries Replicator::download(const Entry& entry, const Patience& patience) {
   Binaries binaries;
   size_t total = 0;
   for (const Launch& launch : entry.plan.launches) {
@@ -133,20 +204,32 @@ std::optional<Binaries> Replicator::download(const Entry& entry, const Patience&
     std::optional<std::string> bytes = catalog_.store().binary(launch.binary);
     if (!bytes) bytes = options_.remote->binary(launch.binary, patience);
     // It may have been evicted since the record was read, which is no fault of the plan's.
-    if (!bytes) return std::nullopt;
+    if (!bytes) throw Error(ErrorCode::not_found, fmt::format("its binary {} is not there", launch.binary));
     total += bytes->size();
     if (total > kMaxPlanBytes || sha256(*bytes) != launch.binary) {
-      intake_.refuse(entry,
-                     fmt::format("its binary {} is too large, or does not match its digest", launch.binary));
-      return std::nullopt;
+      const std::string why =
+          fmt::format("its binary {} is too large, or does not match its digest", launch.binary);
+      intake_.refuse(entry, why);
+      throw Error(ErrorCode::invalid_request, why);
     }
     binaries.emplace(launch.binary, std::make_shared<const std::string>(std::move(*bytes)));
   }
   return binaries;
 }
 
+void Replicator::note_unusable(const std::string& key, const std::string& why) {
+  ++errors_;
+  unusable_.put(key, std::make_shared<std::string>(why), why.size());
+  const std::string trouble = "it has a record that cannot be used: " + why;
+  const std::scoped_lock lock(mutex_);
+  read_trouble_ends_ = Clock::now() + kReadTroubleShown;
+  if (std::exchange(read_trouble_, trouble) != trouble)
+    log::warning("{}: {}", options_.remote->name(), trouble);
+}
+
 void Replicator::go_down(const RemoteError& error) {
   const std::scoped_lock lock(mutex_);
+  ++errors_;
   outage_ = error.what();
   has_news_ = true;
   changed_.notify_all();

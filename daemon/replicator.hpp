@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,7 @@
 #include "daemon/bounded_map.hpp"
 #include "daemon/devices.hpp"
 #include "daemon/intake.hpp"
+#include "daemon/task_pool.hpp"
 
 namespace kernmill {
 
@@ -28,6 +30,8 @@ class Replicator {
     std::chrono::milliseconds record_timeout{2000};    ///< For all the records that one miss looks at.
     std::chrono::milliseconds binary_timeout{5000};    ///< For one plan's binaries, while a miss waits.
     std::chrono::milliseconds errand_timeout{60'000};  ///< For a transfer that nobody waits for.
+    /// For the outbox at shutdown. Docker kills a container 10 s after it has asked it to stop.
+    std::chrono::milliseconds flush_timeout{8000};
     /// The pause after a failure, and between two looks at a key in use. It doubles while nothing changes.
     std::chrono::milliseconds shortest_pause{1000};
     std::chrono::milliseconds longest_pause{30'000};
@@ -35,10 +39,17 @@ class Replicator {
 
   struct State {
     std::string name;
-    std::string trouble;   ///< Empty while it can be read and written.
+    std::string trouble;   ///< Empty while it can be read and written, and its plans used.
     int64_t received = 0;  ///< Records, since the start.
     int64_t sent = 0;
     int64_t unsent = 0;  ///< In the outbox, counted up to a thousand.
+    int64_t errors = 0;  ///< Failures that outlasted their retries, and records that could not be used.
+  };
+
+  /// What a miss would find upstream.
+  struct Preview {
+    std::optional<Entry> entry;  ///< What it would try: a plan for the target, or a twin.
+    std::string trouble;         ///< Why it would get nothing, unless that is because there is nothing.
   };
 
   Replicator(Catalog& catalog, Intake& intake, const Devices& devices, Options options);
@@ -55,7 +66,14 @@ class Replicator {
   /// and says so. If the upstream has none, brings a twin of it, unchecked. Never throws.
   bool read_through(const Target& target, const std::stop_token& stop);
 
-  /// Gives the outbox a moment to empty, and joins the thread.
+  /// A clause for the problem of a miss, which says what kept it from the upstream's plan. Empty if nothing
+  /// did.
+  std::string excuse_for(const Target& target) const;
+  /// Reads the records that read_through() would, and takes none. Needs an upstream. `done` is called from
+  /// another thread, and must not throw.
+  void preview(Target target, std::stop_token stop, std::function<void(Preview)> done);
+
+  /// Joins the threads, and sends the outbox, even to an upstream that has been failing.
   void stop();
 
  private:
@@ -67,26 +85,38 @@ class Replicator {
     std::string version;
     Clock::duration pause{};
     Clock::time_point due_at;
+    bool refused = false;  ///< The upstream did not take ours, which is not offered again before it is due.
   };
 
   // replicator.cpp
-  bool look_up(const Target& target, const std::stop_token& stop);
-  std::optional<Record> read(const std::string& key, const Remote::Fetched& fetched) const;
+  std::optional<Record> find(const Target& target, const std::stop_token& stop);
+  Preview look_at(const Target& target, const std::stop_token& stop);
+  static std::optional<Record> read(const std::string& key, const Remote::Fetched& fetched);
+  bool is_wanted(const Record& record);
   bool take(const Record& record, const Oversight& oversight);
-  std::optional<Binaries> download(const Entry& entry, const Patience& patience);
+  Binaries download(const Entry& entry, const Patience& patience);
+  void note_unusable(const std::string& key, const std::string& why);
   void go_down(const RemoteError& error);
   Clock::duration pause_after(Clock::duration pause) const;
 
   // replicator_thread.cpp
   void work(const std::stop_token& stop);
   void catch_up(bool has_news, const std::stop_token& stop);
-  void probe(const std::stop_token& stop) const;
-  void send_outbox(const std::stop_token& stop);
+  void probe(const std::stop_token& stop);
+  void greet(const std::stop_token& stop);
   void refresh(const std::stop_token& stop);
-  void try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news = nullptr);
+  bool try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news = nullptr);
   bool settle(const std::string& key, const std::stop_token& stop);
-  bool offer(const Record& record, const std::string& seen_version, const std::stop_token& stop);
+  std::optional<Record> read_or_ignore(const std::string& key, const Remote::Fetched& fetched) const;
+  void try_take(const Record& record, const std::stop_token& stop);
   void agree(const std::string& key, Agreement agreement);
+
+  // replicator_outbox.cpp
+  enum class Offer { settled, lost_race, failed };
+  bool send_outbox(const std::stop_token& stop);
+  Offer offer(const Record& record, const std::string& seen_version, const std::stop_token& stop);
+  void put_off(const Record& record, const RemoteError& error);
+  void flush(const std::stop_token& stop);
 
   Catalog& catalog_;
   Intake& intake_;
@@ -95,12 +125,16 @@ class Replicator {
   std::atomic<bool> up_;
   std::atomic<int64_t> received_ = 0;
   std::atomic<int64_t> sent_ = 0;
+  std::atomic<int64_t> errors_ = 0;
+  BoundedMap<std::string> unusable_;  ///< Why the record that was last found for a key could not be used.
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   bool has_news_ = true;
-  bool sending_ = false;
   std::string outage_;
+  std::string
+      read_trouble_;  ///< The latest of unusable_, until a record is taken or some minutes have passed.
+  Clock::time_point read_trouble_ends_;
   std::string write_trouble_;
   Clock::duration retry_pause_{};
   Clock::time_point retry_at_;
@@ -109,8 +143,13 @@ class Replicator {
   BoundedMap<Agreement> agreements_;
   std::set<std::string> used_;    ///< Since they were last compared.
   Clock::time_point used_up_to_;  ///< The time of use that used_ is complete to.
+  Clock::time_point greet_at_;
   Clock::time_point resend_at_;
+  Clock::duration write_pause_{};
   Clock::time_point write_at_;
+  bool may_recover_ = false;  ///< A write has failed in a way that may pass.
+
+  TaskPool previews_;
   std::jthread thread_;
 };
 

@@ -8,7 +8,6 @@
 namespace kernmill {
 namespace {
 
-constexpr size_t kNewsAtOnce = 64;
 /// Each race that is lost raises the upstream's record, so a few turns end any but a crowded one.
 constexpr int kMaxRaces = 4;
 
@@ -19,12 +18,10 @@ void Replicator::work(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     changed_.wait_for(lock, stop, options_.shortest_pause, [this] { return has_news_ && is_up(); });
     if (stop.stop_requested() || (!is_up() && Clock::now() < retry_at_)) continue;
-    const bool has_news = sending_ = std::exchange(has_news_, false);
+    const bool has_news = std::exchange(has_news_, false);
     lock.unlock();
     catch_up(has_news, stop);
     lock.lock();
-    sending_ = false;
-    changed_.notify_all();
   }
 }
 
@@ -35,6 +32,7 @@ void Replicator::catch_up(bool has_news, const std::stop_token& stop) {
       log::info("{} answers again", options_.remote->name());
       up_ = true;
     }
+    if (Clock::now() >= greet_at_) greet(stop);
     if (has_news || Clock::now() >= resend_at_) send_outbox(stop);
     refresh(stop);
   } catch (const RemoteError& error) {
@@ -43,27 +41,31 @@ void Replicator::catch_up(bool has_news, const std::stop_token& stop) {
 }
 
 /// Throws RemoteError unless the upstream answers within the time limit of a miss.
-void Replicator::probe(const std::stop_token& stop) const {
+void Replicator::probe(const std::stop_token& stop) {
   const Patience patience{Clock::now() + options_.record_timeout, stop};
   const std::string no_key(64, '0');
   options_.remote->record(no_key, "", patience);
   options_.remote->twin(no_key, patience);
   options_.remote->binary(no_key, patience);
+  greet_at_ = Clock::time_point::max();
+  const std::scoped_lock lock(mutex_);
+  outage_.clear();
 }
 
-/// What cannot be settled now stays in the outbox, and does not hold up the rest.
-void Replicator::send_outbox(const std::stop_token& stop) {
-  std::string after;
-  for (bool more = true; more;) {
-    const std::vector<Store::News> page = catalog_.store().outbox(after, kNewsAtOnce);
-    for (const Store::News& news : page) {
-      if (stop.stop_requested() || Clock::now() < write_at_) return;
-      try_settle(news.key, stop, &news);
-      after = news.key;
+/// Shows a wrong address or token before any miss does. Misses still try the upstream, which may only be
+/// starting too.
+void Replicator::greet(const std::stop_token& stop) {
+  try {
+    probe(stop);
+  } catch (const RemoteError& error) {
+    if (stop.stop_requested()) return;
+    ++errors_;
+    greet_at_ = Clock::now() + options_.longest_pause / 6;
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(outage_, error.what()).empty()) {
+      log::warning("{} cannot be used yet: {}", options_.remote->name(), outage_);
     }
-    more = page.size() == kNewsAtOnce;
   }
-  resend_at_ = Clock::now() + options_.longest_pause;
 }
 
 void Replicator::refresh(const std::stop_token& stop) {
@@ -77,14 +79,17 @@ void Replicator::refresh(const std::stop_token& stop) {
   }
 }
 
-void Replicator::try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news) {
+bool Replicator::try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news) {
   try {
-    if (settle(key, stop) && news != nullptr) catalog_.mark_sent(*news);
+    if (!settle(key, stop)) return false;
+    if (news != nullptr) catalog_.mark_sent(*news);
+    return true;
   } catch (const RemoteError&) {
     throw;
   } catch (const std::exception& error) {
     log::debug("entry {} cannot be settled with the upstream yet: {}", key, error.what());
     agree(key, {.pause = options_.longest_pause});
+    return false;
   }
 }
 
@@ -95,6 +100,7 @@ bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
     if (!own) return true;
     const auto agreed = agreements_.find(key);
     const bool unchanged = agreed && agreed->own == own->rank();
+    if (unchanged && agreed->refused && Clock::now() < agreed->due_at) return false;
     const Remote::Fetched fetched = options_.remote->record(key, unchanged ? agreed->version : "",
                                                             {Clock::now() + options_.errand_timeout, stop});
     if (unchanged && !fetched.version.empty() && fetched.version == agreed->version) {
@@ -102,13 +108,17 @@ bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
       return true;
     }
 
-    const std::optional<Record> theirs = read(key, fetched);
+    const std::optional<Record> theirs = read_or_ignore(key, fetched);
+    const auto is_trusted = [this](const Record& record) {
+      return catalog_.keyring().accepts(record.statement(), record.signature());
+    };
     if (own->rank() <= rank_of(theirs)) {
-      take(*theirs, {.stop = stop});
-    } else if (Clock::now() < write_at_) {
-      break;
-    } else if (!offer(*own, fetched.version, stop)) {
-      continue;
+      try_take(*theirs, stop);
+    } else if (theirs && !is_trusted(*own) && is_trusted(*theirs)) {
+      log::debug("entry {} is not sent, since machines like this one would lose a plan that they trust", key);
+    } else if (const Offer outcome = offer(*own, fetched.version, stop); outcome != Offer::settled) {
+      if (outcome == Offer::lost_race) continue;
+      return false;
     }
     agree(key, {own->rank(), fetched.version, options_.shortest_pause});
     return true;
@@ -117,33 +127,30 @@ bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
   return false;
 }
 
+/// A record that makes no sense is one to write over.
+std::optional<Record> Replicator::read_or_ignore(const std::string& key,
+                                                 const Remote::Fetched& fetched) const {
+  try {
+    return read(key, fetched);
+  } catch (const Error& error) {
+    log::warning("at {}, {}", options_.remote->name(), error.what());
+    return std::nullopt;
+  }
+}
+
+/// A record that is at fault is not looked at again until it changes. Other failures are thrown.
+void Replicator::try_take(const Record& record, const std::stop_token& stop) {
+  try {
+    take(record, {.stop = stop});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_request) throw;
+    note_unusable(record.key(), error.what());
+  }
+}
+
 void Replicator::agree(const std::string& key, Agreement agreement) {
   agreement.due_at = Clock::now() + agreement.pause;
   agreements_.put(key, std::make_shared<Agreement>(std::move(agreement)), 2 * sizeof(Agreement));
-}
-
-/// False if it is worth offering again.
-bool Replicator::offer(const Record& record, const std::string& seen_version, const std::stop_token& stop) {
-  const auto artifact = record.entry() != nullptr ? catalog_.artifact(*record.entry()) : Artifact();
-  if (!artifact) return true;
-  std::string trouble;
-  bool settled = true;
-  try {
-    settled = options_.remote->send(record, artifact->binaries, seen_version,
-                                    {Clock::now() + options_.errand_timeout, stop});
-    if (settled) ++sent_;
-  } catch (const RemoteError& error) {
-    // An upstream that cannot be written, as when its disk is full, may still be worth reading.
-    if (error.kind() == RemoteError::Kind::unreachable) probe(stop);
-    trouble = fmt::format("it does not take this machine's entries: {}", error.what());
-    // A machine that may only read keeps its outbox, in case that changes.
-    settled = error.kind() == RemoteError::Kind::rejected;
-    if (!settled) write_at_ = Clock::now() + options_.longest_pause;
-  }
-  const std::scoped_lock lock(mutex_);
-  if (!trouble.empty() && trouble != write_trouble_) log::warning("{}: {}", options_.remote->name(), trouble);
-  write_trouble_ = trouble;
-  return settled;
 }
 
 }  // namespace kernmill

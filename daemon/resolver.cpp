@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "cache/log.hpp"
 #include "daemon/resolver_pending.hpp"
 
 namespace kernmill {
@@ -104,10 +105,17 @@ void Resolver::miss(const PendingPtr& pending) {
   } else if (is_first_try && !request.cached_only && request.tune != TuneMode::wait) {
     join(pending, "read " + target.key, readers_, std::bind_front(&Resolver::adapt_for_reader, this));
   } else {
-    throw Error(ErrorCode::not_cached,
-                fmt::format("no plan is cached for {} on {}; ask without cached_only to have one compiled",
-                            label_of(target.workload), target.device.id));
+    const std::string absence =
+        fmt::format("no plan is cached for {} on {}", label_of(target.workload), target.device.id);
+    if (request.better_than.empty()) log::info("{}, and the request may not have one compiled", absence);
+    throw not_cached(target,
+                     absence + (request.may_compile ? "; ask without cached_only to have one compiled" : ""));
   }
+}
+
+Error Resolver::not_cached(const Target& target, const std::string& detail) const {
+  const std::string excuse = replicator_.excuse_for(target);
+  return {ErrorCode::not_cached, excuse.empty() ? detail : fmt::format("{}. Also, {}", detail, excuse)};
 }
 
 void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
@@ -124,10 +132,11 @@ void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
                              request.budget_s};
   if (request.tune == TuneMode::wait && !is_settled(cached->entry)) {
     if (pending->only_reads() || !options_.may_compile) {
-      throw Error(ErrorCode::not_cached,
-                  fmt::format("the cached plan for {} is not tuned{} without wait to take it", wish.label,
-                              options_.may_compile ? "; ask without cached_only to have it tuned, or"
-                                                   : ", and this daemon was started with --no-compile; ask"));
+      throw not_cached(
+          request.target,
+          fmt::format("the cached plan for {} is not tuned{} without wait to take it", wish.label,
+                      options_.may_compile ? "; ask without cached_only to have it tuned, or"
+                                           : ", and this daemon was started with --no-compile; ask"));
     }
     request.stop_after(kLongestQueueing + std::chrono::duration<double>(request.budget_s));
     scheduler_.wait(wish, pending->stop, [this, pending](const Job& job, const std::exception_ptr& failure) {

@@ -106,6 +106,8 @@ class Resolver {
 
   void look_up(const PendingPtr& pending);
   void miss(const PendingPtr& pending);
+  /// The problem of a miss that may not be compiled, with what kept it from the upstream's plan.
+  Error not_cached(const Target& target, const std::string& detail) const;
   void serve(const PendingPtr& pending, const CachedPtr& cached);
   void after_tune(const PendingPtr& pending, const Job& job, const std::exception_ptr& failure);
   bool wants_tune(const Entry& entry, TuneMode tune, bool cached_only) const;

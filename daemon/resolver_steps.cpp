@@ -108,8 +108,8 @@ Answer Resolver::compile(const Target& target, const std::stop_token& stop) {
     return first_answer(target, {.stop = stop});
   } catch (const Error& error) {
     if (options_.may_compile || error.code() != ErrorCode::no_device) throw;
-    throw Error(ErrorCode::not_cached,
-                fmt::format("no plan is cached for {} on {}, and this daemon was started with --no-compile; "
+    throw not_cached(
+        target, fmt::format("no plan is cached for {} on {}, and this daemon was started with --no-compile; "
                             "import a bundle that has one",
                             label_of(target.workload), target.device.id));
   }

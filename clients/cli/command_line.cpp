@@ -35,6 +35,7 @@ struct Arguments {
   WarmOptions warm;
   JobsOptions jobs;
   bool brief = false;
+  bool replace = false;
   std::string path;  ///< Of a bundle or a key.
 };
 
@@ -171,7 +172,7 @@ class Grammar {
         "explain", "Say why a workload is a hit or a miss; show its trials, source and roofline",
         "kernmill explain conv.json | less\nkernmill explain model.json --brief",
         [this](const Context& context) { return explain(context, arguments_.selection, arguments_.brief); });
-    add_selection(command);
+    add_selection(command, /*takes_key=*/true);
     command.add_flag("--brief", arguments_.brief, "Leave out the trials and the source");
   }
 
@@ -217,11 +218,13 @@ class Grammar {
             ->type_name("FILE");
     add_batches(exporting)->needs(manifest);
 
-    add_client("import", "Take in the plans of a bundle, all or none", "kernmill import model.bundle",
-               [&](const Context& context) { return import_bundle(context, path); })
-        .add_option("BUNDLE", path, "- for standard input")
-        ->type_name("")
-        ->required();
+    CLI::App& importing =
+        add_client("import", "Take in the plans of a bundle, all or none",
+                   "kernmill import model.bundle\nkernmill import older.bundle --replace",
+                   [&](const Context& context) { return import_bundle(context, path, arguments_.replace); });
+    importing.add_option("BUNDLE", path, "- for standard input")->type_name("")->required();
+    importing.add_flag("--replace", arguments_.replace,
+                       "Its plans win over newer ones, pins and deletions, and are pinned");
 
     CLI::App& keygen = *app_.add_subcommand("keygen", "Write a new signing key, and print its public key");
     keygen.add_option("FILE", path, "For the private key; it must not exist")->type_name("")->required();

@@ -59,12 +59,13 @@ enum class EntryAction { pin, unpin, remove, retune };
 
 Status compile(const Context& context, const Selection& selection);
 Status run(const Context& context, const Selection& selection, const RunOptions& options);
+/// `selection.file` may also be a key, or the start of one.
 Status explain(const Context& context, const Selection& selection, bool brief);
 Status warm(const Context& context, Selection selection, const WarmOptions& options);
 Status print_manifest(const Context& context);
 /// Every entry, unless `selection.file` names a manifest.
 Status export_bundle(const Context& context, const std::string& path, const Selection& selection);
-Status import_bundle(const Context& context, const std::string& path);
+Status import_bundle(const Context& context, const std::string& path, bool replace);
 Status make_key(const std::string& path);
 Status jobs(const Context& context, const JobsOptions& options);
 Status list_devices(const Context& context);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "clients/cli/keys.hpp"
 #include "clients/cli/report.hpp"
 #include "clients/cli/selection.hpp"
 
@@ -42,9 +43,7 @@ std::vector<Row> miss_facts(const Json& explanation) {
         {"nearest", fmt::format("{} (key {})", text_of(entry, "label"), short_key(entry.at("key")))});
   }
   for (const Json& difference : explanation.at("differences")) {
-    rows.push_back(
-        {"differs", fmt::format("{}: {} is asked for, {} is cached", text_of(difference, "pointer"),
-                                dump_json(difference.at("requested")), dump_json(difference.at("cached")))});
+    rows.push_back({"differs", text_of(difference, "summary")});
   }
   return rows;
 }
@@ -76,7 +75,7 @@ Status compile(const Context& context, const Selection& selection) {
 }
 
 Status explain(const Context& context, const Selection& selection, bool brief) {
-  return for_each_request(context, selection, select_requests(selection), [&](const FileRequest& request) {
+  const auto show = [&](const FileRequest& request) {
     const Json explanation = context.daemon.send("POST", "/v1/explain", request.body);
     if (context.json) {
       print_named_json(request, explanation);
@@ -88,7 +87,10 @@ Status explain(const Context& context, const Selection& selection, bool brief) {
     if (brief) return;
     print(describe_trials(explanation));
     for (const Json& source : explanation.at("sources")) print(describe_source(source));
-  });
+  };
+  if (!is_key(selection.file)) return for_each_request(context, selection, select_requests(selection), show);
+  show({.body = {{"key", entry_with_key(context, selection.file).at("key")}}});
+  return Status::ok;
 }
 
 Status list_devices(const Context& context) {

@@ -57,18 +57,21 @@ Status export_bundle(const Context& context, const std::string& path, const Sele
   return Status::ok;
 }
 
-Status import_bundle(const Context& context, const std::string& path) {
+Status import_bundle(const Context& context, const std::string& path, bool replace) {
+  const std::string route = replace ? "/v1/import?replace=true" : "/v1/import";
   const Json answer =
-      parse_json(context.daemon.exchange("POST", "/v1/import", read_bytes(path), "application/zstd"));
+      parse_json(context.daemon.exchange("POST", route, read_bytes(path), "application/zstd"));
   if (context.json) {
     print_json(answer);
     return Status::ok;
   }
   const int64_t entries = answer.at("entries");
   const int64_t imported = answer.at("imported");
-  print(fmt::format(
-      "Imported {} of {}{}\n", imported, count_of(entries, "plan"),
-      imported < entries ? "; the rest are here already, or have been bettered, pinned or deleted" : ""));
+  const char* rest = replace ? "; the rest are so already"
+                             : "; the rest are here already, or have been bettered, pinned or deleted, which "
+                               "--replace overrides";
+  print(fmt::format("Imported {}{} of {}{}\n", replace ? "and pinned " : "", imported,
+                    count_of(entries, "plan"), imported < entries ? rest : ""));
   return Status::ok;
 }
 

@@ -192,7 +192,8 @@ TEST_F(Routes, ExplainsAMissByItsNearestEntry) {
   compile(8, kOff);
   compile(100, kOff);
   EXPECT_EQ(explain(compile_body(9))["differences"],
-            Json::parse(R"([{"pointer": "/workload/inputs/x", "requested": [9, 32], "cached": [8, 32]}])"));
+            Json::parse(R"([{"pointer": "/workload/inputs/x", "requested": [9, 32], "cached": [8, 32],
+                             "summary": "/workload/inputs/x: [8,32] is cached and [9,32] is asked for"}])"));
 
   Json half = Json::parse(compile_body(100));
   half["workload"]["dtype"] = "float16";
@@ -203,7 +204,8 @@ TEST_F(Routes, ExplainsAMissByItsNearestEntry) {
   const Target old = make_target(dense(7), hopper("570.0"), {});
   daemon.catalog().admit({old, artifact_for(old.workload, old.device, "old")});
   EXPECT_EQ(explain(compile_body(7))["differences"],
-            Json::parse(R"([{"pointer": "/device/driver", "requested": "580.1", "cached": "570.0"}])"));
+            Json::parse(R"([{"pointer": "/device/driver", "requested": "580.1", "cached": "570.0",
+                             "summary": "/device/driver: \"570.0\" is cached and \"580.1\" is asked for"}])"));
   EXPECT_EQ(workshop.first_answers, 2);
 }
 

@@ -1,6 +1,7 @@
 // Daemons that share a hub, over real HTTP.
 
 #include "cache/bundle.hpp"
+#include "daemon/bundles.hpp"
 #include "tests/api/served.hpp"
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/machine.hpp"
@@ -20,9 +21,10 @@ class Line final : public Remote {
   std::atomic<bool> garbles_records = false;
   std::atomic<bool> garbles_binaries = false;
   std::atomic<bool> read_only = false;
-  std::atomic<int> looks = 0;      ///< At a real key's record, answered or not.
-  std::atomic<int> transfers = 0;  ///< Of a record or a binary, either way.
-  std::atomic<int> downloads = 0;  ///< Of a binary.
+  std::atomic<int> most_bytes = INT32_MAX;  ///< Of a record that is sent.
+  std::atomic<int> looks = 0;               ///< At a real key's record, answered or not.
+  std::atomic<int> transfers = 0;           ///< Of a record or a binary, either way.
+  std::atomic<int> downloads = 0;           ///< Of a binary.
 
   std::string name() const override { return hub_->name(); }
 
@@ -49,6 +51,7 @@ class Line final : public Remote {
   bool send(const Record& record, const Binaries& binaries, const std::string& version,
             const Patience& patience) override {
     if (read_only) throw RemoteError(RemoteError::Kind::forbidden, "this token may only read");
+    if (std::ssize(record.text()) > most_bytes) throw RemoteError(RemoteError::Kind::rejected, "too large");
     ++transfers;
     return hub().send(record, binaries, version, patience);
   }
@@ -66,6 +69,7 @@ struct Teammate : Machine {
   explicit Teammate(const std::string& url) : line(std::make_shared<Line>(url)) {
     options.replicator.remote = line;
     options.replicator.record_timeout = std::chrono::seconds(20);
+    options.replicator.flush_timeout = std::chrono::milliseconds(100);
     restart();
   }
 
@@ -197,6 +201,71 @@ TEST_F(Team, AReaderKeepsReadingAndKeepsItsOutbox) {
   EXPECT_EQ(two.ask(8, off).origin, Origin::upstream);
   two.line->read_only = false;
   EXPECT_TRUE(eventually([&] { return !at_hub(1).empty(); }));
+}
+
+TEST_F(Team, ARefusedRecordStaysInTheOutboxAndHoldsUpNoOther) {
+  one.line->most_bytes = 10'000;
+  const Target large = one.request(1, off).target;
+  one.daemon->catalog().admit({large, artifact_for(large.workload, large.device, std::string(10'000, 'x'))});
+  ASSERT_TRUE(eventually([&] { return !one.daemon->replicator().state()->trouble.empty(); }));
+  publish(2);
+  EXPECT_EQ(at_hub(1), "");
+  EXPECT_THAT(one.daemon->replicator().state()->trouble, HasSubstr("too large"));
+
+  one.line->most_bytes = INT32_MAX;
+  EXPECT_TRUE(
+      eventually([&] { return !at_hub(1).empty() && one.daemon->replicator().state()->trouble.empty(); }));
+}
+
+TEST_F(Team, ShutdownSendsTheOutboxWithoutWaitingOutAPause) {
+  one.options.replicator.shortest_pause = one.options.replicator.longest_pause = std::chrono::hours(1);
+  one.options.replicator.flush_timeout = std::chrono::seconds(20);
+  one.line->cut = true;
+  one.restart();
+  const Answer answer = one.ask(1, off);
+  ASSERT_FALSE(one.daemon->replicator().is_up());
+  one.line->cut = false;
+  one.daemon.reset();
+  EXPECT_EQ(at_hub(1), answer.cached->plan_id);
+}
+
+TEST_F(Team, ARollbackAtTheHubReachesItsDaemons) {
+  const Answer first = publish(8, off);
+  const std::string bundle = call("POST /v1/export").body;
+  publish(8);
+  EXPECT_EQ(call("POST /v1/import?replace=yes", bundle).status, 400);
+  EXPECT_EQ(call("POST /v1/import?replace=true", bundle).json()["imported"], 1);
+  EXPECT_TRUE(one.comes_to(8, first.cached->plan_id));
+  EXPECT_EQ(one.ask(8, background).job, "");
+}
+
+TEST_F(Team, ARollbackHoldsThoughTheUpstreamIsAhead) {
+  const Answer first = publish(8, off);
+  const std::string bundle = call("POST /v1/export").body;
+  const Answer tuned = publish(8);
+  for (const bool pin : {true, false, true}) daemon.catalog().set_pinned(tuned.cached->entry.key, pin);
+  restore_bundle(*two.daemon, bundle);
+  const int looks = two.line->looks;
+  ASSERT_TRUE(
+      eventually([&] { return two.comes_to(8, first.cached->plan_id) && two.line->looks > looks + 2; }));
+  EXPECT_EQ(two.line->downloads, 0);
+
+  two.daemon->catalog().set_pinned(tuned.cached->entry.key, false);
+  EXPECT_TRUE(two.comes_to(8, tuned.cached->plan_id));
+}
+
+TEST_F(Team, ARollbackThatCannotBeSignedLeavesTheSignedPlanUpstream) {
+  const TestKey key;
+  one.options.catalog.keyring = Keyring(key.secret, {});
+  two.options.catalog.keyring = Keyring({}, key.known);
+  one.restart();
+  two.restart();
+  publish(8, off);
+  const std::string bundle = call("POST /v1/export").body;
+  const Answer tuned = publish(8);
+  restore_bundle(*two.daemon, bundle);
+  ASSERT_TRUE(eventually([&] { return two.has_sent_all(); }));
+  EXPECT_EQ(at_hub(8), tuned.cached->plan_id);
 }
 
 TEST_F(Team, AWrongPlanIsFetchedOnceAndThenReplacedAtTheHub) {

@@ -101,6 +101,15 @@ TEST_F(DatabaseFiles, ALaterVersionsStoreIsRefusedOnlyIfItCannotBeRead) {
   expect_refusal("100.1.0");
 }
 
+TEST_F(DatabaseFiles, AFolderOfOtherFilesIsRefusedAndLeftAlone) {
+  fs::remove_all(folder.path() / "rocksdb");
+  std::ofstream(folder.path() / "format") << "A4, portrait";
+  const auto before = files();
+  EXPECT_THAT([&] { const Database database(folder.path()); },
+              ThrowsMessage<Error>(HasSubstr("not Kernmill's")));
+  EXPECT_EQ(files(), before);
+}
+
 TEST_F(DatabaseFiles, OnceRemovedTheyTakeNoWriteThatMustLast) {
   Database database(folder.path());
   fs::remove_all(folder.path());

@@ -2,6 +2,7 @@ import pytest
 
 import kernmill
 from harness import Daemon
+from s3 import MINIO, Minio
 
 
 @pytest.fixture(scope="session")
@@ -58,3 +59,22 @@ def start(tmp_path):
     yield start_daemon
     for daemon in started:
         daemon.kill()
+
+
+@pytest.fixture
+def machine(start, tmp_path):
+    def start_machine(name, *flags, env=None):
+        return start("--listen", "127.0.0.1:0", "--data", tmp_path / name, *flags, env=env)
+
+    return start_machine
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    if not MINIO.exists():
+        pytest.skip(
+            "there is no S3 server: ./dev test installs MinIO only if micromamba, mamba or conda is at hand"
+        )
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server
+    server.stop()

@@ -30,11 +30,29 @@ class Minio:
         self.process.kill()
         self.process.wait()
 
-    def call(self, method, path):
+    def make_locked_bucket(self, name):
+        """One whose objects are all kept for a day."""
+        rule = "<Rule><DefaultRetention><Mode>GOVERNANCE</Mode><Days>1</Days></DefaultRetention></Rule>"
+        enabled = "<ObjectLockEnabled>Enabled</ObjectLockEnabled>"
+        lock = f"<ObjectLockConfiguration>{enabled}{rule}</ObjectLockConfiguration>"
+        assert self.call("PUT", f"/{name}", "--header", "x-amz-bucket-object-lock-enabled: true") is not None
+        assert self.call("PUT", f"/{name}?object-lock=", "--data-binary", lock) is not None
+
+    def call(self, method, path, *options):
         """The reply's body, or None if the request fails."""
         signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{USER}:{PASSWORD}"]
         signing += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
-        words = ["curl", "-sf", "--noproxy", "*", *signing, "-X", method, f"http://{self.address}{path}"]
+        words = [
+            "curl",
+            "-sf",
+            "--noproxy",
+            "*",
+            *signing,
+            *options,
+            "-X",
+            method,
+            f"http://{self.address}{path}",
+        ]
         result = subprocess.run(words, capture_output=True, text=True, check=False)
         return result.stdout if result.returncode == 0 else None
 

@@ -12,29 +12,9 @@ import numpy as np
 import pytest
 
 from harness import PATIENCE_S, command, eventually
-from s3 import MINIO, Minio
 from workloads import VECTOR_ADD, large_search, random_inputs, scaling, vector_add_with
 
 TUNED = {"tune": "wait", "budget_s": 0.2}
-
-
-@pytest.fixture
-def machine(start, tmp_path):
-    def start_machine(name, *flags, env=None):
-        return start("--listen", "127.0.0.1:0", "--data", tmp_path / name, *flags, env=env)
-
-    return start_machine
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    if not MINIO.exists():
-        pytest.skip(
-            "there is no S3 server: ./dev test installs MinIO only if micromamba, mamba or conda is at hand"
-        )
-    server = Minio(tmp_path_factory.mktemp("minio"))
-    yield server
-    server.stop()
 
 
 def upstream_of(daemon):

@@ -1,0 +1,106 @@
+// How the Replicator sends the outbox. A change leaves it only once the upstream has that change, or a later
+// one.
+
+#include <algorithm>
+#include <utility>
+
+#include "cache/log.hpp"
+#include "daemon/replicator.hpp"
+
+namespace kernmill {
+namespace {
+
+constexpr size_t kNewsAtOnce = 64;
+/// A refused record is offered ever more seldom, down to once in this many of the longest pauses.
+constexpr int kRefusalPauses = 10;
+
+}  // namespace
+
+/// What cannot be settled now stays, and does not hold up the rest. True if nothing stays.
+bool Replicator::send_outbox(const std::stop_token& stop) {
+  resend_at_ = Clock::now() + options_.longest_pause;
+  bool is_empty = true;
+  const Store& store = catalog_.store();
+  for (auto page = store.outbox("", kNewsAtOnce); !page.empty();
+       page = store.outbox(page.back().key, kNewsAtOnce)) {
+    for (const Store::News& news : page) {
+      if (stop.stop_requested() || Clock::now() < write_at_) {
+        resend_at_ = write_at_;
+        return false;
+      }
+      if (try_settle(news.key, stop, &news)) continue;
+      is_empty = false;
+      const auto agreed = agreements_.find(news.key);
+      resend_at_ = std::min(resend_at_, agreed && agreed->refused ? agreed->due_at : resend_at_);
+    }
+  }
+  if (Clock::now() < write_at_) resend_at_ = write_at_;
+  const std::scoped_lock lock(mutex_);
+  if (is_empty) write_trouble_.clear();
+  return is_empty;
+}
+
+Replicator::Offer Replicator::offer(const Record& record, const std::string& seen_version,
+                                    const std::stop_token& stop) {
+  if (Clock::now() < write_at_) {
+    agree(record.key(), {.pause = options_.longest_pause});
+    return Offer::failed;
+  }
+  const auto artifact = record.entry() != nullptr ? catalog_.artifact(*record.entry()) : Artifact();
+  if (!artifact) return Offer::settled;
+  try {
+    const Patience patience{Clock::now() + options_.errand_timeout, stop};
+    if (!options_.remote->send(record, artifact->binaries, seen_version, patience)) return Offer::lost_race;
+    ++sent_;
+    write_pause_ = {};
+    return Offer::settled;
+  } catch (const RemoteError& error) {
+    if (stop.stop_requested()) throw;
+    // An upstream that cannot be written, as when its disk is full, may still be worth reading.
+    if (error.kind() == RemoteError::Kind::unreachable) probe(stop);
+    put_off(record, error);
+    return Offer::failed;
+  }
+}
+
+/// Any refusal may be lifted: a proxy's limit, a hub's trusted keys, a token's scopes. A write that breaks
+/// off may be the fault of the record or of the upstream, so it pauses both.
+void Replicator::put_off(const Record& record, const RemoteError& error) {
+  using Kind = RemoteError::Kind;
+  if (error.kind() != Kind::forbidden) {
+    const auto last = agreements_.find(record.key());
+    const Clock::duration pause = last && last->refused ? 2 * last->pause : options_.shortest_pause;
+    agree(record.key(), {.own = record.rank(),
+                         .pause = std::min<Clock::duration>(pause, kRefusalPauses * options_.longest_pause),
+                         .refused = true});
+  }
+  if (error.kind() != Kind::rejected) {
+    write_pause_ = pause_after(write_pause_);
+    write_at_ = Clock::now() + write_pause_;
+  }
+  may_recover_ |= error.kind() == Kind::unreachable;
+  ++errors_;
+  const std::string trouble = fmt::format("it does not take this machine's entries: {}", error.what());
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(write_trouble_, trouble) != trouble)
+    log::warning("{}: {}", options_.remote->name(), trouble);
+}
+
+/// The machine may never start again, so this heeds no pause, and gives up only on a refusal.
+void Replicator::flush(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    agreements_.clear();
+    write_at_ = {};
+    may_recover_ = false;
+    try {
+      if (send_outbox(stop) || !may_recover_) return;
+    } catch (const RemoteError& error) {
+      if (!stop.stop_requested()) go_down(error);
+      if (error.kind() != RemoteError::Kind::unreachable) return;
+    }
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, stop, options_.shortest_pause / 2, [] { return false; });
+  }
+}
+
+}  // namespace kernmill

@@ -1,0 +1,104 @@
+// import --replace
+
+#include "daemon/bundles.hpp"
+#include "tests/cache/keys.hpp"
+#include "tests/daemon/daemon_fixture.hpp"
+
+namespace kernmill {
+namespace {
+
+using enum TuneMode;
+
+/// The builder has exported dense(8) twice: untuned as `older`, and tuned as `newer`.
+class Rollback : public DaemonTest {
+ protected:
+  Rollback() {
+    builder.options.catalog.keyring = Keyring(signer.secret, {});
+    builder.restart();
+    first = builder.ask(8, off).cached;
+    older = exported();
+    tuned = builder.ask(8, wait).cached;
+    newer = exported();
+  }
+
+  std::string exported() { return export_bundle(builder.daemon->catalog(), builder.workshop, {}); }
+  size_t take(const std::string& bundle) { return import_bundle(daemon->catalog(), workshop, bundle).taken; }
+  size_t restore(const std::string& bundle) { return restore_bundle(*daemon, bundle).taken; }
+  std::string served() { return ask(8, background).cached->plan_id; }
+
+  TestKey signer;
+  Machine builder;
+  CachedPtr first;
+  CachedPtr tuned;
+  std::string older;
+  std::string newer;
+};
+
+TEST_F(Rollback, WinsOverANewerPlanAPinAndADeletion) {
+  take(newer);
+  daemon->catalog().set_pinned(first->entry.key, true);
+  ASSERT_EQ(take(older), 0);
+  EXPECT_EQ(restore(older), 1);
+  EXPECT_EQ(served(), first->plan_id);
+  EXPECT_EQ(workshop.checks, 1);
+  EXPECT_EQ(restore(older), 0);
+
+  daemon->catalog().remove(first->entry.key);
+  EXPECT_EQ(restore(newer), 1);
+  EXPECT_EQ(served(), tuned->plan_id);
+  EXPECT_EQ(workshop.first_answers, 0);
+}
+
+TEST_F(Rollback, EndsARunningTuneAndStartsNoOther) {
+  const Answer running = running_tune(8);
+  restore(older);
+  workshop.hold_tunes = false;
+  EXPECT_TRUE(reaches(running.job, JobState::cancelled));
+  EXPECT_EQ(ask(8, background).job, "");
+  EXPECT_EQ(ask(8, wait).cached->plan_id, first->plan_id);
+}
+
+TEST_F(Rollback, HoldsAgainstRecordsOfAnyRankUntilItIsUnpinned) {
+  restore(older);
+  served();
+  restart();
+  Entry later = tuned->entry;
+  later.generation = 50;
+  later.pinned = true;
+  const Binaries binaries = builder.daemon->catalog().artifact(later)->binaries;
+  EXPECT_FALSE(daemon->catalog().adopt(Record(later), binaries, {}));
+  EXPECT_FALSE(daemon->catalog().adopt(Record(Tombstone{later.key, 60}), {}, {}));
+  EXPECT_EQ(served(), first->plan_id);
+
+  daemon->catalog().set_pinned(later.key, false);
+  EXPECT_TRUE(daemon->catalog().adopt(Record(later), binaries, {}));
+}
+
+TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
+  workshop.inventory.devices = {hopper("590.0")};
+  restart();
+  take(newer);
+  ASSERT_EQ(ask(8, off).cached->entry.plan.config, tuned->entry.plan.config);
+  restore(older);
+  const CachedPtr cached = ask(8, off).cached;
+  EXPECT_EQ(cached->entry.plan.config, first->entry.plan.config);
+  EXPECT_EQ(cached->entry.plan.device.fingerprint, hopper("590.0").fingerprint());
+  EXPECT_EQ(workshop.checks, 2);
+}
+
+TEST_F(Rollback, TakesOnlyWhatATrustedKeySigned) {
+  const TestKey stranger;
+  options.catalog.keyring = Keyring({}, stranger.known);
+  restart();
+  EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("not trusted")));
+  EXPECT_FALSE(entry(8));
+
+  options.catalog.keyring = Keyring({}, signer.known);
+  restart();
+  take(newer);
+  restore(older);
+  EXPECT_EQ(served(), first->plan_id);
+}
+
+}  // namespace
+}  // namespace kernmill
