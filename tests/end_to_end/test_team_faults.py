@@ -119,7 +119,7 @@ def test_explain_finds_a_plan_upstream_and_fetches_nothing(machine):
     hub = machine("hub")
     hub.compile(empty())
     daemon = machine("daemon", "--no-compile", "--upstream", hub.url)
-    assert f"{hub.url} has an untuned plan" in daemon.cli("explain", "-", stdin=empty()).stdout
+    assert f"{hub.url} has a tuned plan" in daemon.cli("explain", "-", stdin=empty()).stdout
     assert f"{hub.url} has no plan" in daemon.cli("explain", "-", stdin=empty(2)).stdout
     assert daemon.get("/v1/stats")["entries"] == 0
     assert daemon.get("/readyz")["upstream"] == "ok"
