@@ -11,6 +11,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
+#include <boost/version.hpp>
 
 #include "api/problem.hpp"
 
@@ -103,6 +104,9 @@ class Parser final : public http::basic_parser<true> {
     return on_body_impl(bytes, error);
   }
 
+#if BOOST_VERSION >= 109000
+  void on_trailer_field_impl(http::field, Text, Text, error_code&) override {}
+#endif
   void on_response_impl(int, Text, int, error_code&) override {}
   void on_body_init_impl(const boost::optional<uint64_t>&, error_code&) override {}
   void on_chunk_header_impl(uint64_t, Text, error_code&) override {}

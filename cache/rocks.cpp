@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <type_traits>
+#include <utility>
 
 #include <rocksdb/cache.h>
 #include <rocksdb/env.h>
@@ -102,7 +104,7 @@ rocksdb::Status open(const rocksdb::Options& options, const fs::path& folder, Mo
                      std::shared_ptr<rocksdb::DB>& db) {
   db.reset();
   if (has_lost_its_root(folder)) return rocksdb::Status::Corruption("the file CURRENT is gone");
-  rocksdb::DB* opened = nullptr;
+  std::conditional_t<(ROCKSDB_MAJOR >= 10), std::unique_ptr<rocksdb::DB>, rocksdb::DB*> opened = nullptr;
   rocksdb::Status status;
   if (mode == Mode::read_only) {
     status = rocksdb::DB::OpenForReadOnly(options, folder, &opened);
@@ -111,7 +113,7 @@ rocksdb::Status open(const rocksdb::Options& options, const fs::path& folder, Mo
     creating.create_if_missing = true;
     status = rocksdb::DB::Open(creating, folder, &opened);
   }
-  db.reset(opened);
+  db = std::shared_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
   return status;
 }
 
