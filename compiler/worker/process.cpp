@@ -56,7 +56,9 @@ std::vector<std::string> environment_for(const fs::path& folder) {
     const std::string_view text = *entry;
     const bool inherited =
         std::ranges::any_of(kInherited, [&](std::string_view start) { return text.starts_with(start); });
-    if (inherited && !text.starts_with("POCL_CACHE_DIR=")) entries.emplace_back(text);
+    // Flags for every build would change binaries, and no key.
+    if (inherited && !text.starts_with("POCL_CACHE_DIR=") && !text.starts_with("POCL_EXTRA_BUILD_FLAGS="))
+      entries.emplace_back(text);
   }
   // Cubins need no JIT compiler, which the driver would otherwise load as it starts.
   entries.emplace_back("CUDA_FORCE_PRELOAD_LIBRARIES=0");
