@@ -233,7 +233,7 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
       {"'op': 'conv2d_grad', 'inputs': {'x': [1, 1, 4, 4], 'w': [1, 1, 3, 3], 'dy': [1, 1, 4, 4]}",
        "/inputs/dy", "[1, 1, 4, 4], but must be [1, 1, 2, 2]"},
       {kPool, "/kernel", "is missing"},
-      {kPool + ", 'kernel': 3, 'padding': 2", "/padding", "at most half"},
+      {kPool + ", 'kernel': 3, 'padding': 3", "/padding", "use at most 2"},
       {kPool + ", 'kernel': [1, 9], 'stride': 1, 'ceil_mode': true", "/kernel", "spans 1 by 9"},
       {"'op': 'dense', 'inputs': {'x': [5, 7], 'w': [7, 3]}", "/inputs/w", "x is [5, 7] and w is [7, 3]"},
       {dense + "'bias': [5]}", "/inputs/bias", "[5], but must be [3]"},
