@@ -1,6 +1,7 @@
 #include "compiler/families/pointwise.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/format.h>
 
@@ -40,6 +41,27 @@ const std::optional<Expression>& users_epilogue(const Workload& workload) {
         }
       },
       workload.op());
+}
+
+/// The code of one value. A long expression becomes a function of its own: a call costs little beside it, and
+/// a copy for each element that a thread takes would multiply the compile time.
+std::string value_code(KernelWriter& writer, std::string_view name, const Expression& expression,
+                       const std::function<std::string(const std::string&)>& input) {
+  constexpr double kMostInlineInstructions = 128;
+  if (instruction_count(expression) <= kMostInlineInstructions) return expression_code(expression, input);
+
+  std::map<std::string, std::string> names;
+  std::vector<std::string> parameters;
+  std::vector<std::string> arguments;
+  for (const std::string& each : expression.inputs()) {
+    names[each] = fmt::format("x{}", arguments.size());
+    parameters.push_back("float " + names[each]);
+    arguments.push_back(input(each));
+  }
+  writer.add(
+      fmt::format("OUT_OF_LINE float {}_value({}) {{ return {}; }}\n", name, fmt::join(parameters, ", "),
+                  expression_code(expression, [&](const std::string& each) { return names.at(each); })));
+  return fmt::format("{}_value({})", name, fmt::join(arguments, ", "));
 }
 
 }  // namespace
@@ -125,7 +147,7 @@ void define_pointwise(KernelWriter& writer, std::string_view name, const Pointwi
     values[input] = array + (access == Access::repeated ? "[0]" : "[i]");
   }
   if (pointwise.exact_sum) loads += fmt::format("  {}\n", pointwise.exact_sum->define(writer, width));
-  const std::string result = expression_code(pointwise.expression, [&](const std::string& input) {
+  const std::string result = value_code(writer, name, pointwise.expression, [&](const std::string& input) {
     return values.contains(input) ? values[input] : "values[i]";
   });
   writer.add(fmt::format(

@@ -72,3 +72,9 @@ def test_a_tail_reaches_one(run, name):
     x = np.concatenate([np.geomspace(10, 3e38, 1000), [np.inf]]).astype(np.float32)
     result = run("elementwise", {"x": np.stack([x, -x])}, expr=f"{name}(x)")
     np.testing.assert_array_equal(result.T, np.broadcast_to([1, -1], (len(x), 2)))
+
+
+def test_a_long_expression(run):
+    x, y = np.linspace(-1, 1, 1001, dtype=np.float32), np.float32([3])
+    result = run("elementwise", {"x": x, "y": y}, expr=" + ".join(f"tanh(x * {i} * y)" for i in range(20)))
+    expect_close(result, lambda x, y: sum(np.tanh(x * i * y) for i in range(20)), x, y)
