@@ -131,6 +131,18 @@ TEST(Space, UsesWideIndicesOnlyWhereATensorNeedsThem) {
   EXPECT_THAT(source(R"({"op": "softmax", "inputs": {"x": [65536, 1024]}})"), testing::Not(HasSubstr(wide)));
 }
 
+TEST(Space, PassesAMeansDivisorWholeToItsSecondLaunch) {
+  const int64_t terms = (int64_t{1} << 31) + 65536;
+  const Candidate mean = first_of(
+      workload_from(
+          R"({"op": "reduce", "reduction": "mean", "inputs": {"a": [65536, 1], "b": [32769]}, "expr": "a + b"})"),
+      hopper());
+  ASSERT_EQ(mean.steps.size(), 2);
+  const auto divisor = std::get<Scalar>(mean.steps[1].launch.args.back());
+  EXPECT_EQ(std::get<int64_t>(divisor.value), terms);
+  EXPECT_EQ(divisor.dtype, DType::int64);
+}
+
 TEST(Space, UsesTensorMapsOnlyIfTheCallerCan) {
   EXPECT_THAT(first_of(workload_from(kDense), hopper()).required, testing::ElementsAre("tensor_map"));
   EXPECT_THAT(first_of(workload_from(kDense), hopper(), {.features = {}}).required, testing::IsEmpty());
