@@ -113,7 +113,7 @@ Scopes Access::scopes_of(Request& request) const {
   return tokens_.find(bearer_token(request)).value_or(Scopes());
 }
 
-Response lacks_scope(const Request& request, Scope needed, std::string_view deed) {
+Response lacks_scope(const Request& request, Scope needed, std::string_view deed, std::string_view context) {
   const char* why = "this token lacks";
   if (request.anonymous) {
     why = request.scopes.lists(needed)
@@ -121,7 +121,8 @@ Response lacks_scope(const Request& request, Scope needed, std::string_view deed
               : "nobody has until the daemon is given a --token-file";
   }
   return problem(403, "forbidden",
-                 fmt::format("to {} takes the scope `{}`, which {}", deed, to_string(needed), why));
+                 fmt::format("to {} takes the scope `{}`, which {}{}{}", deed, to_string(needed), why,
+                             context.empty() ? "" : "; ", context));
 }
 
 Response custom_kernels_are_private() {

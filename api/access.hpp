@@ -34,8 +34,9 @@ class Access {
   Tokens tokens_;
 };
 
-/// The 403 for a caller who may not do `deed`, such as "compile a workload".
-Response lacks_scope(const Request& request, Scope needed, std::string_view deed);
+/// The 403 for a caller who may not do `deed`, such as "compile a workload". `context` is why they had to.
+Response lacks_scope(const Request& request, Scope needed, std::string_view deed,
+                     std::string_view context = "");
 /// The 403 for a caller who is not shown custom kernels.
 Response custom_kernels_are_private();
 

@@ -49,13 +49,14 @@ Response response_to(const Answer& answer) {
   return response;
 }
 
-bool is_not_cached(const std::exception_ptr& failure) {
+/// Empty if the failure is not a miss.
+std::optional<std::string> why_not_cached(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
-    return error.code() == ErrorCode::not_cached;
+    return error.code() == ErrorCode::not_cached ? std::optional<std::string>(error.what()) : std::nullopt;
   } catch (const std::exception&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -66,6 +67,7 @@ class Conclusion {
       : shortcuts_(call.shortcuts),
         metrics_(call.metrics),
         traffic_(call.traffic),
+        usage_(call.daemon.catalog().usage()),
         reply_(std::move(reply)),
         caller_{.arrived = call.request.arrived,
                 .scopes = call.request.scopes,
@@ -86,7 +88,7 @@ class Conclusion {
  private:
   Response served(const Answer& answer) {
     if (!bytes_.empty()) {
-      traffic_.note(asked_, unix_seconds());
+      traffic_.note(asked_, usage_.now());
       repeat_.shortcut.key = answer.cached->entry.key;
       shortcuts_.put(bytes_, std::make_shared<Repeat>(repeat_), 2 * sizeof(repeat_));
       metrics_.observe_plan(to_string(answer.origin), since(caller_.arrived));
@@ -95,24 +97,27 @@ class Conclusion {
   }
 
   Response refused(const std::exception_ptr& failure) {
-    if (!is_not_cached(failure)) return problem(failure);
+    const auto cause = why_not_cached(failure);
+    if (!cause) return problem(failure);
     const bool is_custom = repeat_.to_compile == Scope::custom;
     const bool may_compile = caller_.scopes.has(repeat_.to_compile);
     // Whoever warms the manifest would run this kernel, so only those who may run one get it listed.
-    if (!bytes_.empty() && (may_compile || !is_custom)) traffic_.note(asked_, unix_seconds());
+    if (!bytes_.empty() && (may_compile || !is_custom)) traffic_.note(asked_, usage_.now());
     if (may_compile || repeat_.shortcut.cached_only) return problem(failure);
-    return lacks_scope(caller_, repeat_.to_compile,
-                       fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "",
-                                   label_of(asked_.workload)));
+    return lacks_scope(
+        caller_, repeat_.to_compile,
+        fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "", label_of(asked_.workload)),
+        *cause);
   }
 
   Shortcuts& shortcuts_;
   Metrics& metrics_;
   Traffic& traffic_;
+  const Usage& usage_;
   Reply reply_;
   Request caller_;
-  std::string
-      bytes_;  ///< Empty for a poll, which is no traffic, has no shortcut, and whose time says nothing.
+  /// Empty for a poll, which is no traffic, has no shortcut, and whose time says nothing.
+  std::string bytes_;
   Asked asked_;
   Repeat repeat_;
 };

@@ -25,7 +25,7 @@ struct Asked {
 };
 
 /// The plans that a daemon has been asked for, whatever has become of their entries. When they outgrow
-/// their budget, those asked for longest ago go. Thread-safe. Times are Unix seconds.
+/// their budget, those asked for longest ago go. Thread-safe. Times are those of Usage::now().
 ///
 ///     asked/WORKLOAD_KEY         when it was last asked for, a space, and its canonical text
 ///     asked/WORKLOAD_KEY/DIGEST  the same, and then a line with its options

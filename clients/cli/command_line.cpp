@@ -217,6 +217,11 @@ class Grammar {
         exporting.add_option("--manifest", arguments_.selection.file, "Only the plans of these workloads")
             ->type_name("FILE");
     add_batches(exporting)->needs(manifest);
+    exporting
+        .add_option("-d,--device", arguments_.selection.device,
+                    "The one that must have plans, in place of those recorded")
+        ->type_name("DEVICE")
+        ->needs(manifest);
 
     CLI::App& importing =
         add_client("import", "Take in the plans of a bundle, all or none",

@@ -14,6 +14,9 @@
 #include "clients/cli/files.hpp"
 #include "clients/cli/report.hpp"
 #include "clients/cli/selection.hpp"
+#include "core/digest.hpp"
+#include "core/error.hpp"
+#include "core/workload.hpp"
 
 namespace kernmill::cli {
 namespace {
@@ -23,6 +26,42 @@ void write_bundle(const std::string& path, const std::string& bytes) {
     write_bytes(path, bytes);
   } else if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
     throw UsageError(fmt::format("cannot write standard output: {}", std::strerror(errno)));
+  }
+}
+
+/// A workload goes by its digest, since a manifest's workloads may be many or large.
+Json in_short(const FileRequest& request, const std::string& file) {
+  try {
+    Json fields = {
+        {"workload_sha256", sha256(Workload::parse(request.body.at("workload"), request.location).text())}};
+    for (const char* name : kKeyFields) {
+      if (request.body.contains(name)) fields[name] = request.body.at(name);
+    }
+    return fields;
+  } catch (const Error& error) {
+    throw UsageError(fmt::format("{}: {} (at {})", name_of(file), error.what(), error.pointer()));
+  }
+}
+
+std::string bundle_of(const Context& context, const Selection& manifest) {
+  const std::vector<FileRequest> requests = select_requests(manifest);
+  Json body;
+  for (const FileRequest& request : requests) body["requests"].push_back(in_short(request, manifest.file));
+  try {
+    return context.daemon.exchange("POST", "/v1/export", dump_json(body));
+  } catch (const client::Problem& problem) {
+    constexpr std::string_view kList = "/requests/";
+    Json document = problem.document();
+    const std::string pointer = text_of(document, "pointer");
+    if (!pointer.starts_with(kList)) throw;
+    const FileRequest& request = requests.at(std::stoul(pointer.substr(kList.size())));
+    document["pointer"] = request.location;
+    document["detail"] =
+        fmt::format("{}: {}",
+                    request.name.empty() ? fmt::format("{} (at {})", name_of(manifest.file), request.location)
+                                         : request.name,
+                    problem.what());
+    throw client::Problem(problem.status(), document);
   }
 }
 
@@ -40,13 +79,8 @@ std::string pem_of(const auto& write) {
 Status export_bundle(const Context& context, const std::string& path, const Selection& selection) {
   if (path == "-" && isatty(STDOUT_FILENO))
     throw UsageError("a bundle is binary; name a file, or use a pipe");
-  Json body = Json::object();
-  if (!selection.file.empty()) {
-    for (const FileRequest& request : select_requests(selection)) {
-      body["workloads"].push_back(request.body.value("workload", Json()));
-    }
-  }
-  const std::string bundle = context.daemon.exchange("POST", "/v1/export", dump_json(body));
+  const std::string bundle = selection.file.empty() ? context.daemon.exchange("POST", "/v1/export", "{}")
+                                                    : bundle_of(context, selection);
   write_bundle(path, bundle);
   if (path == "-") return Status::ok;
   if (context.json) {

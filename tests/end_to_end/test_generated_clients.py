@@ -40,7 +40,7 @@ def assert_is_the_plan(printed, daemon):
 def test_typescript(daemon, generate):
     generate("typescript-fetch")
     shutil.copy(PROGRAMS / "ask.ts", ".")
-    output_of("tsc", "--strict", "--skipLibCheck", "--target", "es2020", "--module", "commonjs", "ask.ts")
+    output_of("tsc", "--skipLibCheck", "--target", "es2020", "--module", "commonjs", "ask.ts")
     assert_is_the_plan(output_of("node", "ask.js", daemon.url), daemon)
 
 

@@ -1,11 +1,12 @@
 """`kernmill warm`, `kernmill manifest`, and the metrics of what they did."""
 
 import json
+import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import on_a_terminal
-from workloads import large_search, scaling
+from workloads import large_search, scaling, vector_add_with
 
 
 def documents(result):
@@ -69,6 +70,47 @@ def test_the_manifest_holds_real_traffic_across_a_restart(start):
     assert workloads == [served["plan"]["workload"] | {"inputs": {"x": [rows, 6]}} for rows in (4, 5)]
     daemon.cli("warm", "-", "--tune", "off", stdin=manifest)
     assert daemon.compile(scaling(2, [5, 6]))["origin"] == "cache"
+
+
+def test_a_recorded_manifest_warms_and_exports_what_was_asked_for(start, tmp_path):
+    daemon = start()
+    asked = {"workload": scaling(2), "device": "opencl", "features": [], "max_scratch_bytes": 0}
+    daemon.problem(asked | {"cached_only": True})
+    manifest = daemon.cli("manifest").stdout
+    export = "export", tmp_path / "bundle", "--manifest", "-"
+    assert "x[4, 6]" in daemon.cli(*export, stdin=manifest, status=1).stderr
+    assert "record again" in daemon.cli("warm", "-", "--batch", "1,8", stdin=manifest, status=2).stderr
+
+    daemon.cli("warm", "-", "--tune", "off", stdin=manifest)
+    [entry] = daemon.get("/v1/entries")["entries"]
+    assert entry["constraints"] == {"features": [], "max_scratch_bytes": 0}
+    assert entry["plan"]["device"]["backend"] == "opencl"
+    daemon.cli(*export, stdin=manifest)
+    elsewhere = manifest.replace('"opencl"', '"cuda"')
+    assert "for its device" in daemon.cli(*export, stdin=elsewhere, status=1).stderr
+    daemon.cli(*export, "--device", "opencl", stdin=elsewhere)
+
+
+def test_export_takes_a_manifest_that_is_larger_than_a_request(daemon, tmp_path):
+    workload = vector_add_with(f"  if (i < n) out[i] = a[i] + b[i];  // {'long ' * 100_000}\n")
+    daemon.compile(workload)
+    daemon.cli("export", tmp_path / "bundle", "--manifest", "-", stdin=[workload] * 9)
+    assert "of 1 plan" in daemon.cli("import", tmp_path / "bundle").stdout
+
+
+def test_a_deleted_kernels_source_leaves_the_manifest(start):
+    daemon = start()
+    served, missed = (
+        vector_add_with(f"  if (i < n) out[i] = a[i] + b[i];  // {word}\n") for word in ("oops1", "oops2")
+    )
+    daemon.compile(served)
+    daemon.compile(served, max_scratch_bytes=0)
+    daemon.problem({"workload": missed, "cached_only": True})
+    assert {"oops1", "oops2"} == set(re.findall(r"oops\d", daemon.cli("manifest").stdout))
+    daemon.cli("delete", "-", stdin=[served, missed])
+    daemon.cli("delete", "-", stdin=missed, status=1)
+    assert daemon.stop() == 0
+    assert start().get("/v1/manifest") == {"workloads": []}
 
 
 def test_prometheus_reads_the_metrics(daemon):
