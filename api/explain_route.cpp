@@ -169,8 +169,9 @@ void explain(const Call& call, const Reply& reply) {
   if (const CachedPtr cached =
           request.cached_only ? daemon.catalog().find_usable(target) : daemon.catalog().find(target)) {
     const bool stands_in = cached->entry.key != target.key;
-    reply(json_response(hit_view(daemon, *cached, &target.device,
-                                 stands_in ? " It was made for other constraints, and meets these." : "")));
+    reply(json_response(
+        hit_view(daemon, *cached, &target.device,
+                 stands_in ? " It was made for other constraints or line ends, and serves these." : "")));
     return;
   }
   Json view = miss_view(call, target);

@@ -10,6 +10,7 @@
 #include "cache/bundle.hpp"
 #include "cache/log.hpp"
 #include "core/digest.hpp"
+#include "core/respelling.hpp"
 #include "daemon/daemon.hpp"
 
 namespace kernmill {
@@ -33,10 +34,19 @@ Bundle gather(Catalog& catalog, const EntryFilter& is_taken) {
   return bundle;
 }
 
+/// Those of the workloads that the entry serves.
+std::vector<std::string> workload_digests(const Entry& entry) {
+  std::vector<std::string> digests{sha256(entry.plan.workload)};
+  for (const Workload& other : respellings(workload_of(entry))) digests.push_back(sha256(other.text()));
+  return digests;
+}
+
 void require_all(const std::vector<Wanted>& wanted, const Bundle& bundle) {
   std::map<std::string, std::vector<const Entry*>> held;
-  for (const Record& record : bundle.records)
-    held[sha256(record.entry()->plan.workload)].push_back(record.entry());
+  for (const Record& record : bundle.records) {
+    for (const std::string& digest : workload_digests(*record.entry()))
+      held[digest].push_back(record.entry());
+  }
   const auto is_missing = [&](const Wanted& one) {
     return std::ranges::none_of(held[one.workload_sha256],
                                 [&](const Entry* entry) { return !one.will_do || one.will_do(*entry); });
@@ -87,8 +97,10 @@ std::string export_bundle(Catalog& catalog, const Workshop& workshop,
   if (wanted) {
     for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
   }
+  const auto is_wanted = [&](const std::string& digest) { return digests.contains(digest); };
   Bundle bundle = gather(catalog, [&](const Entry& entry) {
-    return (!wanted || digests.contains(sha256(entry.plan.workload))) && !(is_hidden && is_hidden(entry));
+    return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
+           !(is_hidden && is_hidden(entry));
   });
   if (wanted) require_all(*wanted, bundle);
   for (auto& [name, binary] : workshop.validators()) {

@@ -1,6 +1,8 @@
 #include "daemon/catalog.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <iterator>
 
 #include <nlohmann/json.hpp>
 
@@ -49,8 +51,11 @@ CachedPtr Catalog::best_sibling(const Target& target, const std::function<bool(c
   const auto rank = [](const Entry& entry) {
     return std::tuple(entry.pinned, entry.plan.tuned, -entry.plan.time_us);
   };
+  std::vector<std::string> keys = store_.siblings(target.key, kMaxSiblings);
+  for (const Target& other : respellings(target))
+    std::ranges::move(store_.siblings(other.key, kMaxSiblings), std::back_inserter(keys));
   CachedPtr best;
-  for (const std::string& key : store_.siblings(target.key, kMaxSiblings)) {
+  for (const std::string& key : keys) {
     CachedPtr sibling = find(key);
     if (!sibling || !will_do(sibling->entry)) continue;
     if (!best || rank(sibling->entry) > rank(best->entry)) best = std::move(sibling);

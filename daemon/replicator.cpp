@@ -22,7 +22,8 @@ constexpr size_t kMaxPlanBytes = size_t{256} << 20;
 
 /// Whether the record is for the target's own device, and so no twin.
 bool is_for(const Record& record, const Target& target) {
-  return key_stem(record.key()) == key_stem(target.key);
+  const auto is_its_own = [&](const Target& one) { return key_stem(record.key()) == key_stem(one.key); };
+  return is_its_own(target) || std::ranges::any_of(respellings(target), is_its_own);
 }
 
 }  // namespace
@@ -137,6 +138,10 @@ std::optional<Record> Replicator::find(const Target& target, const std::stop_tok
   if (plain.key != target.key) record = fetch(plain.key);
   if (record && record->entry() != nullptr && stands_in_for(*record->entry(), target.constraints))
     return record;
+  for (const Target& other : respellings(target)) {
+    record = fetch(other.key);
+    if (record && record->entry() != nullptr) return record;
+  }
 
   const std::string model_key = entry_key(target.workload.key(), target.device.model(), plain.constraints);
   const std::optional<std::string> twin = remote.twin(model_key, patience);

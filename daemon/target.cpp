@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/canonical.hpp"
+#include "core/respelling.hpp"
 
 namespace kernmill {
 namespace {
@@ -32,6 +33,13 @@ Target make_target(Workload workload, DeviceInfo device, Constraints constraints
                 [&](const std::string& name) { return name != kTensorMapFeature || !has_tensor_maps; });
   std::string key = entry_key(workload.key(), device.fingerprint(), constraints);
   return {std::move(workload), std::move(device), std::move(constraints), std::move(key)};
+}
+
+std::vector<Target> respellings(const Target& target) {
+  std::vector<Target> others;
+  for (Workload& other : respellings(target.workload))
+    others.push_back(make_target(std::move(other), target.device, target.constraints));
+  return others;
 }
 
 Target target_of(const Entry& entry, DeviceInfo device) {

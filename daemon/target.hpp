@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "core/device.hpp"
 #include "core/entry.hpp"
@@ -18,6 +19,8 @@ struct Target {
 
 /// Drops the features that no plan on this device could use, so that they do not split its keys.
 Target make_target(Workload workload, DeviceInfo device, Constraints constraints);
+/// The same for each of the workload's respellings, whose entries serve it too.
+std::vector<Target> respellings(const Target& target);
 /// What an entry was made for.
 Target target_of(const Entry& entry, DeviceInfo device);
 Workload workload_of(const Entry& entry);

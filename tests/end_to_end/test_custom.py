@@ -196,3 +196,20 @@ def test_an_opencl_kernel_takes_local_pointers_and_a_built_in_name(daemon):
 
     assert '"role": "local"' in refusal(4, {"role": "scratch"})
     assert "'gain'" in refusal(2, {"dtype": "int32"})
+
+
+def test_a_kernel_saved_by_another_editor_finds_its_plan(start, tmp_path):
+    def saved(restyle):
+        workload = vector_add_with("  if (i < n) out[i] = a[i] + b[i];\n")
+        return workload | {"source": {name: restyle(text) for name, text in workload["source"].items()}}
+
+    hub = start()
+    plan = hub.compile(saved(str))["plan"]
+    windows = saved(lambda text: "\ufeff" + text.replace("\n", "\r\n"))
+    for workload in (windows, saved(str.rstrip)):
+        assert hub.compile(workload, cached_only=True)["plan"] == plan
+    assert hub.request("POST", "/v1/export", {"workloads": [windows]}).status == 200
+
+    laptop = start("--listen", "127.0.0.1:0", "--data", tmp_path / "laptop", "--upstream", hub.url)
+    answer = laptop.compile(windows, cached_only=True)
+    assert (answer["origin"], answer["plan"]) == ("upstream", plan)
