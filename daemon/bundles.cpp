@@ -28,7 +28,9 @@ Bundle gather(Catalog& catalog, const EntryFilter& is_taken) {
     for (const auto& binary : artifact->binaries) {
       if (bundle.binaries.insert(binary).second) bytes += binary.second->size();
     }
+    bytes += entry->plan.workload.size();
     Parcel::check_size(0, bytes);
+    bundle.room->grow_to(bytes);
     bundle.records.push_back(std::move(*record));
   }
   return bundle;
