@@ -48,6 +48,12 @@ std::string explanation_in(const std::string& body) {
   return detail.empty() ? body : detail;
 }
 
+/// Whether a 404 is for the bucket or for the hub's path, and so would be the answer for every key.
+bool is_wrong_address(const Reply& reply) {
+  return element_of(reply.body, "Code") == "NoSuchBucket" ||
+         member_of(reply.body, "detail").starts_with("unknown route");
+}
+
 RemoteError write_error_in(const Reply& reply) {
   const bool is_for_this_record = reply.status == 400 || reply.status == 413 || reply.status == 422;
   return error_in(reply, is_for_this_record ? Kind::rejected : Kind::unreachable);
@@ -86,7 +92,7 @@ class HttpRemote : public Remote {
   /// The reply's status says that the thing is there, is unchanged or is absent.
   Reply read(const HttpClient::Request& request, const Patience& patience) {
     Reply reply = exchange(request, patience);
-    const bool absent = reply.status == 404 && element_of(reply.body, "Code") != "NoSuchBucket";
+    const bool absent = reply.status == 404 && !is_wrong_address(reply);
     if (reply.status != 200 && reply.status != 204 && reply.status != 304 && !absent) throw error_in(reply);
     return reply;
   }

@@ -1,5 +1,8 @@
 #include "compiler/worker/harness_cache.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <sstream>
 
@@ -26,6 +29,13 @@ std::string read_binary(const std::filesystem::path& path) {
 
 void write_binary(const std::filesystem::path& path, const std::string& binary) {
   std::ofstream(path, std::ios::binary) << sha256(binary) << binary;
+}
+
+void sync_to_disk(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  fsync(file);
+  close(file);
 }
 
 }  // namespace
@@ -61,6 +71,9 @@ void HarnessCache::add(const std::string& name, const std::string& binary) const
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   write_binary(folder_ / name, binary);
+  // A machine with no compiler could not make it again.
+  sync_to_disk(folder_ / name);
+  sync_to_disk(folder_);
 }
 
 void HarnessCache::forget(const DeviceInfo& device) const {

@@ -19,6 +19,7 @@ class Minio:
     def __init__(self, folder):
         self.address = f"127.0.0.1:{free_port()}"
         settings = {"ROOT_USER": USER, "ROOT_PASSWORD": PASSWORD, "BROWSER": "off", "UPDATE": "off"}
+        settings["SITE_REGION"] = "us-east-1"
         self.process = subprocess.Popen(
             [MINIO, "server", "--quiet", "--address", self.address, folder / "data"],
             env={"HOME": folder, "PATH": os.environ["PATH"]} | {f"MINIO_{k}": v for k, v in settings.items()},

@@ -164,7 +164,19 @@ def test_an_untrusted_signer_is_named(machine, tmp_path):
     assert_shows_everywhere(daemon, "key is not trusted")
 
 
-def test_a_wrong_region_is_named_and_no_redirect_is_followed(machine, minio, proxy_to):
+def test_a_wrong_path_to_a_hub_is_named(machine):
+    hub = machine("hub", "--devices", "none")
+    assert_shows_everywhere(machine("daemon", "--no-compile", "--upstream", hub.url + "/v1"), "unknown route")
+
+
+def test_a_wrong_region_is_named(machine, minio):
+    daemon = machine(
+        "daemon", "--upstream", "s3://team", env=minio.environment() | {"AWS_REGION": "eu-west-3"}
+    )
+    assert "set AWS_REGION=us-east-1" in eventually(lambda: upstream_of(daemon)["trouble"])
+
+
+def test_a_redirect_to_another_region_is_named_and_not_followed(machine, minio, proxy_to):
     proxy, elsewhere = proxy_to(minio.address), proxy_to(minio.address)
     proxy.fault = lambda method, path: 301
     proxy.fault_headers = {"x-amz-bucket-region": "eu-west-3", "Location": f"http://{elsewhere.address}/"}

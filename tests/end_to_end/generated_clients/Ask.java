@@ -3,6 +3,7 @@ import java.util.Map;
 import org.openapitools.client.ApiClient;
 import org.openapitools.client.api.DefaultApi;
 import org.openapitools.client.model.CompileRequest;
+import org.openapitools.client.model.ExplainRequest;
 
 public class Ask {
   public static void main(String[] words) throws Exception {
@@ -22,7 +23,7 @@ public class Ask {
     long binary = api.getBinary(launch.getBinary()).length();
     System.out.printf("%s %d %s %d %d%n", answer.getKey(), bytes, launch.getArgs().get(0).getBuffer(), cap, binary);
 
-    api.explain(request);
+    api.explain(new ExplainRequest().key(answer.getKey()));
     api.getManifest();
     api.getStats();
   }
