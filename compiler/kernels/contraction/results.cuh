@@ -76,8 +76,8 @@ INLINE void store_staged(Args args, const Work& work, unsigned storer) {
                                            work.column_tile * B_TILE + column)
                            : -1;
       read_sums(staged(in_tile ? row : 0, column), offsets[i] >= 0, values[i]);
-      epilogue(args, index_max(offsets[i], 0), values[i]);
     }
+    FOR(i, BATCH) epilogue(args, index_max(offsets[i], 0), values[i]);
     FOR(i, BATCH) {
       if (offsets[i] >= 0) store_finished(args, &work, offsets[i], values[i]);
     }
