@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from harness import Daemon
+from workloads import vector_add_with
 
 MESA = {"OCL_ICD_VENDORS": "rusticl.icd", "RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
 RNG = np.random.default_rng(11)
@@ -42,3 +43,11 @@ def test_an_operator_gets_a_right_plan_within_two_attempts(mesa, attributes, inp
     mesa.compile(workload)
     assert mesa.get("/v1/stats")["trials"] - before <= 2
     np.testing.assert_allclose(mesa.run(workload, "opencl", inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_users_kernel_compiles_and_runs_in_confined_workers(mesa):
+    workload = vector_add_with('#include "sum.h"\n  if (i < n) out[i] = SUM(a[i], b[i]);\n')
+    workload["headers"] = {"sum.h": "#define SUM(a, b) ((a) + (b))\n"}
+    mesa.compile(workload)
+    a, b = RNG.random((2, 4096), np.float32)
+    np.testing.assert_array_equal(mesa.run(workload, "opencl", {"a": a, "b": b}), a + b)
