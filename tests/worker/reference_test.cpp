@@ -83,6 +83,23 @@ const std::vector<Worked> kWorked{
         "count_include_pad": false, "layout": "nhwc")",
      {{"x", kNine}},
      {1, 2.5, 5.5, 7}},
+    // The middle window lies wholly in the padding.
+    {R"("op": "pool2d", "inputs": {"x": [1, 1, 1, 2]}, "kernel": [1, 2], "stride": 1, "dilation": 3,
+        "padding": [0, 2])",
+     {{"x", {kNan, -2}}},
+     {-2, -kInfinity, kNan}},
+    {R"("op": "pool2d", "inputs": {"x": [1, 1, 1, 2]}, "kernel": [1, 2], "stride": 1, "dilation": 3,
+        "padding": [0, 2], "mode": "avg")",
+     {{"x", {1, 2}}},
+     {1, 0, 0.5}},
+    {R"("op": "pool2d", "inputs": {"x": [1, 1, 1, 2]}, "kernel": [1, 2], "stride": 1, "dilation": 3,
+        "padding": [0, 2], "mode": "avg", "count_include_pad": false)",
+     {{"x", {1, 2}}},
+     {2, kNan, 1}},
+    {R"("op": "softmax", "inputs": {"x": [3, 2]})",
+     {{"x", {-kInfinity, 7, -kInfinity, -kInfinity, 1, kInfinity}}},
+     {0, 1, kNan, kNan, kNan, kNan}},
+    {R"("op": "rms_norm", "inputs": {"x": [1, 2]})", {{"x", {1, kInfinity}}}, {0, kNan}},
     {R"j("op": "elementwise", "inputs": {"a": [2, 1], "b": [2]}, "expr": "where(a > b, a, log(b))")j",
      {{"a", {-2, 3}}, {"b", {1, -1}}},
      {0, kNan, 3, 3}},
@@ -144,6 +161,28 @@ TEST(Interval, IsWideOnlyWhereFloat32IsUnsure) {
   EXPECT_TRUE(bounds("relu(3 * x - 1)", Interval::exactly(5)).is_point());
 }
 
+TEST(Interval, TakesALiteralForTheNearestFloat32) {
+  constexpr DType kFloat = DType::float32;
+  const auto mask = [](double m) { return bounds("2 + (1 - x) * -3.4028235e38", Interval::exactly(m)); };
+  EXPECT_TRUE(mask(1).is_point());
+  EXPECT_TRUE(mask(1).admits(2, kFloat));
+  EXPECT_TRUE(mask(0).admits(std::numeric_limits<float>::lowest(), kFloat));
+  EXPECT_FALSE(mask(0).admits(-kInfinity, kFloat));
+  EXPECT_EQ(bounds("3.4028236e38", {}).low, kInfinity);
+}
+
+TEST(Interval, LetsSubnormalsBeFlushedButNotATailFallShort) {
+  constexpr DType kFloat = DType::float32;
+  for (const double found : {0, 1}) {
+    EXPECT_TRUE(bounds("x > 0", Interval::operand(0x1p-140)).admits(found, kFloat));
+    EXPECT_TRUE(bounds("x * x > 0", Interval::operand(0x1p-70)).admits(found, kFloat));
+  }
+  for (const char* gelu : {"0.5 * x * (1 + tanh(x))", "0.5 * x * (1 + erf(x))", "gelu(x)"}) {
+    EXPECT_TRUE(bounds(gelu, Interval::exactly(-1e9)).admits(0, kFloat)) << gelu;
+    EXPECT_FALSE(bounds(gelu, Interval::exactly(-1e9)).admits(-29.8, kFloat)) << gelu;
+  }
+}
+
 /// The expression as a device would compute it.
 float in_float32(const Expression& expression, float x) {
   if (expression.op == Expression::Op::input) return x;
@@ -168,6 +207,49 @@ TEST(Interval, AdmitsFloat32ArithmeticOnAnyValueWithinIt) {
       }
     }
   }
+}
+
+TEST(SpecialPass, AdmitsFloat32ArithmeticAndRefusesASwallowedNan) {
+  for (const std::string text :
+       {"pow(x + 1, x * nan)", "pow(-2, 1 / x)", "x * x / x - x", "sqrt(x * 1e-30) * rsqrt(x)",
+        "log(1 + exp(x))", "(floor(x / 3) * 3 == x) * x",
+        "where(x * 1e-20, sin(x), cos(x)) + silu(x) * gelu(-x)", "min(6, relu(x))"}) {
+    const Workload workload =
+        workload_from(R"({"op": "elementwise", "inputs": {"x": [4000]}, "expr": ")" + text + R"("})");
+    const Patterns patterns = patterns_for(workload, Data::special);
+    const Expectation expectation(workload, workload.outputs().front(), patterns, Data::special, 4'000'000);
+    Values found;
+    for (const int64_t i : expectation.samples())
+      found.push_back(in_float32(Expression::parse(text, ""), static_cast<float>(patterns.at("x").at(i))));
+    EXPECT_EQ(expectation.check_samples(found), std::nullopt) << text;
+    std::ranges::replace_if(found, [](double value) { return std::isnan(value); }, 0);
+    EXPECT_THAT(expectation.check_samples(found), Optional(HasSubstr("nan for x = "))) << text;
+  }
+}
+
+TEST(Subject, IsNotConclusiveWhereAnyResultWouldPass) {
+  const auto is_conclusive = [](const std::string& text) {
+    return Subject(workload_from(R"({"op": "elementwise", "inputs": {"x": [3]}, "expr": ")" + text + R"("})"),
+                   false)
+        .is_conclusive();
+  };
+  EXPECT_TRUE(is_conclusive("1 / x"));
+  EXPECT_TRUE(is_conclusive("x * nan"));
+  EXPECT_FALSE(is_conclusive("where(x, 1, 1) / (sin(1) - sin(1))"));
+}
+
+TEST(Tolerance, IsNotWidenedByResultsThatOverflow) {
+  const Subject subject(
+      workload_from(
+          R"j({"op": "elementwise", "inputs": {"x": [999]}, "expr": "where(x > 1, exp(200 * x), x)"})j"),
+      false);
+  EXPECT_LT(subject.passes().back().expectations.front().root_mean_square(), 2);
+}
+
+TEST(Tolerance, IsTheSameForAConvolutionAsForAnyFloat32) {
+  EXPECT_EQ(
+      tolerance_of(workload_from(R"({"op": "conv2d", "inputs": {"x": [1, 1, 3, 3], "w": [1, 1, 3, 3]}})")),
+      tolerance_of(DType::float32));
 }
 
 TEST(ExactPass, ShowsOneLostTermOfALongSumEvenInBfloat16) {
@@ -218,14 +300,35 @@ TEST(Signature, AcceptsOnlyWhatCanHoldTheArgument) {
   EXPECT_FALSE(accepts({.bytes = 8}, false, DType::int32));
 }
 
+TEST(Patience, FollowsTheSpeedOfAGpu) {
+  const Workload product =
+      workload_from(R"({"op": "matmul", "inputs": {"a": [2000, 2000], "b": [2000, 2000]}})");
+  const auto patience = [&](int64_t units, int64_t clock_mhz) {
+    return patience_seconds(product, {.limits = {.units = units, .clock_mhz = clock_mhz}}, std::nullopt);
+  };
+  EXPECT_GT(patience(8, 300), 80) << "an emulated GPU does 0.2 GFLOP/s";
+  EXPECT_LT(patience(132, 1980), 10);
+}
+
 TEST(Duel, IsWonOnlyBeyondItsOwnNoise) {
+  const DeviceInfo gpu;
   const Values steady{100, 100.2, 99.9, 100.1, 100, 150, 100};
-  const Duel clear = judge_duel(steady, Values{97, 97.1, 97, 96.9, 140, 97, 97});
+  const Duel clear = judge_duel(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
   EXPECT_TRUE(clear.challenger_wins);
   EXPECT_THAT(clear.challenger_us, DoubleNear(97, 1e-9));
-  EXPECT_FALSE(judge_duel(steady, Values{97, 108, 90, 104, 93, 110, 96}).challenger_wins);
-  EXPECT_FALSE(judge_duel(steady, steady).challenger_wins);
-  EXPECT_FALSE(judge_duel(Values{0, 0}, Values{0, 0}).challenger_wins);
+  EXPECT_FALSE(judge_duel(gpu, steady, {97, 108, 90, 104, 93, 110, 96}).challenger_wins);
+  EXPECT_FALSE(judge_duel(gpu, steady, steady).challenger_wins);
+  EXPECT_FALSE(judge_duel(gpu, {0, 0}, {0, 0}).challenger_wins);
+}
+
+TEST(Duel, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
+  const DeviceInfo cpu{.is_cpu = true};
+  const Values incumbent{10, 31, 10, 22, 10, 40, 11, 25, 10, 19};
+  const Duel duel = judge_duel(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
+  EXPECT_TRUE(duel.challenger_wins);
+  EXPECT_EQ(duel.incumbent_us, 10);
+  EXPECT_EQ(duel.challenger_us, 4);
+  EXPECT_FALSE(judge_duel(cpu, incumbent, {28, 9.8, 17, 10, 35, 10, 21, 9.9, 16, 10}).challenger_wins);
 }
 
 }  // namespace

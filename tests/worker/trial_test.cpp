@@ -140,8 +140,10 @@ TEST_P(Trials, FindEachFlawAndSayWhereItIs) {
 
   // One element in a million is past the reach of samples.
   EXPECT_THAT(trial(dense(Flaw::reads_past_end, 1001, 999, 3)), fails(kWrong, "out[333, 666] is nan"));
-  EXPECT_THAT(trial(dense(Flaw::none, 1001, 999, 3)), passes());
-  EXPECT_THAT(trial(dense(Flaw::wrong_in_one_place, 1001, 999, 3)), fails(kWrong, "out[333, 666] is"));
+  const Case large = dense(Flaw::none, 1001, 999, 3);
+  EXPECT_THAT(trial(large), passes());
+  EXPECT_THAT(trial(dense(Flaw::wrong_in_one_place, 1001, 999, 3), &large),
+              fails(kWrong, "out[333, 666] is"));
 }
 
 TEST_P(Trials, BlameOnlyTheKernelThatCrashesOrHangs) {

@@ -86,6 +86,15 @@ std::string describe_difference(const Tensor& output, int64_t index, double foun
                      expected, digits);
 }
 
+std::string_view describe(Data data) {
+  switch (data) {
+    case Data::exact: return "of whole numbers";
+    case Data::offset: return "with a large mean";
+    case Data::special: return "of extreme values";
+    default: return "of random numbers";
+  }
+}
+
 }  // namespace
 
 std::vector<int64_t> sample_indices(const Shape& shape, int64_t count, uint32_t seed) {
@@ -117,7 +126,7 @@ double tolerance_for(const Workload& workload, const Tensor& output) {
 
 Expectation::Expectation(const Workload& workload, const Tensor& output, const Patterns& patterns, Data data,
                          int64_t budget)
-    : output_(output), data_(data) {
+    : workload_(workload), patterns_(patterns), output_(output), data_(data) {
   const Workload& reference = *host_reference_of(workload);
   const Tensor& result = *std::ranges::find(reference.outputs(), output.name, &Tensor::name);
   if (data != Data::exact || !is_exact_on_whole_numbers(reference))
@@ -127,8 +136,12 @@ Expectation::Expectation(const Workload& workload, const Tensor& output, const P
   samples_ = sample_indices(result.shape, affordable_samples(reference, result, budget),
                             static_cast<uint32_t>(data));
   expected_ = compute(samples_);
-  root_mean_square_ =
-      finite_root_mean_square(std::ssize(expected_), [&](int64_t i) { return expected_[i].value; });
+  // One huge result would excuse any other. Kernmill's own kernels keep to the intervals, and need no excuse.
+  if (data != Data::special || is_custom(workload)) {
+    root_mean_square_ = finite_root_mean_square(std::ssize(expected_), [&](int64_t i) {
+      return expected_[i].is_finite() ? expected_[i].value : std::nan("");
+    });
+  }
   share_not_finite_ = static_cast<double>(std::ranges::count(expected_, false, &Interval::is_finite)) /
                       static_cast<double>(expected_.size());
 }
@@ -137,6 +150,23 @@ std::vector<Interval> Expectation::compute(std::span<const int64_t> indices) con
   std::vector<Interval> values(indices.size());
   parallel_for(std::ssize(indices), [&](int64_t i) { values[i] = formula_(indices[i]); });
   return values;
+}
+
+bool Expectation::leaves_open(const Interval& expected) const {
+  // A user's kernel may be written not to overflow where its reference does, or not to pass a NaN on.
+  const bool is_excused = is_custom(workload_) && data_ != Data::real && data_ != Data::positive;
+  return is_excused && (!expected.is_finite() || std::isinf(rounded(output_.dtype, expected.value)));
+}
+
+bool Expectation::is_right(double found, const Interval& expected) const {
+  return found == expected.value || within(found, expected.value, tolerance_, root_mean_square_) ||
+         expected.admits(found, output_.dtype) || leaves_open(expected);
+}
+
+bool Expectation::is_conclusive() const {
+  return expected_.empty() || std::ranges::any_of(expected_, [this](const Interval& expected) {
+           return !expected.admits_any_number() && !leaves_open(expected);
+         });
 }
 
 std::optional<std::string> Expectation::check_samples(std::span<const double> found) const {
@@ -155,15 +185,18 @@ std::optional<std::string> Expectation::compare(std::span<const int64_t> indices
   std::string first;
   int64_t wrong = 0;
   for (size_t i = 0; i < indices.size(); ++i) {
-    if (found[i] == expected[i].value || within(found[i], expected[i].value, tolerance_, root_mean_square_) ||
-        expected[i].admits(found[i], output_.dtype)) {
-      continue;
-    }
-    if (wrong++ == 0) first = describe_difference(output_, indices[i], found[i], expected[i].value);
+    if (is_right(found[i], expected[i]) || wrong++ > 0) continue;
+    first = describe_difference(output_, indices[i], found[i], expected[i].value) +
+            describe_operands(*host_reference_of(workload_), patterns_, indices[i]);
   }
   if (wrong == 0) return std::nullopt;
-  return fmt::format("{}; {} of {} elements checked are wrong, on inputs of {} numbers", first, wrong,
-                     indices.size(), data_ == Data::exact ? "whole" : "random");
+  const bool is_unusual = data_ == Data::offset || data_ == Data::special ||
+                          (data_ == Data::exact && !is_sum(*host_reference_of(workload_)));
+  return fmt::format("{}; {} of {} elements checked are wrong, on inputs {}{}", first, wrong, indices.size(),
+                     describe(data_),
+                     is_unusual && is_custom(workload_)
+                         ? ". If the kernel is not meant for such values, give its inputs a `range`"
+                         : "");
 }
 
 std::optional<std::string> compare_with_oracle(const Tensor& output, std::span<const std::byte> found,

@@ -30,6 +30,8 @@ class Expectation {
   /// Of the samples.
   double root_mean_square() const { return root_mean_square_; }
   double share_not_finite() const { return share_not_finite_; }
+  /// Whether any sample could be found wrong, or there are no elements to be wrong.
+  bool is_conclusive() const;
 
   /// Describes the first wrong value, if there is one. `found` is what the output holds at samples().
   std::optional<std::string> check_samples(std::span<const double> found) const;
@@ -41,6 +43,12 @@ class Expectation {
   std::optional<std::string> compare(std::span<const int64_t> indices, std::span<const Interval> expected,
                                      std::span<const double> found) const;
 
+  bool is_right(double found, const Interval& expected) const;
+  /// Whether the reference says nothing that this kernel can be held to.
+  bool leaves_open(const Interval& expected) const;
+
+  const Workload& workload_;
+  const Patterns& patterns_;
   Tensor output_;
   Formula formula_;
   Data data_;

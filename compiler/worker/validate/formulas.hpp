@@ -8,6 +8,9 @@
 
 namespace kernmill {
 
+/// An input's element, with all that right code may take it for.
+Interval element_of(const Pattern& pattern, int64_t index);
+
 /// What a formula is made from. It refers to things that outlive the formula.
 struct Operands {
   const Workload& workload;
@@ -21,7 +24,7 @@ struct Operands {
   Interval broadcast_at(const std::string& input, const Shape& coordinates) const;
 };
 
-/// A sum of finite terms, with what is needed to bound the rounding of the same sum in float32.
+/// A sum, with what is needed to bound the rounding of the same sum in float32.
 struct Sum {
   double total = 0;
   double magnitudes = 0;

@@ -220,7 +220,7 @@ Formula formula(const Pool& op, const Operands& operands) {
         const double value =
             x.at(image.at(n, c, corner[0] + r * window.dilation[0], corner[1] + s * window.dilation[1]));
         sum.add(value);
-        largest = std::max(largest, value);
+        largest = apply(Op::max, largest, value, 0);
       }
     }
     if (op.mode == Pool::Mode::max) return Interval::exactly(largest);

@@ -27,22 +27,16 @@ class Fold {
                                                   : kInfinity)) {}
 
   void add(const Interval& term) {
-    if (!term.is_finite()) {
+    if (op_ != Op::add) {
+      select(term);
+    } else if (!term.is_finite()) {
       others_ = apply(op_, others_, term);
-    } else if (op_ == Op::add) {
+    } else {
       sum_.add(term.value);
       below_ += term.value - term.low;
       above_ += term.high - term.value;
       nonzero_ += term.value != 0 ? 1 : 0;
       whole_ = whole_ && term.value == std::floor(term.value);
-    } else {
-      const auto pick = [this](double a, double b) {
-        return op_ == Op::max ? std::max(a, b) : std::min(a, b);
-      };
-      const bool plain = !others_.nan;
-      others_ = plain ? Interval{pick(others_.value, term.value), pick(others_.low, term.low),
-                                 pick(others_.high, term.high)}
-                      : apply(op_, others_, term);
     }
   }
 
@@ -69,6 +63,17 @@ class Fold {
   }
 
  private:
+  /// What apply() gives for a maximum or minimum, in far less time.
+  void select(const Interval& term) {
+    const auto pick = [this](double a, double b) {
+      return std::isnan(a) || (op_ == Op::max ? a > b : a < b) ? a : b;
+    };
+    if (others_.low > others_.high) return;  // Only NaN is right.
+    others_ = term.low > term.high ? term
+                                   : Interval{pick(others_.value, term.value), pick(others_.low, term.low),
+                                              pick(others_.high, term.high), others_.nan || term.nan};
+  }
+
   Op op_;
   Interval others_;  ///< The terms that are not in `sum_`.
   Sum sum_;
@@ -227,13 +232,16 @@ Formula formula(const Softmax& op, const Operands& operands) {
     const int64_t start = index - index / step % length * step;
     const auto [largest, log_sum] = rows->get(start, [&] {
       const Tally values = tally(x, start, step, length);
-      const double top = std::ranges::max(values).first;
+      double top = -kInfinity;
+      for (const auto& [value, count] : values) top = std::max(top, value);
       double sum = 0;
       for (const auto& [value, count] : values) sum += count * std::exp(value - top);
       return std::pair(top, std::log(sum));
     });
-    const Interval shifted = apply(Op::subtract, Interval::exactly(x.at(index)), Interval::exactly(largest));
-    const Interval logarithm = apply(Op::subtract, shifted, Interval::around(log_sum, 16 * kUlp));
+    if (std::isnan(log_sum)) return Interval::exactly(log_sum);
+    const Interval shifted = apply(Op::subtract, element_of(x, index), Interval::exactly(largest));
+    const Interval logarithm = apply(
+        Op::subtract, shifted, Interval::around(log_sum, 16 * kUlp + x.uncertainty * std::abs(largest)));
     return op.log ? logarithm : apply(Op::exp, logarithm);
   };
 }
@@ -252,10 +260,15 @@ Formula formula(const Norm& op, const Operands& operands) {
       for (const auto& [value, count] : values) squares += count * (value - centre) * (value - centre);
       return std::pair(centre, squares / static_cast<double>(length));
     });
-    // A mean that is one ulp off is magnified where the row hardly varies.
-    const double slip = op.centred ? 4 * kUlp * (std::abs(mean) + std::sqrt(variance)) : 0;
+    if (std::isnan(variance)) return Interval::exactly(variance);
+    // A mean that is one ulp off is magnified where the row hardly varies. That of equal values has no
+    // excuse.
+    const bool is_exact = !op.centred || (variance == 0 && mean == x.rest);
+    const double slip = is_exact ? 0 : (4 * kUlp + x.uncertainty) * (std::abs(mean) + std::sqrt(variance));
     const Interval spread =
-        Interval::around(variance + op.epsilon, 16 * kUlp * (variance + op.epsilon) + slip * slip);
+        std::isinf(variance)
+            ? Interval::exactly(variance)
+            : Interval::around(variance + op.epsilon, 16 * kUlp * (variance + op.epsilon) + slip * slip);
     Interval out = apply(Op::subtract, Interval::exactly(x.at(index)), Interval::around(mean, slip));
     out = apply(Op::multiply, out, apply(Op::rsqrt, spread));
     const Shape at = unravel(index, operands.output.shape);

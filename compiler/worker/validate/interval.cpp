@@ -13,6 +13,8 @@ using Op = Expression::Op;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kUlp = std::numeric_limits<float>::epsilon();
+/// What is smaller may be flushed to zero.
+constexpr double kTiny = std::numeric_limits<float>::min();
 
 /// Where an operation takes its extremes over an interval: all are monotonic on each side of zero, but for
 /// those that add_interior() knows.
@@ -56,6 +58,12 @@ void widen(Interval& x, double relative, double absolute) {
   if (std::isfinite(x.high)) x.high += relative * std::abs(x.high) + absolute;
 }
 
+void add_interior_of_power(Interval& result, const Interval& base, const Interval& exponent) {
+  if (base.low < 1 && base.high > 1) include(result, 1);  // Even for an exponent of NaN.
+  if (base.low >= 0 || exponent.low >= exponent.high) return;
+  for (const double point : {-kInfinity, kInfinity, kNan}) include(result, point);
+}
+
 /// Adds the results that lie between the operands' extremes.
 void add_interior(Interval& result, Op op, const Interval& a, const Interval& b) {
   const double width = a.low < a.high ? a.high - a.low : 0;
@@ -66,24 +74,28 @@ void add_interior(Interval& result, Op op, const Interval& a, const Interval& b)
     }
     widen(result, 0, std::min(width, 1.0));
   } else if (op == Op::gelu || op == Op::silu) {
+    if (a.low == -kInfinity) include(result, 0);     // The limit, where the formula gives NaN.
     widen(result, 0, std::min(width * width, 0.3));  // Each has one shallow minimum.
   } else if (op == Op::equal || op == Op::not_equal) {
     if (a.low <= b.high && b.low <= a.high) include(result, op == Op::equal ? 1 : 0);
-  } else if (op == Op::pow && a.low < 0 && b.low < b.high) {
-    include(result, -kInfinity);
-    include(result, kInfinity);
+  } else if (op == Op::pow) {
+    add_interior_of_power(result, a, b);
   }
+}
+
+/// Whether float32 holds it, and is sure to keep it.
+bool is_exact(const Interval& x) {
+  return x.is_point() && rounded(DType::float32, x.low) == x.low && (x.low == 0 || std::abs(x.low) >= kTiny);
 }
 
 /// The errors allowed here are those of GPUs' fast functions, which are above OpenCL's limits.
 void add_rounding(Interval& result, Op op, const Interval& a) {
-  constexpr double kTiny = std::numeric_limits<float>::min();  // Subnormals may be flushed.
   const double size = std::isfinite(a.value) ? std::abs(a.value) : 0;
   switch (op) {
     case Op::add:
     case Op::subtract:
     case Op::multiply:
-      if (!result.is_point() || rounded(DType::float32, result.low) != result.low) widen(result, kUlp, kTiny);
+      if (!is_exact(result)) widen(result, kUlp, kTiny);
       break;
     case Op::divide:
     case Op::sqrt:
@@ -95,13 +107,16 @@ void add_rounding(Interval& result, Op op, const Interval& a) {
       widen(result, (16 + 4 * exponent) * kUlp, kTiny);
       break;
     }
-    case Op::log:
+    case Op::log: widen(result, 16 * kUlp, 4 * kUlp); break;
     case Op::tanh:
-    case Op::erf: widen(result, 16 * kUlp, 4 * kUlp); break;
+    case Op::erf:
+      // Where even float64 gives ±1 it must be reached, or `x * (1 + tanh(x))` is far from 0 for a large -x.
+      if (result.low != result.high || std::abs(result.low) != 1) widen(result, 16 * kUlp, 4 * kUlp);
+      break;
     case Op::sin:
     case Op::cos: widen(result, 0, (4 + 2 * size) * kUlp); break;
     case Op::gelu:
-    case Op::silu: widen(result, 16 * kUlp, 8 * size * kUlp + kTiny); break;
+    case Op::silu: widen(result, 16 * kUlp, 8 * std::min(size, 20.0) * kUlp + kTiny); break;
     default: break;
   }
   constexpr double kLargest = std::numeric_limits<float>::max();
@@ -113,6 +128,12 @@ void add_rounding(Interval& result, Op op, const Interval& a) {
 
 Interval Interval::exactly(double value) {
   return std::isnan(value) ? Interval{value, kInfinity, -kInfinity, true} : Interval{value, value, value};
+}
+
+Interval Interval::operand(double value) {
+  Interval result = exactly(value);
+  if (std::abs(value) < kTiny) include(result, 0);
+  return result;
 }
 
 bool Interval::admits(double stored, DType dtype) const {
@@ -143,7 +164,7 @@ Interval apply(Op op, const Interval& a, const Interval& b, const Interval& c) {
 }
 
 Interval evaluate(const Expression& expression, const std::function<Interval(const std::string&)>& input) {
-  if (expression.op == Op::number) return Interval::exactly(expression.number).through(DType::float32);
+  if (expression.op == Op::number) return Interval::operand(rounded(DType::float32, expression.number));
   if (expression.op == Op::input) return input(expression.name);
   std::array<Interval, 3> operands{};
   for (size_t i = 0; i < expression.operands.size(); ++i)

@@ -18,11 +18,14 @@ struct Interval {
   bool nan = false;  ///< Whether NaN is right.
 
   static Interval exactly(double value);
+  /// An input or a literal, as float32 code sees it: a device may take a subnormal for zero.
+  static Interval operand(double value);
   /// `value` is finite.
   static Interval around(double value, double radius) { return {value, value - radius, value + radius}; }
 
   bool is_point() const { return low == high && !nan; }
   bool is_finite() const { return !nan && std::isfinite(low) && std::isfinite(high) && std::isfinite(value); }
+  bool admits_any_number() const { return low < high && std::isinf(low) && std::isinf(high); }
   /// Whether `stored` is a right result, once rounded to `dtype`.
   bool admits(double stored, DType dtype) const;
   /// Also what becomes of it if it is stored as `dtype` on the way.

@@ -5,6 +5,7 @@
 #include <numbers>
 #include <random>
 
+#include "compiler/worker/validate/extremes.hpp"
 #include "compiler/worker/validate/interval.hpp"
 #include "compiler/worker/validate/reference.hpp"
 
@@ -22,9 +23,6 @@ const CustomKernel::BufferArgument* argument_named(const Workload& workload, con
   }
   return nullptr;
 }
-
-/// In [0, 1). The standard's distributions differ between libraries.
-double uniform(std::mt19937& random) { return std::ldexp(static_cast<double>(random()), -32); }
 
 std::vector<double> normal_values(size_t count, Data data, std::mt19937& random) {
   std::vector<double> values;
@@ -68,13 +66,11 @@ size_t real_choices(const Workload* reference) {
 std::vector<double> real_values(const Workload& workload, const Tensor& input, Data data,
                                 std::mt19937& random) {
   const CustomKernel::BufferArgument* argument = argument_named(workload, input.name);
-  if (argument != nullptr && argument->init) return {rounded(input.dtype, *argument->init)};
+  if (argument != nullptr && argument->init) return {*argument->init};
   if (argument != nullptr && argument->range) return values_within(*argument->range, input.dtype, random);
   // Small enough to add in 8 bits, and safe as an index into most things.
   if (!is_float(input.dtype)) return values_within({0, 63}, input.dtype, random);
-  std::vector<double> values = normal_values(real_choices(host_reference_of(workload)), data, random);
-  for (double& value : values) value = rounded(input.dtype, value);
-  return values;
+  return normal_values(real_choices(host_reference_of(workload)), data, random);
 }
 
 /// Leaves about `wanted` of a sum's `terms`, and those at the ends of axes [first, last] of `shape`.
@@ -212,7 +208,8 @@ class ExactData {
 }  // namespace
 
 bool Pattern::is_whole() const {
-  return std::ranges::all_of(choices, [](double value) { return value == std::floor(value); });
+  return std::ranges::all_of(choices,
+                             [](double value) { return std::isnan(value) || value == std::floor(value); });
 }
 
 const Workload* host_reference_of(const Workload& workload) {
@@ -222,16 +219,27 @@ const Workload* host_reference_of(const Workload& workload) {
   return reference != nullptr && !std::holds_alternative<CustomKernel>(reference->op()) ? reference : nullptr;
 }
 
+bool is_custom(const Workload& workload) { return std::holds_alternative<CustomKernel>(workload.op()); }
+
+bool takes_any_value(const Workload& workload, const Tensor& input) {
+  const CustomKernel::BufferArgument* argument = argument_named(workload, input.name);
+  return is_float(input.dtype) && (argument == nullptr || (!argument->range && !argument->init));
+}
+
 bool takes_exact_data(const Workload& workload) {
   const auto* custom = std::get_if<CustomKernel>(&workload.op());
   if (custom == nullptr) return true;
   const Workload* reference = host_reference_of(workload);
-  return reference != nullptr && is_sum(*reference) && !custom->tolerance &&
-         std::ranges::all_of(workload.inputs(), [&](const Tensor& input) {
-           const CustomKernel::BufferArgument* argument = argument_named(workload, input.name);
-           return is_float(input.dtype) && !argument->range && !argument->init;
-         });
+  if (reference == nullptr) return false;
+  const Operator& op = reference->op();
+  const bool takes_maximum = std::holds_alternative<Reduce>(op) || std::holds_alternative<Pool>(op) ||
+                             std::holds_alternative<Softmax>(op);
+  return (is_sum(*reference) ? !custom->tolerance : takes_maximum) &&
+         std::ranges::all_of(workload.inputs(),
+                             [&](const Tensor& input) { return takes_any_value(workload, input); });
 }
+
+double uniform(std::mt19937& random) { return std::ldexp(static_cast<double>(random()), -32); }
 
 Patterns patterns_for(const Workload& workload, Data data) {
   std::mt19937 random(static_cast<uint32_t>(data));
@@ -245,6 +253,13 @@ Patterns patterns_for(const Workload& workload, Data data) {
   if (data == Data::exact) {
     const Workload& reference = *host_reference_of(workload);
     std::visit(ExactData(reference, patterns), reference.op());
+  }
+  if (data == Data::offset) make_offset(workload, patterns);
+  if (data == Data::special) make_special(workload, patterns, random);
+  for (const Tensor& input : workload.inputs()) {
+    Pattern& pattern = patterns.at(input.name);
+    for (double& value : pattern.choices) value = rounded(input.dtype, value);
+    pattern.rest = rounded(input.dtype, pattern.rest);
   }
   return patterns;
 }

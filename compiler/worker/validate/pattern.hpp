@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct Pattern {
   int64_t period = 0;
   int64_t edge = 0;
   double rest = 0;
+  /// A result is also right if it is that of elements that are off by this much of their size, which is what
+  /// another order of operations comes to.
+  double uncertainty = 0;
 
   /// The position in `choices`, or their number for `rest`.
   size_t choice(int64_t index) const {
@@ -42,6 +46,7 @@ struct Pattern {
     const int64_t phase = index < period ? index : index % period;
     return phase < edge || phase >= period - edge;
   }
+  /// Whether all finite choices are whole numbers.
   bool is_whole() const;
 };
 
@@ -52,6 +57,8 @@ enum class Data {
   exact,     ///< Small whole numbers whose sums suffer no rounding, so that one lost term shows.
   real,      ///< Normally distributed, for precision and for timing.
   positive,  ///< In place of `real` where that makes most results NaN.
+  offset,    ///< With a large mean, for what subtracts a row's mean or maximum.
+  special,   ///< From all over the dtype's range, with zeros of both signs, infinities and NaN.
 };
 
 /// A pattern for each input, with values that its dtype holds exactly.
@@ -61,7 +68,15 @@ Patterns patterns_for(const Workload& workload, Data data);
 /// reference. Null if there is none.
 const Workload* host_reference_of(const Workload& workload);
 
-/// Whether Data::exact suits. A user's kernel may not be made for such values.
+bool is_custom(const Workload& workload);
+
+/// Whether an input may hold any float. A user's kernel says otherwise by a `range` or an `init`.
+bool takes_any_value(const Workload& workload, const Tensor& input);
+
+/// Whether Data::exact suits. A user's kernel need not be made for such values.
 bool takes_exact_data(const Workload& workload);
+
+/// In [0, 1). The standard's distributions differ between libraries.
+double uniform(std::mt19937& random);
 
 }  // namespace kernmill

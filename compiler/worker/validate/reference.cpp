@@ -4,6 +4,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include <fmt/core.h>
+
 #include "compiler/worker/validate/formulas.hpp"
 
 namespace kernmill {
@@ -38,13 +40,18 @@ int64_t convolution_terms(const Convolution& op, const Workload& workload, const
 
 }  // namespace
 
+Interval element_of(const Pattern& pattern, int64_t index) {
+  const double value = pattern.at(index);
+  return pattern.uncertainty > 0 ? Interval::around(value, pattern.uncertainty * std::abs(value))
+                                 : Interval::operand(value);
+}
+
 Interval Operands::broadcast_at(const std::string& input, const Shape& coordinates) const {
-  return Interval::exactly(
-      pattern(input).at(dot(coordinates, broadcast_strides(shape(input), coordinates.size()))));
+  return element_of(pattern(input), dot(coordinates, broadcast_strides(shape(input), coordinates.size())));
 }
 
 Interval Sum::bounded(double tolerance, bool whole) const {
-  if (whole && magnitudes <= 1 << 24) return Interval::exactly(total);
+  if ((whole && magnitudes <= 1 << 24) || !std::isfinite(total)) return Interval::exactly(total);
   // The root of the squares is the size of such a sum when it does not happen to cancel. The factor keeps
   // this within the tolerance of the whole tensor even when an epilogue zeroes half of that.
   return Interval::around(total, 0.7 * tolerance * (std::abs(total) + std::sqrt(squares)));
@@ -110,9 +117,19 @@ double tolerance_of(DType dtype) {
 }
 
 double tolerance_of(const Workload& workload) {
-  // A convolution may use a transform such as Winograd's, as the vendors' libraries do.
-  const double of_operator = std::holds_alternative<Convolution>(workload.op()) ? 1.5e-4 : 0;
-  return std::max({tolerance_of(workload.dtype()), of_operator, workload.allows_tf32() ? 4e-3 : 0});
+  return std::max(tolerance_of(workload.dtype()), workload.allows_tf32() ? 4e-3 : 0);
+}
+
+std::string describe_operands(const Workload& workload, const Patterns& patterns, int64_t index) {
+  if (!std::holds_alternative<Elementwise>(workload.op())) return {};
+  const Operands operands{workload, workload.outputs().front(), patterns};
+  const Shape at = unravel(index, operands.output.shape);
+  std::string text;
+  for (const Tensor& input : workload.used_inputs()) {
+    text += fmt::format("{} {} = {:.8g}", text.empty() ? " for" : ",", input.name,
+                        operands.broadcast_at(input.name, at).value);
+  }
+  return text;
 }
 
 Shape broadcast_shape(const Workload& workload) {

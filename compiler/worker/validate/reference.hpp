@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "compiler/worker/validate/interval.hpp"
 #include "compiler/worker/validate/pattern.hpp"
@@ -27,6 +28,9 @@ bool is_sum(const Workload& workload);
 /// An element may be off by this much of (its own size + its tensor's root mean square).
 double tolerance_of(const Workload& workload);
 double tolerance_of(DType dtype);
+
+/// " for x = 1, y = -0": what an elementwise result is made of. Empty for other operators.
+std::string describe_operands(const Workload& workload, const Patterns& patterns, int64_t index);
 
 /// The shape that all inputs broadcast to.
 Shape broadcast_shape(const Workload& workload);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/worker/validate/extremes.hpp"
+
 namespace kernmill {
 namespace {
 
@@ -13,6 +15,8 @@ constexpr int64_t kThoroughBudget = 4'000'000;
 
 Subject::Subject(Workload workload, bool thorough) : workload_(std::move(workload)), thorough_(thorough) {
   if (takes_exact_data(workload_)) add_pass(Data::exact);
+  if (takes_offset_data(workload_)) add_pass(Data::offset);
+  if (takes_special_data(workload_)) add_pass(Data::special);
   const auto says_little = [](const Expectation& expectation) {
     return expectation.share_not_finite() > 0.6;
   };
@@ -26,11 +30,19 @@ Subject::Subject(Workload workload, bool thorough) : workload_(std::move(workloa
 const Pass& Subject::add_pass(Data data) {
   Pass& pass = passes_.emplace_back(Pass{data, patterns_for(workload_, data)});
   if (host_reference_of(workload_) == nullptr) return pass;
-  for (const Tensor& output : workload_.outputs()) {
-    pass.expectations.emplace_back(workload_, output, pass.patterns, data,
-                                   thorough_ ? kThoroughBudget : kQuickBudget);
-  }
+  // Extremes show in many elements if in any.
+  const int64_t budget = (thorough_ ? kThoroughBudget : kQuickBudget) / (pass.is_extreme() ? 4 : 1);
+  for (const Tensor& output : workload_.outputs())
+    pass.expectations.emplace_back(workload_, output, pass.patterns, data, budget);
   return pass;
+}
+
+bool Subject::is_conclusive() const {
+  for (size_t i = 0; i < passes_.back().expectations.size(); ++i) {
+    if (std::ranges::none_of(passes_, [i](const Pass& pass) { return pass.expectations[i].is_conclusive(); }))
+      return false;
+  }
+  return true;
 }
 
 const Pass& Subject::baseline_pass() const {

@@ -15,6 +15,8 @@ struct Pass {
   Data data = Data::real;
   Patterns patterns;
   std::vector<Expectation> expectations;  ///< For the outputs that the host can compute.
+
+  bool is_extreme() const { return data == Data::offset || data == Data::special; }
 };
 
 /// All that is kept between the trials of one workload.
@@ -31,13 +33,15 @@ class Subject {
   const std::deque<Pass>& passes() const { return passes_; }
   /// The pass in which right kernels agree best, and wrong ones differ most.
   const Pass& baseline_pass() const;
+  /// False if the host reference leaves all of some output open.
+  bool is_conclusive() const;
 
-  /// The outputs of an accepted candidate in baseline_pass(), by name. May be dropped at any time.
-  std::map<std::string, Memory> baseline;
-
-  /// The id of the last oracle's plan, and its outputs in the last pass.
-  std::string oracle_id;
-  std::map<std::string, std::vector<std::byte>> oracle_outputs;
+  /// The outputs of the last oracle, by name. May be dropped at any time.
+  struct Oracle {
+    std::string plan_id;
+    std::map<std::string, Memory> on_device;                ///< Of baseline_pass(), where the host can judge.
+    std::map<std::string, std::vector<std::byte>> on_host;  ///< Of the last pass, where it cannot.
+  } oracle;
 
  private:
   const Pass& add_pass(Data data);

@@ -9,13 +9,37 @@ namespace {
 /// A run this long is timed well enough by the host's clock.
 constexpr double kLongRunUs = 3000;
 
+constexpr double kLeastGain = 0.005;
+/// A duel goes on while noise may be hiding a gain of this size.
+constexpr double kGainWorthWaitingFor = 0.03;
+constexpr int kMostSets = 3;
+
 int count_within(double budget_us, double each_us, int fewest, int most) {
   return static_cast<int>(std::clamp<double>(budget_us / std::max(each_us, 1.0), fewest, most));
 }
 
 /// A CPU is shared with other programs, which only ever add time. A GPU's noise goes both ways.
-double typical(const Device& device, const std::vector<double>& times) {
-  return device.info().is_cpu ? std::ranges::min(times) : median(times);
+double typical(const DeviceInfo& device, const std::vector<double>& times) {
+  return device.is_cpu ? std::ranges::min(times) : median(times);
+}
+
+/// Whether the median gain of the pairs stands out from their noise.
+bool gains_in_pairs(const std::vector<double>& incumbent_us, const std::vector<double>& challenger_us) {
+  const double usual_us = median(incumbent_us);
+  std::vector<double> gains(incumbent_us.size());
+  for (size_t i = 0; i < gains.size(); ++i) gains[i] = (incumbent_us[i] - challenger_us[i]) / usual_us;
+  const double gain = median(gains);
+  for (double& each : gains) each = std::abs(each - gain);
+  // The standard error of a median, from the median deviation, which an outlier does not move.
+  const double noise = 1.86 * median(gains) / std::sqrt(static_cast<double>(gains.size()));
+  return gain > std::max(kLeastGain, 2.5 * noise);
+}
+
+/// Where other programs disturb most runs, pairs say little, but the undisturbed runs still do. Of two equal
+/// plans, one has the five fastest runs less than one time in 32.
+bool has_fastest_runs(const std::vector<double>& incumbent_us, const std::vector<double>& challenger_us) {
+  const double to_beat = (1 - kLeastGain) * std::ranges::min(incumbent_us);
+  return std::ranges::count_if(challenger_us, [&](double time) { return time < to_beat; }) >= 5;
 }
 
 }  // namespace
@@ -25,7 +49,7 @@ double time_trial(Device& device, const Contender& contender, TrialRequest::Timi
   const double rough = contender.rough_us;
   // The host's clock also counts a launch and a wait.
   const bool hopeless = time_to_beat_us && rough > 2 * *time_to_beat_us + 30;
-  const bool brief = timing == TrialRequest::Timing::glance || hopeless;
+  const bool brief = timing != TrialRequest::Timing::screen || hopeless;
   if (rough > (brief ? kLongRunUs / 3 : 100 * kLongRunUs) && !contender.plan.plan().launches.empty())
     return rough;
   const double scale = device.info().is_cpu ? 8 : 1;
@@ -33,7 +57,7 @@ double time_trial(Device& device, const Contender& contender, TrialRequest::Timi
   const int repeats = count_within(batch_us, rough, 1, brief ? 16 : 40);
   const int rounds =
       brief ? 2 : count_within(10 * kLongRunUs * scale, rough * repeats, 1, device.info().is_cpu ? 7 : 3);
-  return typical(device, plan_stopwatch(device, contender.plan, contender.buffers, repeats)(rounds));
+  return typical(device.info(), plan_stopwatch(device, contender.plan, contender.buffers, repeats)(rounds));
 }
 
 Duel time_duel(Device& device, const Contender& incumbent, const Contender& challenger) {
@@ -44,26 +68,25 @@ Duel time_duel(Device& device, const Contender& incumbent, const Contender& chal
   const std::array stopwatches{plan_stopwatch(device, incumbent.plan, incumbent.buffers, repeats),
                                plan_stopwatch(device, challenger.plan, challenger.buffers, repeats)};
   std::array<std::vector<double>, 2> times;
-  for (int round = 0; round < rounds; ++round) {
-    // Each goes first in turn, so that a drifting clock favours neither.
-    for (const int side : {round % 2, 1 - round % 2})
-      times.at(side).push_back(stopwatches.at(side)(1).front());
+  Duel duel;
+  for (int set = 0; set < kMostSets; ++set) {
+    for (int round = 0; round < rounds; ++round) {
+      // Each goes first in turn, so that a drifting clock favours neither.
+      for (const int side : {round % 2, 1 - round % 2})
+        times.at(side).push_back(stopwatches.at(side)(1).front());
+    }
+    duel = judge_duel(device.info(), times[0], times[1]);
+    if (duel.challenger_wins || duel.challenger_us > (1 - kGainWorthWaitingFor) * duel.incumbent_us) break;
   }
-  return judge_duel(times[0], times[1]);
+  return duel;
 }
 
-Duel judge_duel(std::span<const double> incumbent_us, std::span<const double> challenger_us) {
-  Duel duel{median({incumbent_us.begin(), incumbent_us.end()}),
-            median({challenger_us.begin(), challenger_us.end()})};
-  if (duel.challenger_us >= duel.incumbent_us) return duel;
-  std::vector<double> gains(incumbent_us.size());
-  for (size_t i = 0; i < gains.size(); ++i)
-    gains[i] = (incumbent_us[i] - challenger_us[i]) / duel.incumbent_us;
-  const double gain = median(gains);
-  for (double& each : gains) each = std::abs(each - gain);
-  // The standard error of a median, from the median deviation, which an outlier does not move.
-  const double noise = 1.86 * median(gains) / std::sqrt(static_cast<double>(gains.size()));
-  duel.challenger_wins = gain > std::max(0.005, 2.5 * noise);
+Duel judge_duel(const DeviceInfo& device, const std::vector<double>& incumbent_us,
+                const std::vector<double>& challenger_us) {
+  Duel duel{typical(device, incumbent_us), typical(device, challenger_us)};
+  duel.challenger_wins = duel.challenger_us < duel.incumbent_us &&
+                         (gains_in_pairs(incumbent_us, challenger_us) ||
+                          (device.is_cpu && has_fastest_runs(incumbent_us, challenger_us)));
   return duel;
 }
 
@@ -71,9 +94,11 @@ double patience_seconds(const Workload& workload, const DeviceInfo& device,
                         std::optional<double> time_to_beat_us) {
   const double least = device.is_cpu ? 3 : 2;
   if (time_to_beat_us) return least + 100 * *time_to_beat_us / 1e6;
-  // Rates that the plainest kernel beats on the slowest device of its kind.
+  // Rates that the plainest kernel beats on the slowest CPU. Some that call themselves GPUs are no faster.
+  const auto megahertz = static_cast<double>(device.limits.units * device.limits.clock_mhz);
+  const double speed = device.is_cpu ? 1 : std::clamp(megahertz / 2400, 1.0, 50.0);
   const Effort effort = effort_of(workload);
-  const double plain = (effort.flops / 1e8 + effort.bytes / 2e7) / (device.is_cpu ? 1 : 50);
+  const double plain = (effort.flops / 1e8 + effort.bytes / 2e7) / speed;
   const auto* custom = std::get_if<CustomKernel>(&workload.op());
   const bool unknown = custom != nullptr && effort.flops == 0;
   return (unknown ? 10 : least) + plain;

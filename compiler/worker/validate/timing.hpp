@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "compiler/bench.hpp"
 #include "runtime/loaded_plan.hpp"
@@ -22,7 +22,8 @@ double time_trial(Device& device, const Contender& contender, TrialRequest::Timi
 Duel time_duel(Device& device, const Contender& incumbent, const Contender& challenger);
 
 /// Judges times that were taken in pairs, one after the other.
-Duel judge_duel(std::span<const double> incumbent_us, std::span<const double> challenger_us);
+Duel judge_duel(const DeviceInfo& device, const std::vector<double>& incumbent_us,
+                const std::vector<double>& challenger_us);
 
 /// How long one run may take before it counts as hung.
 double patience_seconds(const Workload& workload, const DeviceInfo& device,

@@ -33,8 +33,6 @@ class Validator {
   void shrink();
 
  private:
-  class Examination;
-
   Subject& subject_for(const Workload& workload, bool thorough);
   LoadedPlan load(const Runnable& runnable);
   void consult_oracle(Subject& subject, const Runnable& oracle, std::optional<int64_t> memory_cap);

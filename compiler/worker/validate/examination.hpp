@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/bench.hpp"
+#include "compiler/worker/validate/stage.hpp"
+#include "compiler/worker/validate/subject.hpp"
+
+namespace kernmill {
+
+/// One candidate's runs, and the checks of its outputs after each.
+class Examination {
+ public:
+  /// Runs the candidate once on the stage, and gives its microseconds.
+  using Runner = std::function<double()>;
+
+  /// The arguments must outlive it. If the request has an oracle, the subject has that one's outputs.
+  Examination(Harness& harness, Stage& stage, const Subject& subject, const TrialRequest& request,
+              Runner runner);
+
+  /// Has no time yet. If it is ok, the stage is left with real inputs.
+  Verdict verdict();
+  /// The quickest run on those, by the host's clock.
+  double rough_us() const { return rough_us_; }
+
+ private:
+  using Finding = std::optional<std::string>;
+  /// One for each output.
+  using Checksums = std::vector<uint32_t>;
+
+  const std::vector<Tensor>& outputs() const { return subject_.workload().outputs(); }
+  void run(Poison poison);
+  Checksums checksums();
+
+  Finding check_passes();
+  /// Of the last run.
+  Finding check_outputs(const Pass& pass);
+  Finding check_output(const Pass& pass, const Tensor& output);
+  Finding check_written(const Tensor& output, const Survey& survey);
+  std::optional<int64_t> first_unwritten_integer(const Tensor& output);
+  Finding check_repeat(Poison poison, const Checksums& first);
+  bool bits_follow(Poison poison, const Checksums& with_nan, const Checksums& with_poison);
+
+  Harness& harness_;
+  Stage& stage_;
+  const Subject& subject_;
+  const TrialRequest& request_;
+  Runner runner_;
+  Poison poison_ = Poison::nan;  ///< Of the last run.
+  Checksums checksums_;          ///< Of the last run whose outputs were checked.
+  double rough_us_ = 0;
+  std::string oracle_error_;
+};
+
+}  // namespace kernmill
