@@ -51,22 +51,23 @@ Examiner::Examiner(const Task& task, const Workload& workload, Builds& builds)
   const auto* custom = std::get_if<CustomKernel>(&workload.op());
   if (custom == nullptr) return;
   if (!custom->reference) {
-    against_ = Validation::Against::agreement;
+    takes_votes_ = true;
   } else if (std::holds_alternative<CustomKernel>(custom->reference->op()) && !has_empty_result(workload)) {
     reference_ = build_reference(task, *custom->reference, builds);
   }
 }
 
 Examiner::Finding Examiner::examine(const Runnable& candidate, TrialRequest::Timing timing,
-                                    std::optional<double> time_to_beat_us) {
+                                    std::optional<double> time_to_beat_us, const Runnable* rival) {
   check_stop(task_);
   if (candidate.plan.launches.empty() && has_empty_result(workload_)) return {};
   TrialRequest request{
       .workload = workload_, .candidate = candidate, .timing = timing, .time_to_beat_us = time_to_beat_us};
-  if (reference_) request.oracle = &*reference_;
+  if (!takes_votes_) request.oracle = reference_ ? &*reference_ : rival;
   if (!camps_.empty()) request.oracle = &camps_[leader_].founder;
   Finding finding{task_.bench.trial(request, task_.stop), leader_};
-  if (against_ == Validation::Against::reference) return finding;
+  if (finding.verdict.status == TrialStatus::ok) conclusive_ = finding.verdict.conclusive;
+  if (!takes_votes_) return finding;
 
   if (finding.verdict.status == TrialStatus::wrong_result && !camps_.empty())
     return find_camp(request, finding.verdict);
@@ -117,6 +118,12 @@ Trial Examiner::trial_of(const Config& config, const Finding& finding) const {
                                 to_string(camps_[leader_].founder.plan.config));
   }
   return trial;
+}
+
+Validation::Against Examiner::against() const {
+  using enum Validation::Against;
+  if (!takes_votes_) return conclusive_ ? reference : nothing;
+  return !camps_.empty() && camps_[leader_].members > 1 ? agreement : nothing;
 }
 
 size_t Examiner::lead() const {

@@ -21,13 +21,17 @@ class Examiner {
   /// Builds the user's reference kernel, if there is one, and throws Error(invalid_workload) if that fails.
   Examiner(const Task& task, const Workload& workload, Builds& builds);
 
+  /// `rival` is a plan that passed earlier. A host reference judges it too, where the two differ.
   Finding examine(const Runnable& candidate, TrialRequest::Timing timing,
-                  std::optional<double> time_to_beat_us = {});
+                  std::optional<double> time_to_beat_us = {}, const Runnable* rival = nullptr);
   /// How a finding stands now. Later findings may change the majority.
   Trial trial_of(const Config& config, const Finding& finding) const;
   bool accepts(const Finding& finding) const;
 
-  Validation::Against against() const { return against_; }
+  /// Whether the majority is the only authority.
+  bool takes_votes() const { return takes_votes_; }
+  /// What the plans that it accepts have been compared with.
+  Validation::Against against() const;
   /// By how many plans the leading camp is ahead of the next. A tie leaves the lead where it was.
   size_t lead() const;
 
@@ -42,7 +46,8 @@ class Examiner {
 
   const Task& task_;
   const Workload& workload_;
-  Validation::Against against_ = Validation::Against::reference;
+  bool takes_votes_ = false;
+  bool conclusive_ = true;
   std::optional<Runnable> reference_;
   std::vector<Camp> camps_;
   size_t leader_ = 0;

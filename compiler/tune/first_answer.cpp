@@ -50,9 +50,7 @@ class Answerer {
     bool adapted = false;
   };
 
-  bool voting() const {
-    return examiner_.against() == Validation::Against::agreement && !has_empty_result(task_.workload);
-  }
+  bool voting() const { return examiner_.takes_votes() && !has_empty_result(task_.workload); }
 
   bool decided() const {
     return voting() ? examiner_.lead() >= kDecisiveLead || passed_.size() == kMaxVoters : !passed_.empty();

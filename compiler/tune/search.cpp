@@ -13,8 +13,11 @@ using Seconds = Search::Seconds;
 
 constexpr size_t kMaxSeeds = 6;
 constexpr size_t kFinalists = 3;
-/// Beyond this multiple of the fastest time, noise cannot explain the difference.
+/// Beyond this multiple of the fastest time, a quiet device's noise cannot explain the difference.
 constexpr double kFinalistMargin = 1.1;
+/// Other programs can, if they came or went between two trials.
+constexpr double kDisturbedMargin = 2.5;
+constexpr size_t kFinalistsIfDisturbed = 6;
 
 /// Past its budget a search starts no build, and tries what is built already for a little longer.
 constexpr double kOvertime = 1.15;
@@ -160,7 +163,7 @@ Trial Search::examine(const Built& built, bool is_incumbent) {
   const Plan& plan = built.runnable.plan;
   Examiner::Finding finding;
   try {
-    finding = examiner_.examine(built.runnable, TrialRequest::Timing::screen, best_us_);
+    finding = examine_beside_rival(built);
   } catch (const Error& error) {
     // Where a plan with less scratch had room, this one's appetite is at fault, and the search goes on.
     const bool no_room = error.code() == ErrorCode::device_busy || error.code() == ErrorCode::too_large;
@@ -176,6 +179,22 @@ Trial Search::examine(const Built& built, bool is_incumbent) {
   if (trial.time_us) best_us_ = ranking().front()->time_us();
   tell(trial);
   return trial;
+}
+
+/// Samples may miss an element that is wrong, but a plan that is right there shows it. The entrants that
+/// agreed with a wrong rival are as wrong, and each is the rival in its turn.
+Examiner::Finding Search::examine_beside_rival(const Built& built) {
+  while (true) {
+    const Built* rival = entrants_.empty() ? nullptr : &entrants_.front().built;
+    Examiner::Finding finding = examiner_.examine(built.runnable, TrialRequest::Timing::screen, best_us_,
+                                                  rival != nullptr ? &rival->runnable : nullptr);
+    if (rival == nullptr || finding.verdict.oracle_error.empty()) return finding;
+    tell({.config = rival->runnable.plan.config,
+          .status = TrialStatus::wrong_result,
+          .message = finding.verdict.oracle_error});
+    entrants_.erase(entrants_.begin());
+    best_us_ = entrants_.empty() ? std::nullopt : std::optional(ranking().front()->time_us());
+  }
 }
 
 void Search::tell(Trial trial) {
@@ -205,27 +224,32 @@ Search::Winner Search::finish() {
 
 Search::Winner Search::duel_finalists(const Entrant& incumbent,
                                       const std::vector<const Entrant*>& ranked) const {
-  const Entrant* winner = &incumbent;
-  double time_us = incumbent.time_us();
-  // Each duel has conditions of its own, so finalists are compared by their ratio to the incumbent.
-  double best_ratio = 1;
+  Winner winner{.built = incumbent.built, .is_incumbent = true};
+  winner.built.runnable.plan.time_us = incumbent.time_us();
+  // By how much a trial was slower than the same plan in a duel: the ranking may be off by as much.
+  double disturbance = 1;
   size_t duels = 0;
   for (const Entrant* challenger : ranked) {
-    if (duels == kFinalists || challenger->time_us() > kFinalistMargin * ranked.front()->time_us()) break;
     if (challenger == &incumbent) continue;
-    ++duels;
+    const double margin = duels == 0 ? kDisturbedMargin : kFinalistMargin * disturbance;
+    const size_t most = disturbance > kFinalistMargin ? kFinalistsIfDisturbed : kFinalists;
+    if (duels++ == most || challenger->time_us() > margin * ranked.front()->time_us()) break;
     if (task_.give_way) task_.give_way();
     check_stop(task_);
     const Duel duel =
         task_.bench.duel(part_.workload, incumbent.built.runnable, challenger->built.runnable, task_.stop);
-    if (!duel.challenger_wins || duel.challenger_us >= best_ratio * duel.incumbent_us) continue;
-    best_ratio = duel.challenger_us / duel.incumbent_us;
-    winner = challenger;
-    time_us = std::min(duel.challenger_us, challenger->time_us());
+    disturbance = std::max(
+        {disturbance, incumbent.time_us() / duel.incumbent_us, challenger->time_us() / duel.challenger_us});
+    // Each duel has conditions of its own, so finalists are compared by their ratio to the incumbent.
+    if (duel.challenger_wins && duel.incumbent_us > winner.speedup * duel.challenger_us) {
+      winner = {.built = challenger->built, .speedup = duel.incumbent_us / duel.challenger_us};
+      winner.built.runnable.plan.time_us = std::min(duel.challenger_us, challenger->time_us());
+    } else if (winner.is_incumbent) {
+      double& time_us = winner.built.runnable.plan.time_us;
+      time_us = std::min(time_us, duel.incumbent_us);
+    }
   }
-  Winner result{winner->built, winner->is_incumbent};
-  result.built.runnable.plan.time_us = time_us;
-  return result;
+  return winner;
 }
 
 }  // namespace kernmill

@@ -18,6 +18,7 @@ class Search {
   struct Winner {
     Built built;  ///< With its time.
     bool is_incumbent = false;
+    double speedup = 1;  ///< Over the incumbent, in their duel.
   };
 
   /// The arguments must outlive it. Only `run` needs the part to have a space.
@@ -45,6 +46,7 @@ class Search {
 
   std::vector<Config> adapt(std::span<const Config> seeds) const;
   Trial examine(const Built& built, bool is_incumbent);
+  Examiner::Finding examine_beside_rival(const Built& built);
   void tell(Trial trial);
   /// Those that stand as right, the fastest first.
   std::vector<const Entrant*> ranking() const;

@@ -12,7 +12,7 @@ Verdict revalidate(const Task& task, const Artifact& artifact) {
   Builds builds(task.bench);
   Examiner examiner(task, task.workload, builds);
   const Examiner::Finding finding =
-      examiner.examine({artifact.plan, artifact.binaries}, TrialRequest::Timing::glance);
+      examiner.examine({artifact.plan, artifact.binaries}, TrialRequest::Timing::recheck);
   report(task, examiner.trial_of(artifact.plan.config, finding));
   return finding.verdict;
 }

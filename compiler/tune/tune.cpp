@@ -66,7 +66,7 @@ std::optional<Built> search_parts(const Task& task, const Parts& parts, Builds& 
 
 Tuned conclude(Search& search, const Plan& incumbent) {
   const Search::Winner winner = search.finish();
-  Tuned tuned{winner.built.artifact(), !winner.is_incumbent};
+  Tuned tuned{winner.built.artifact(), !winner.is_incumbent, winner.speedup};
   Plan& plan = tuned.artifact.plan;
   // Noise only ever adds time, so of two measurements of one plan the lower is the better.
   if (winner.is_incumbent && incumbent.validation.coverage == Validation::Coverage::full &&

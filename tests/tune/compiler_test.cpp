@@ -259,7 +259,7 @@ TEST_F(TuneTest, TriesSeedsThenProposalsThenNeighboursAndReportsEach) {
   EXPECT_TRUE(improved && artifact.plan.tuned);
   EXPECT_EQ(artifact.plan.config, tile(7));
   EXPECT_EQ(artifact.plan.time_us, 30);
-  EXPECT_GE(speedup, 1);
+  EXPECT_EQ(speedup, 3);
   const std::vector<std::string> lines = log();
   EXPECT_THAT(std::vector(lines.begin(), lines.begin() + 3),
               ElementsAre("tile=1 ok", "tile=5 ok", "tile=4 ok"));
@@ -291,6 +291,44 @@ TEST_F(TuneTest, OnlyADuelUnseatsTheIncumbent) {
     return knob(config, "tile") == 2 ? 5.0 : 10.0 - knob(config, "tile");
   };
   EXPECT_EQ(answer_and_tune(softmax(8)).artifact.plan.config, tile(2));
+}
+
+TEST_F(TuneTest, ALoadThatComesOrGoesNeitherFakesAWinNorHidesOne) {
+  rules = {.proposals = {1, 2, 3, 4}, .largest_tile = 4};
+  const auto under_load = [this](std::set<int64_t> slowed) {
+    bench.time_us = [this, slowed = std::move(slowed)](const Config& config) {
+      return bench.duel_time_us(config) * (slowed.contains(knob(config, "tile")) ? 2.25 : 1);
+    };
+    return answer_and_tune(softmax(8));
+  };
+  bench.duel_time_us = [](const Config&) { return 4.0; };
+  const Tuned kept = under_load({1, 2});
+  EXPECT_FALSE(kept.improved);
+  EXPECT_EQ(kept.artifact.plan.time_us, 4);
+
+  bench.duel_time_us = [](const Config& config) { return knob(config, "tile") == 2 ? 3.2 : 4.0; };
+  for (const Tuned& tuned : {under_load({1, 2}), under_load({2, 3, 4})}) {
+    EXPECT_EQ(tuned.artifact.plan.config, tile(2));
+    EXPECT_DOUBLE_EQ(tuned.speedup, 1.25);
+  }
+}
+
+TEST_F(TuneTest, DropsEveryPlanThatALaterOneShowsToBeWrong) {
+  bench.width = 1;
+  bench.time_us = [](const Config& config) { return 10.0 * knob(config, "tile"); };
+  bench.oracle_error = [](const TrialRequest& request) {
+    return tile_of(request) == 3 && request.oracle != nullptr ? "out[5] is 0" : "";
+  };
+  const Tuned tuned = answer_and_tune(softmax(8));
+  EXPECT_TRUE(tuned.improved);
+  EXPECT_EQ(tuned.artifact.plan.config, tile(3));
+  EXPECT_THAT(log(), testing::IsSupersetOf({"tile=1 wrong_result", "tile=2 wrong_result"}));
+}
+
+TEST_F(TuneTest, SaysSoIfTheReferenceLeftEveryElementOpen) {
+  bench.conclusive = false;
+  EXPECT_EQ(answer(softmax(8)).artifact.plan.validation.against, Validation::Against::nothing);
+  EXPECT_EQ(answer_and_tune(softmax(8)).artifact.plan.validation.against, Validation::Against::nothing);
 }
 
 TEST_F(TuneTest, ReplacesAnIncumbentThatNowFails) {

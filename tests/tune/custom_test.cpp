@@ -173,6 +173,14 @@ TEST_F(CustomTest, ATieServesNothing) {
   EXPECT_EQ(answer(kernel("'knobs': {'TILE': [64]}")).artifact.plan.config, with_tile(64));
 }
 
+TEST_F(CustomTest, APlanThatNoOtherAgreedWithDoesNotClaimAgreement) {
+  for (const char* knobs : {"'knobs': {'TILE': [64]}", "'knobs': {'TILE': [64, 2048]}"}) {
+    EXPECT_EQ(answer(kernel(knobs)).artifact.plan.validation.against, Validation::Against::nothing);
+    EXPECT_EQ(answer_and_tune(kernel(knobs)).artifact.plan.validation.against, Validation::Against::nothing);
+  }
+  EXPECT_EQ(answer_and_tune(kernel()).artifact.plan.validation.against, Validation::Against::agreement);
+}
+
 TEST_F(CustomTest, ASearchKeepsToTheMajorityEvenAgainstTheIncumbent) {
   const Workload workload = kernel("'knobs': {'TILE': [16, 32, 128, 256, 1024]}");
   bench.time_us = [](const Config& config) { return 1e4 / knob(config, "TILE"); };

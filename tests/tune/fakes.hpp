@@ -98,6 +98,8 @@ class FakeBench final : public Bench {
   std::function<double(const Config&)> time_us = [](const Config&) { return 10.0; };
   /// The same as `time_us` if empty.
   std::function<double(const Config&)> duel_time_us;
+  std::function<std::string(const TrialRequest&)> oracle_error = [](const TrialRequest&) { return ""; };
+  bool conclusive = true;
   bool spare_time = false;
   int trials = 0;
   int duels = 0;
@@ -121,7 +123,8 @@ class FakeBench final : public Bench {
     for (const Launch& launch : plan.launches)
       EXPECT_TRUE(request.candidate.binaries.contains(launch.binary));
     const TrialStatus status = on_trial(request);
-    return {status, time_us(plan.config), status == TrialStatus::ok ? "" : "the verdict"};
+    return {status, time_us(plan.config), status == TrialStatus::ok ? "" : "the verdict",
+            oracle_error(request), conclusive};
   }
 
   Duel duel(const Workload& /*workload*/, const Runnable& incumbent, const Runnable& challenger,
