@@ -112,7 +112,9 @@ void write_outcome(const Outcome& outcome, Json& report, Parcel& parcel) {
     report["first_answer"] = {{"artifact", write_artifact(first->artifact, parcel)},
                               {"adapted", first->adapted}};
   } else if (const auto* tuned = std::get_if<Tuned>(&outcome)) {
-    report["tuned"] = {{"artifact", write_artifact(tuned->artifact, parcel)}, {"improved", tuned->improved}};
+    report["tuned"] = {{"artifact", write_artifact(tuned->artifact, parcel)},
+                       {"improved", tuned->improved},
+                       {"speedup", tuned->speedup}};
   } else if (const auto* verdict = std::get_if<Verdict>(&outcome)) {
     report["verdict"] = Trial{{}, verdict->status, verdict->time_us, verdict->message};
   } else if (const auto* error = std::get_if<Error>(&outcome)) {
@@ -136,7 +138,9 @@ Outcome read_outcome(const Field& report, const Parcel& parcel) {
     return FirstAnswer{read_artifact(first->at("artifact"), parcel), first->flag("adapted")};
   }
   if (const auto tuned = report.find("tuned")) {
-    return Tuned{read_artifact(tuned->at("artifact"), parcel), tuned->flag("improved")};
+    const auto speedup = tuned->find("speedup");
+    return Tuned{read_artifact(tuned->at("artifact"), parcel), tuned->flag("improved"),
+                 speedup ? speedup->number(1) : 1};
   }
   if (const auto verdict = report.find("verdict")) {
     const auto trial = verdict->json().get<Trial>();

@@ -157,6 +157,8 @@ void Scheduler::succeed(const TicketPtr& ticket, const Tuner::Result& result) {
   job.improved = result.improved;
   job.plan = result.cached->plan_id;
   job.best_time_us = result.cached->entry.plan.time_us;
+  // The first plan's own time was taken at another moment, under another load.
+  job.first_time_us = result.speedup * job.best_time_us;
   end(ticket, JobState::done, {});
   log::info("tuned {} on {} in {} trials: {:.1f} us, from {:.1f} us", job.label, job.device, job.trial_count,
             job.best_time_us, job.first_time_us);

@@ -77,7 +77,7 @@ Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<
                                      .replaces = (gives_way ? present : old)->plan_id,
                                      .improved = tuned.improved});
   if (!cached) throw Error(ErrorCode::unavailable, "the entry changed while it was being tuned");
-  return {std::move(cached), tuned.improved};
+  return {std::move(cached), tuned.improved, tuned.speedup};
 }
 
 void Tuner::check_in_full(const Cached& cached, const DeviceInfo& device, const std::stop_token& stop) {

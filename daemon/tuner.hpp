@@ -17,6 +17,7 @@ class Tuner {
   struct Result {
     CachedPtr cached;
     bool improved = false;
+    double speedup = 1;  ///< As Tuned has it.
   };
 
   Tuner(Catalog& catalog, Replicator& replicator, Workshop& workshop)

@@ -5,10 +5,14 @@ import { explain } from "./daemon.js";
 import { $, badge, code, countOf, digits, empty, facts, html, knobs, show, time } from "./view.js";
 
 const CONFIGS_SHOWN = 8;
+const CHECKS = {
+  reference: "against a reference",
+  agreement: "against other configurations",
+  nothing: "only run, with no values to compare",
+};
 
 export function planFacts(plan, ...more) {
   const { coverage, against } = plan.validation;
-  const witness = against === "reference" ? "a reference" : "other configurations";
   return facts([
     ["Device", plan.device.name],
     ["Time", time(plan.time_us)],
@@ -18,7 +22,7 @@ export function planFacts(plan, ...more) {
       "Launch",
       code(`${kernel}, grid ${grid.join("×")}, block ${block.join("×")}`),
     ]),
-    ["Checked", `against ${witness}, at ${coverage === "full" ? "this shape" : "a smaller batch"}`],
+    ["Checked", `${CHECKS[against] ?? against}, at ${coverage === "full" ? "this shape" : "a smaller batch"}`],
   ]);
 }
 

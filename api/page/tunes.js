@@ -12,9 +12,10 @@ let jobs = [];
 let chosenId = null;
 let loaded = "";
 
-function gain({ first_time_us: first, best_time_us: best }) {
+/** Until a duel has timed the two side by side, a lower time may be noise. */
+function gain({ state, first_time_us: first, best_time_us: best }) {
   if (best === null) return "";
-  return first > best ? `${time(first)} → ${time(best)}` : time(best);
+  return state === "done" && first > best ? `${time(first)} → ${time(best)}` : time(best);
 }
 
 function row(job, chosen) {
@@ -29,7 +30,7 @@ function row(job, chosen) {
 }
 
 function detail(job) {
-  const speedUp = job.best_time_us > 0 ? job.first_time_us / job.best_time_us : 0;
+  const speedUp = job.improved && job.best_time_us > 0 ? job.first_time_us / job.best_time_us : 0;
   const traits = [
     job.device,
     `${digits(job.searched_s)} of ${job.budget_s} s searched`,

@@ -29,9 +29,12 @@ std::string describe_launch(const Json& launch) {
 }
 
 std::string describe_validation(const Json& validation) {
+  const Json& against = validation.at("against");
   return fmt::format(
       "{}, {}",
-      validation.at("against") == "agreement" ? "against other configurations" : "against a reference",
+      against == "reference"   ? "against a reference"
+      : against == "agreement" ? "against other configurations"
+                               : "only run, with no values to compare",
       validation.at("coverage") == "full" ? "at this shape" : "at a smaller batch, for lack of memory");
 }
 

@@ -118,6 +118,15 @@ TEST_F(Routes, FailuresCarryTheirTrialsOrATimeToAskAgain) {
   EXPECT_EQ(problem["failures"][0]["count"], 2);
 }
 
+TEST_F(Routes, AJobThatWonNoDuelShowsNoGain) {
+  workshop.improves = false;
+  workshop.shape_first_answer = [](Plan& plan) { plan.time_us = 1e6; };
+  const Json job = get(path("/v1/jobs/", compile(8)["job"]) + "?wait_s=1000");
+  EXPECT_EQ(job["improved"], false);
+  EXPECT_LT(job["best_time_us"], 1e6);
+  EXPECT_EQ(job["first_time_us"], job["best_time_us"]);
+}
+
 TEST_F(Routes, AJobCanBeFollowedToItsEnd) {
   workshop.hold_tunes = true;
   const std::string job = path("/v1/jobs/", compile(8)["job"]);
