@@ -119,9 +119,9 @@ bool Catalog::remove(std::string_view key) {
   Tombstone tombstone{old->entry.key, old->entry.generation + 1};
   tombstone.signature = keyring().sign(Record(tombstone).statement());
   store_.bury(tombstone, /*announce=*/true);
-  log::info("{} is deleted", describe(old->entry));
   forget(key);
   if (on_news_) on_news_();
+  log::info("{} is deleted", describe(old->entry));
   return true;
 }
 

@@ -133,10 +133,10 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   }
   if (holds_against(cached, record.rank())) return false;
   store_.bury(record.tombstone(), delivery.announce);
-  if (cached) log::info("{} is deleted by another machine", describe(cached->entry));
   forget(record.key());
   if (on_loss_) on_loss_(record.key());
   if (on_news_) on_news_();
+  if (cached) log::info("{} is deleted by another machine", describe(cached->entry));
   return true;
 }
 
