@@ -138,6 +138,15 @@ TEST(Reference, GivesTheValuesWorkedByHand) {
   }
 }
 
+TEST(Reference, LetsASumOverflowOnTheWayToAFiniteTotal) {
+  const Workload workload = workload_from(R"({"op": "reduce", "inputs": {"x": [3]}, "expr": "x * 3e38"})");
+  const Patterns patterns{{"x", pattern_of({1, 1, -1})}};
+  const Interval total = formula_for(workload, workload.outputs().front(), patterns)(0);
+  EXPECT_TRUE(total.admits(3e38, DType::float32));
+  EXPECT_TRUE(total.admits(kInfinity, DType::float32));
+  EXPECT_FALSE(total.admits(kNan, DType::float32));
+}
+
 Interval bounds(std::string_view expression, const Interval& x) {
   return evaluate(Expression::parse(expression, ""), [&](const std::string&) { return x; });
 }

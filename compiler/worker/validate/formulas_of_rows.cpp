@@ -59,6 +59,11 @@ class Fold {
         repetitive && !total.is_point() ? std::min(nonzero_ * kUlp / 4, 0.01) * sum_.magnitudes : 0;
     total.low -= below_ + drift;
     total.high += above_ + drift;
+    // In some order, the terms of one sign all come first.
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    if ((sum_.magnitudes + sum_.total) / 2 > kLargest) total.high = kInfinity;
+    if ((sum_.magnitudes - sum_.total) / 2 > kLargest) total.low = -kInfinity;
+    total.nan = total.admits_any_number();
     return apply(Op::add, total, others_);
   }
 

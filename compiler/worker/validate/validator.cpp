@@ -47,7 +47,12 @@ Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> mem
   // Next to a CPU's compile and runs, the reference's time is small.
   Subject& subject =
       subject_for(request.workload, request.timing == TrialRequest::Timing::screen || device_->info().is_cpu);
-  if (request.oracle != nullptr) consult_oracle(subject, *request.oracle, memory_cap);
+  if (request.oracle != nullptr) {
+    consult_oracle(subject, *request.oracle, memory_cap);
+    for (const Tensor& output : request.workload.outputs()) {
+      if (memory_cap && subject.oracle.on_device.contains(output.name)) *memory_cap -= output.bytes();
+    }
+  }
   try {
     return examine(request, subject, memory_cap);
   } catch (const DeviceError& error) {
