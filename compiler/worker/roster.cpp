@@ -92,9 +92,11 @@ void Roster::retire_idle(const std::stop_token& stop) {
     for (auto next = members_.begin(); next != members_.end();) {
       const auto member = next++;
       if (member->busy) continue;
-      if (Clock::now() - member->idle_since >= options_.idle_timeout || !member->process->usable()) {
+      const bool is_usable = member->process->usable();
+      if (!is_usable)
+        options_.warn("an idle worker was stopped, killed or left without a disk, and is given up");
+      if (!is_usable || Clock::now() - member->idle_since >= options_.idle_timeout)
         retired.splice(retired.end(), members_, member);
-      }
     }
   }
 }

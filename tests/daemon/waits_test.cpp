@@ -97,6 +97,27 @@ TEST_F(WaitsTest, ALookForABetterPlanIsNoMiss) {
   EXPECT_EQ(daemon->resolver().misses(), 1);
 }
 
+TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
+  options.catalog.max_bytes = 1;  // Only the newest entry stays.
+  restart();
+  workshop.busy = true;
+  const Answer evicted = ask(1, background);
+  const Answer kept = ask(2, background);
+  EXPECT_EQ(job(evicted.job).state, JobState::cancelled);
+  EXPECT_EQ(job(kept.job).state, JobState::queued);
+}
+
+TEST_F(WaitsTest, AClientWhoseEntryIsEvictedUnderItsTuneStartsOver) {
+  options.catalog.max_bytes = 1;
+  restart();
+  workshop.hold_tunes = true;
+  auto answer = send(request(1, wait));
+  ASSERT_TRUE(eventually([&] { return !workshop.searches().empty(); }));
+  ask(2, off);
+  workshop.hold_tunes = false;
+  EXPECT_TRUE(answer.get().cached->entry.plan.tuned);
+}
+
 TEST_F(WaitsTest, ATuneThatFindsItsEntryGoneIsNoFailure) {
   workshop.busy = true;
   const Answer answer = ask(8, background);

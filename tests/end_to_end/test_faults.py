@@ -1,6 +1,7 @@
-"""A real daemon on a disk that is full, read-only or damaged, and on a device that has gone."""
+"""A real daemon on a disk that is full, read-only, noexec or damaged, and on a device that has gone."""
 
 import json
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -100,6 +101,55 @@ def test_a_daemon_starts_on_a_read_only_disk_and_writes_once_it_can(start_on_dis
     assert start_on_disk().get("/v1/stats")["entries"] == 2
 
 
+@pytest.fixture
+def pocl(daemon):
+    """The id of a device whose driver writes each kernel to a file, and runs it from there."""
+    for device in daemon.get("/v1/devices")["devices"]:
+        (launch,) = daemon.compile(scaling(71), device=device["id"])["plan"]["launches"]
+        if daemon.request("GET", f"/v1/binaries/{launch['binary']}").data.startswith(b"poclbin"):
+            return device["id"]
+    return pytest.skip("this machine has no PoCL")
+
+
+def import_plan(workload, device, builder, receiver):
+    builder.compile(workload, device=device)
+    bundle = builder.request("POST", "/v1/export", {"workloads": [workload]}).data
+    assert receiver.call("POST", "/v1/import", bundle)["imported"] > 0
+
+
+def test_a_plan_is_checked_and_served_from_a_noexec_disk(start_on_disk, disk, daemon, pocl):
+    disk.remount("noexec")
+    production = start_on_disk()
+    import_plan(scaling(71), pocl, daemon, production)
+    assert production.compile(scaling(71), device=pocl)["origin"] == "cache"
+
+
+def test_a_machine_that_can_run_no_kernel_says_so_and_keeps_its_plans(start, disk, daemon, pocl):
+    subprocess.run([*disk.enter, "mount", "-t", "tmpfs", "-o", "noexec", "shm", "/dev/shm"], check=True)
+    disk.remount("noexec")
+    flags = ["--listen", "127.0.0.1:0", "--data", disk.folder, "--no-compile"]
+    production = start(*flags, launcher=[*disk.enter, PROGRAM, "serve"], env={"TMPDIR": str(disk.folder)})
+    import_plan(scaling(71), pocl, daemon, production)
+    request = {"workload": scaling(71), "device": pocl}
+    assert production.problem(request)["status"] == 503
+    assert "keeps failing" in trouble(production)
+
+    disk.remount("exec")
+    assert production.call("POST", "/v1/compile", request)["origin"] == "cache"
+    eventually(lambda: trouble(production) is None)
+
+
+def test_a_worker_that_has_gone_bad_costs_no_imported_plan(start, daemon, pocl, tmp_path):
+    production = start("--listen", "127.0.0.1:0", "--data", tmp_path / "data", "--no-compile")
+    for factor in (71, 72):
+        import_plan(scaling(factor), pocl, daemon, production)
+    production.compile(scaling(71), device=pocl)
+    for worker in production.workers():
+        resource.prlimit(worker, resource.RLIMIT_FSIZE, (0, 0))  # It dies when it next loads a kernel.
+    assert production.compile(scaling(72), device=pocl)["origin"] == "cache"
+    assert production.get("/v1/stats")["trials"] == 3
+
+
 def test_verify_finds_damage_and_a_lost_plan_is_made_again(start, tmp_path):
     daemon = start()
     daemon.compile(scaling(2))
@@ -120,7 +170,7 @@ def test_a_store_of_a_newer_format_is_refused_and_left_alone(tmp_path):
     (tmp_path / "store").mkdir()
     (tmp_path / "store/format").write_text("2\n2\n")
     result = command("serve", "--listen", "127.0.0.1:0", "--data", tmp_path)
-    assert (result.returncode, "upgrade Kernmill" in result.stderr) == (1, True)
+    assert (result.returncode, "upgrade Kernmill" in result.stderr) == (2, True)
     assert [file.name for file in tmp_path.rglob("*")] == ["store", "format"]
 
 

@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -78,18 +79,21 @@ class Ledger:
         self.requests = {key: workload for key, workload in self.requests.items() if key in entries}
         self.tuned -= evicted
 
+        states = {job["id"]: job["state"] for job in daemon.get("/v1/jobs")["jobs"]}
+        assert self.jobs <= states.keys()
+        self.jobs = {job for job in self.jobs if states[job] in ("queued", "running")}
+        self.counts["jobs kept"] += len(self.jobs)
+
+    def ask_again(self, daemon):
+        """The daemon is free to compile, and must have no tunes, which would."""
         for key, workload in self.requests.items():
-            answer = daemon.compile(workload, cached_only=True)
+            answer = daemon.compile(workload)
             assert (answer["key"], answer["origin"]) == (key, "cache")
             assert answer["plan"]["tuned"] or key not in self.tuned
             for launch in answer["plan"]["launches"]:
                 code = daemon.request("GET", f"/v1/binaries/{launch['binary']}").data
                 assert hashlib.sha256(code).hexdigest() == launch["binary"]
-
-        states = {job["id"]: job["state"] for job in daemon.get("/v1/jobs")["jobs"]}
-        assert self.jobs <= states.keys()
-        self.jobs = {job for job in self.jobs if states[job] in ("queued", "running")}
-        self.counts["jobs kept"] += len(self.jobs)
+        assert daemon.compiles() == 0
 
 
 def make_bundles(builder):
@@ -111,10 +115,11 @@ def test_kills_under_load_lose_nothing(start, daemon, tmp_path):
     print(f"KILLS_SEED={SEED}")
     chance = random.Random(SEED)
     ledger = Ledger(make_bundles(daemon))
-    flags = ["--listen", "127.0.0.1:0", "--data", tmp_path]
+    data, copy = tmp_path / "data", tmp_path / "copy"
+    flags = ["--listen", "127.0.0.1:0", "--data"]
     for life in range(KILLS):
         with (tmp_path / "log").open("w") as log:
-            victim = start(*flags, "--max-size", "400K", "--log-level", "debug", stderr=log)
+            victim = start(*flags, data, "--max-size", "400K", "--log-level", "debug", stderr=log)
         with ThreadPoolExecutor(4) as pool:
             before = ledger.counts["answered"]
             loads = (ledger.compile, ledger.adapt, ledger.tune, ledger.take_bundle)
@@ -131,9 +136,16 @@ def test_kills_under_load_lose_nothing(start, daemon, tmp_path):
                 load.result()
         eventually(lambda workers=workers: not any(map(is_alive, workers)))
         evicted = set(re.findall(r"entry (\w+) makes room", (tmp_path / "log").read_text()))
-        auditor = start(*flags)  # With no limit, so that nothing is evicted while it is counted.
+        # The audit cancels the jobs of a copy, so that the next life still has them.
+        shutil.copytree(data, copy)
+        auditor = start(*flags, copy)  # With no limit, so that nothing is evicted while it is counted.
         ledger.audit(auditor, evicted)
-        auditor.kill()
+        auditor.cancel_jobs()
+        assert auditor.stop() == 0
+        auditor = start(*flags, copy)
+        ledger.ask_again(auditor)
+        assert auditor.stop() == 0
+        shutil.rmtree(copy)
 
     print(f"{KILLS} kills: {ledger.counts}")
 

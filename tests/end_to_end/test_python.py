@@ -155,6 +155,14 @@ def test_a_kernel_takes_up_its_tuned_plan_and_outlives_the_daemon(start, device)
         client.devices()
 
 
+def test_looking_for_a_better_plan_is_no_miss(daemon):
+    kernel = kernmill.Client(daemon.url).compile(scaling(73), tune="off")
+    daemon.call("DELETE", "/v1/entries/" + daemon.compile(scaling(73))["key"])
+    before = daemon.get("/v1/stats")["misses"]
+    kernel._look_for_better_plan()
+    assert daemon.get("/v1/stats")["misses"] == before
+
+
 @pytest.fixture
 def corrupting_proxy(daemon):
     """Passes requests on, flips a bit of each binary, and notes the credentials that it is shown."""

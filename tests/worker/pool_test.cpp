@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <list>
@@ -124,11 +125,13 @@ TEST_F(Workers, AreNotChargedForTheTimeInWhichTheyAreStopped) {
 TEST_F(Workers, ThatStayStoppedAreReportedAndReplaced) {
   WorkerPool::Options options = scripted("kill -STOP $$");
   options.stall_timeout = 200ms;
-  std::vector<std::string> warnings;
-  options.warn = [&](const std::string& warning) { warnings.push_back(warning); };
+  std::atomic<int> replacements = 0;
+  options.warn = [&](const std::string& warning) {
+    replacements += warning.ends_with("takes over its work") ? 1 : 0;
+  };
   WorkerPool pool(options);
   EXPECT_THAT([&] { build_nothing(pool); }, testing::ThrowsMessage<WorkerLost>(HasSubstr("stopped")));
-  EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("a new one takes over")));
+  EXPECT_EQ(replacements, 1);
 }
 
 TEST_F(Workers, ThatWereStoppedWhileIdleAreGivenNoWork) {
