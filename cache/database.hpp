@@ -72,7 +72,7 @@ class Database {
     std::unique_ptr<Walk> walk_;
   };
 
-  /// Throws Error(unavailable) as StoreFolder does, if a newer RocksDB wrote what this one cannot read, and
+  /// Throws Error as StoreFolder does, if a newer RocksDB wrote what this one cannot read, and
   /// if there is no store and none can be made.
   explicit Database(const std::filesystem::path& folder);
   ~Database();

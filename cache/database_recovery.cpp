@@ -116,7 +116,8 @@ Database::Database(const fs::path& folder) : state_(std::make_unique<State>(fold
   if (newer_writer && !state.db && !was_repairing && !status.IsIOError()) {
     refuse_as_newer(fmt::format("{}: {}", *newer_writer, status.ToString()));
   }
-  if (!state.db && !rocks::is_damage(status)) state.folder.refuse("cannot be opened: " + status.ToString());
+  if (!state.db && !rocks::is_damage(status))
+    state.folder.refuse("cannot be opened: " + status.ToString(), /*may_pass=*/true);
   state.note_failure(status);
 }
 

@@ -26,6 +26,11 @@ bool write_file(const fs::path& path, std::string_view bytes) {
   return file.good();
 }
 
+bool is_passing(int cause) {
+  const auto of_the_path = {EACCES, EEXIST, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM, EROFS};
+  return std::ranges::count(of_the_path, cause) == 0;
+}
+
 }  // namespace
 
 StoreFolder::StoreFolder(fs::path path) : path_(std::move(path)) { take(); }
@@ -35,9 +40,11 @@ StoreFolder::~StoreFolder() { close(descriptor_); }
 void StoreFolder::take() {
   std::error_code error;
   fs::create_directories(path_, error);
-  if (error) refuse("cannot be made: " + error.message());
+  if (error) refuse("cannot be made: " + error.message(), is_passing(error.value()));
   const int descriptor = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) refuse("cannot be opened: " + std::generic_category().message(errno));
+  if (const int cause = errno; descriptor < 0) {
+    refuse("cannot be opened: " + std::generic_category().message(cause), is_passing(cause));
+  }
   try {
     // Where the file system cannot lock a folder, RocksDB's own lock still guards the data.
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) refuse_as_in_use();
@@ -97,12 +104,14 @@ bool StoreFolder::takes_writes() const {
   return written;
 }
 
-void StoreFolder::refuse(std::string_view why) const {
-  throw Error(ErrorCode::unavailable, fmt::format("the store in {} {}", path_.string(), why));
+void StoreFolder::refuse(std::string_view why, bool may_pass) const {
+  throw Error(may_pass ? ErrorCode::unavailable : ErrorCode::invalid_request,
+              fmt::format("the store in {} {}", path_.string(), why));
 }
 
 void StoreFolder::refuse_as_in_use() const {
-  refuse("is in use by another Kernmill; stop that one, or give this one its own --data folder");
+  refuse("is in use by another Kernmill; stop that one, or give this one its own --data folder",
+         /*may_pass=*/true);
 }
 
 }  // namespace kernmill

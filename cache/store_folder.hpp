@@ -16,7 +16,7 @@ class StoreFolder {
  public:
   static constexpr int kFormat = 1;
 
-  /// Makes the folder if need be. Throws Error(unavailable), having changed nothing, if another process has
+  /// Makes the folder if need be. Throws Error, having changed nothing, if another process has
   /// it, if its format is newer, or if it holds other files and no store.
   explicit StoreFolder(std::filesystem::path path);
   ~StoreFolder();
@@ -38,8 +38,9 @@ class StoreFolder {
   /// Whether its disk takes a file of some size now.
   bool takes_writes() const;
 
-  /// These throw Error(unavailable). `why` continues "the store in FOLDER".
-  [[noreturn]] void refuse(std::string_view why) const;
+  /// Throws Error(invalid_request) if only another folder will do, and else Error(unavailable). `why`
+  /// continues "the store in FOLDER".
+  [[noreturn]] void refuse(std::string_view why, bool may_pass = false) const;
   [[noreturn]] void refuse_as_in_use() const;
 
  private:

@@ -53,6 +53,11 @@ def test_bad_settings_exit_with_the_status_that_systemd_does_not_restart(tmp_pat
     assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
 
 
+def test_a_data_folder_that_cannot_be_made_is_a_bad_setting():
+    result = command("serve", "--listen", "127.0.0.1:0", "--data", __file__)
+    assert (result.returncode, "Not a directory" in result.stderr) == (2, True), result.stderr
+
+
 def test_a_variable_is_only_the_default_of_its_setting(tmp_path):
     def complaint(line):
         (tmp_path / "settings").write_text(f'listen = "nowhere"\n{line}\n')
