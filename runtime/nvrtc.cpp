@@ -202,8 +202,26 @@ std::string architecture_for(int capability, std::string_view asked) {
   return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
 }
 
-std::vector<std::string> options_for(const Nvrtc& nvrtc, const Source& source, int capability) {
-  std::vector<std::string> given = source.options;
+/// Takes every -DNAME=VALUE and -UNAME out of the options, and gives them as lines of source. As options they
+/// would reach NVRTC's built-in header too, which uses names as plain as `T`. Those meant for that header
+/// stay.
+std::string take_macros(std::vector<std::string>& options) {
+  std::string lines;
+  std::erase_if(options, [&](const std::string& option) {
+    const bool defines = option.starts_with("-D");
+    if (option.size() < 3 || !(defines || option.starts_with("-U"))) return false;
+    const std::string name = option.substr(2, option.find_first_of("(=") - 2);
+    if (name == "NDEBUG" || name.starts_with('_') || name.starts_with("CUDA_")) return false;
+    const size_t equals = option.find('=');
+    const std::string value = equals == std::string::npos ? "1" : option.substr(equals + 1);
+    lines += fmt::format("#undef {}\n", name);
+    if (defines) lines += fmt::format("#define {} {}\n", option.substr(2, equals - 2), value);
+    return true;
+  });
+  return lines;
+}
+
+std::vector<std::string> options_for(const Nvrtc& nvrtc, std::vector<std::string> given, int capability) {
   std::vector<std::string> options{"--gpu-architecture=" +
                                    architecture_for(capability, take_architecture(given))};
   // The cache lives in the driver, and would make the first compile wait for cuInit.
@@ -226,7 +244,9 @@ Compiled compile_cuda(const Source& source, const DeviceInfo& device) {
     names.push_back(name.c_str());
     texts.push_back(text.c_str());
   }
-  const std::string text = source.from_user ? source.text + std::string(kSignatureTemplate) : source.text;
+  std::vector<std::string> given = source.options;
+  const std::string text =
+      take_macros(given) + source.text + std::string(source.from_user ? kSignatureTemplate : "");
   Nvrtc::Program program = nullptr;
   nvrtc.check(nvrtc.create(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
                            names.data()));
@@ -234,7 +254,7 @@ Compiled compile_cuda(const Source& source, const DeviceInfo& device) {
   nvrtc.check(nvrtc.add_name(program, source.kernel.c_str()));
   if (source.from_user) nvrtc.check(nvrtc.add_name(program, signature_instance(source.kernel).c_str()));
 
-  const std::vector<std::string> options = options_for(nvrtc, source, device.compute_capability);
+  const std::vector<std::string> options = options_for(nvrtc, std::move(given), device.compute_capability);
   std::vector<const char*> arguments(options.size());
   std::ranges::transform(options, arguments.begin(), &std::string::c_str);
   const int code = nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data());

@@ -205,6 +205,16 @@ TEST_F(Nvrtc, CompilesForTheDeviceWhateverArchitectureAUserNames) {
   EXPECT_TRUE(compiles(120, {"-arch=sm_90a"}, "!defined __CUDA_ARCH_FEAT_SM120_ALL"));
 }
 
+TEST_F(Nvrtc, KeepsAUsersMacrosOutOfItsOwnHeader) {
+  const Compiled compiled = compile_cuda(
+      {.kernel = "f",
+       .text = "static_assert(TWICE(ON) == 2);\n#ifndef OFF\n__global__ void f(T*) { assert(undeclared); "
+               "}\n#endif",
+       .options = {"-DT=unsigned int", "-DTWICE(x)=(2 * x)", "-DON", "-DOFF", "-UOFF", "-DNDEBUG"}},
+      gpu(80));
+  EXPECT_TRUE(compiled.binary) << compiled.log;
+}
+
 TEST_F(Nvrtc, NamesADriverThatIsTooOld) {
   DeviceInfo device = gpu(80);
   device.driver = "470.256.02, CUDA 11.4";
