@@ -43,9 +43,9 @@ def disk(tmp_path):
 
 @pytest.fixture
 def start_on_disk(start, disk, tmp_path):
-    def start_daemon():
+    def start_daemon(*more):
         with (tmp_path / "log").open("w") as log:
-            flags = ["--listen", "127.0.0.1:0", "--data", disk.folder]
+            flags = ["--listen", "127.0.0.1:0", "--data", disk.folder, *more]
             return start(*flags, launcher=[*disk.enter, PROGRAM, "serve"], stderr=log)
 
     return start_daemon
@@ -148,6 +148,22 @@ def test_a_worker_that_has_gone_bad_costs_no_imported_plan(start, daemon, pocl, 
         resource.prlimit(worker, resource.RLIMIT_FSIZE, (0, 0))  # It dies when it next loads a kernel.
     assert production.compile(scaling(72), device=pocl)["origin"] == "cache"
     assert production.get("/v1/stats")["trials"] == 3
+
+
+def test_a_daemon_that_compiles_nothing_is_ready_on_a_read_only_disk(start_on_disk, disk):
+    daemon = start_on_disk()
+    daemon.compile(scaling(2))
+    assert daemon.stop() == 0
+
+    disk.remount("ro")
+    daemon = start_on_disk("--no-compile")
+    assert daemon.compile(scaling(2))["origin"] == "cache"
+    assert "Read-only file system" in daemon.get("/readyz")["store"]
+    assert daemon.stop() == 0
+
+    disk.remount("rw")
+    disk.fill()
+    assert "No space left on device" in trouble(start_on_disk("--no-compile"))
 
 
 def test_verify_finds_damage_and_a_lost_plan_is_made_again(start, tmp_path):
