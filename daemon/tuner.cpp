@@ -25,11 +25,12 @@ Artifact confirmed(Artifact incumbent, const Plan& outcome) {
 }
 
 /// A search tries its incumbent first; what becomes of later builds of its configuration is not its fault. A
-/// timeout may be the machine's, and proves nothing.
+/// timeout may be the machine's, and a failed compile is another binary's, so neither proves anything.
 bool condemns(const Error& error, const Plan& incumbent) {
   if (error.code() != ErrorCode::no_working_config) return false;
   const auto own = std::ranges::find(error.trials(), incumbent.config, &Trial::config);
-  return own != error.trials().end() && own->status != TrialStatus::ok && own->status != TrialStatus::timeout;
+  return own != error.trials().end() && own->status != TrialStatus::ok &&
+         own->status != TrialStatus::timeout && own->status != TrialStatus::compile_error;
 }
 
 }  // namespace

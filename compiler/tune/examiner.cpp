@@ -18,7 +18,9 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
   const std::unique_ptr<Space> space = task.spaces(reference, task.bench.device(), {});
   std::optional<Trial> failure;
   size_t attempts = 0;
-  for (const Config& config : space->proposals()) {
+  std::vector<Config> proposals = space->proposals();
+  for (size_t next = 0; next < proposals.size();) {
+    const Config config = proposals[next++];
     const Lowered lowered = space->lower(config);
     if (const auto* refusal = std::get_if<Refusal>(&lowered)) {
       if (!failure) failure = rejection(config, *refusal);
@@ -32,6 +34,10 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
           task.stop);
       if (verdict.status == TrialStatus::ok) return built->runnable;
       failure = {.config = config, .status = verdict.status, .message = verdict.message};
+      if (verdict.kernel_threads > 0) {
+        proposals = space->proposals_within(verdict.kernel_threads);
+        next = 0;
+      }
     } else {
       failure = std::get<Trial>(made);
     }

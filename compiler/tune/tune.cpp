@@ -78,6 +78,26 @@ Tuned conclude(Search& search, const Plan& incumbent) {
   return tuned;
 }
 
+Tuned search_from(const Task& task, const Parts& parts, const Artifact& incumbent,
+                  std::span<const Config> seeds, Seconds budget) {
+  Builds builds(task.bench);
+  builds.borrow(incumbent);
+  // If the incumbent's binaries fail here, its configuration is still the likeliest of all.
+  std::vector<Config> all_seeds{incumbent.plan.config};
+  all_seeds.insert(all_seeds.end(), seeds.begin(), seeds.end());
+
+  const Part joined{.workload = task.workload};
+  Search search(task, parts.size() == 1 ? parts[0] : joined, builds);
+  search.defend(Built::of(incumbent));
+  if (parts.size() == 1) {
+    search.run(all_seeds, budget);
+  } else if (const auto challenger =
+                 search_parts(task, parts, builds, incumbent.plan.config, all_seeds, budget)) {
+    search.challenge(*challenger);
+  }
+  return conclude(search, incumbent.plan);
+}
+
 }  // namespace
 
 Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> seeds, Seconds budget) {
@@ -88,23 +108,14 @@ Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> 
   }
   budget = std::clamp(budget, Seconds::zero(), kLongestBudget);
   const Parts parts(task.workload, task.bench.device(), task.constraints, task.spaces);
-  Builds builds(task.bench);
-  builds.borrow(incumbent);
-  // If the incumbent's code is out of date, its configuration is still the likeliest of all.
-  std::vector<Config> all_seeds{incumbent.plan.config};
-  all_seeds.insert(all_seeds.end(), seeds.begin(), seeds.end());
+  if (is_current(parts, incumbent)) return search_from(task, parts, incumbent, seeds, budget);
 
-  const Part joined{.workload = task.workload};
-  Search search(task, parts.size() == 1 ? parts[0] : joined, builds);
   // Older code may owe its speed to a fault that has since been mended, so it does not compete.
-  if (is_current(parts, incumbent)) search.defend(Built::of(incumbent));
-  if (parts.size() == 1) {
-    search.run(all_seeds, budget);
-  } else if (const auto challenger =
-                 search_parts(task, parts, builds, incumbent.plan.config, all_seeds, budget)) {
-    search.challenge(*challenger);
-  }
-  return conclude(search, incumbent.plan);
+  Tuned tuned =
+      search_from(task, parts, first_answer(task, std::span(&incumbent, 1)).artifact, seeds, budget);
+  tuned.improved = true;
+  tuned.speedup = 1;
+  return tuned;
 }
 
 }  // namespace kernmill
