@@ -45,7 +45,7 @@ int64_t bits_as(DType dtype, double value) {
 }
 
 /// Writes bits through an unsigned type of the element's width, so it needs no half or double support.
-Step fill_step(const Tensor& tensor, double value, const DeviceInfo& device) {
+Step fill_step(const Tensor& tensor, double value, const DeviceInfo& device, const Dim3& users_block) {
   const bool cuda = device.backend == Backend::cuda;
   const auto [type, bits] = [&]() -> std::pair<std::string_view, int64_t> {
     switch (size_of(tensor.dtype)) {
@@ -57,7 +57,11 @@ Step fill_step(const Tensor& tensor, double value, const DeviceInfo& device) {
   }();
   const DeviceLimits& limits = device.limits;
   const int64_t count = element_count(tensor.shape);
-  const Dim3 block{std::min<int64_t>({256, limits.max_block_threads, limits.max_block[0]}), 1, 1};
+  // A GPU's OpenCL driver may allow a kernel fewer threads than the device. What the user's kernel gets, this
+  // does.
+  const int64_t wanted =
+      cuda || device.is_cpu ? 256 : std::clamp<int64_t>(std::ranges::max(users_block), 1, 256);
+  const Dim3 block{std::min({wanted, limits.max_block_threads, limits.max_block[0]}), 1, 1};
   return {
       .source = {.kernel = "kernmill_fill",
                  .text =
@@ -164,7 +168,8 @@ class CustomSpace final : public Space {
       candidate.buffers.push_back({tensor, buffer->role});
       launch.args.emplace_back(BufferRef{tensor.name});
       if (has_result_ && buffer->init && tensor.bytes() > 0)
-        candidate.steps.push_back(fill_step(tensor, *buffer->init, device_));
+        candidate.steps.push_back(
+            fill_step(tensor, *buffer->init, device_, evaluate_extents(kernel_.block, values)));
     }
     if (!has_result_) return;
     launch.grid = evaluate_extents(kernel_.grid, values);

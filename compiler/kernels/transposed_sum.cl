@@ -2,7 +2,7 @@
 // kernels also multiply weights by zeros, at the edges and between strided pixels, where an infinite weight
 // makes a NaN that does not belong. So an epilogue computes each NaN again with this.
 //
-// Given: TRANSPOSED_GEOMETRY.
+// Given: TRANSPOSED_GEOMETRY, and TRANSPOSED by the kernels that put zeros between strided pixels.
 
 typedef struct {
   int64 extent, stride;
@@ -34,9 +34,22 @@ INLINE int64 pixel_behind(int64 pixel, int64 tap, WindowAxis window, TensorAxis 
   return exists ? spread / window.stride : -1;
 }
 
+// Whether a fast kernel multiplies any weight by a zero along this axis.
+INLINE bool meets_zero(int64 pixel, int64 taps, WindowAxis window, TensorAxis in) {
+#ifdef TRANSPOSED
+  if (window.stride > 1) return true;
+#endif
+  const int64 last = pixel + window.pad;
+  return last - (taps - 1) * window.dilation < 0 || last >= in.extent * window.stride;
+}
+
 // It stops at the first true NaN, so a tensor that is full of them costs little more than another.
 OUT_OF_LINE float transposed_sum(GLOBAL const element_t* in, GLOBAL const element_t* filter, int64 at) {
   const TransposedGeometry g = TRANSPOSED_GEOMETRY;
+  if (!meets_zero(coordinate_of(at, g.out.h), g.filter.h.extent, g.h, g.in.h) &&
+      !meets_zero(coordinate_of(at, g.out.w), g.filter.w.extent, g.w, g.in.w)) {
+    return NOT_A_NUMBER;
+  }
   const int64 channels = g.in.c.extent / g.groups;
   const int64 first = coordinate_of(at, g.out.c) / g.filter.c.extent * channels;
   in += at / g.out.n.stride * g.in.n.stride + first * g.in.c.stride;

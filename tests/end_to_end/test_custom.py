@@ -213,3 +213,23 @@ def test_a_kernel_saved_by_another_editor_finds_its_plan(start, tmp_path):
     laptop = start("--listen", "127.0.0.1:0", "--data", tmp_path / "laptop", "--upstream", hub.url)
     answer = laptop.compile(windows, cached_only=True)
     assert (answer["origin"], answer["plan"]) == ("upstream", plan)
+
+
+def test_an_unsigned_minimum_that_reads_its_own_output_is_refused(daemon):
+    source = """__kernel void least(__global const uint* x, __global uint* out) {
+      out[0] = min(out[0], x[0] % 9 + 1);
+    }"""
+    args = [
+        {"name": name, "role": role, "dtype": "uint32", "shape": [1]}
+        for name, role in (("x", "input"), ("out", "output"))
+    ]
+    workload = {
+        "op": "custom",
+        "kernel": "least",
+        "source": {"opencl": source},
+        "args": args,
+        "grid": [1],
+        "block": [1],
+    }
+    problem = daemon.problem({"workload": workload, "device": "opencl", "tune": "off"})
+    assert "before writing it" in problem["detail"]

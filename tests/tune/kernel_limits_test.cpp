@@ -81,6 +81,18 @@ TEST(KernelLimits, PutAUsersConfigurationsThatFitFirst) {
   EXPECT_EQ(space->proposals_within(8).size(), space->proposals().size());
 }
 
+TEST(KernelLimits, HoldForAUsersFillsAndReferenceKernelToo) {
+  const std::string kernel =
+      "'op': 'custom', 'kernel': 'add', 'source': {'opencl': '__kernel void add(__global float* out) {}'}, "
+      "'knobs': {'T': [8, 64, 128, 256, 512]}, 'grid': ['512 / T'], 'block': ['T'], "
+      "'args': [{'name': 'out', 'role': 'output', 'shape': [512], 'init': 0}]";
+  LimitedBench bench(8);
+  const Workload workload = workload_of(kernel + ", 'reference': {" + kernel + "}");
+  const Plan plan = first_answer({.workload = workload, .bench = bench}, {}).artifact.plan;
+  EXPECT_EQ(plan.launches.size(), 2);
+  EXPECT_EQ(bench.rejections, 2);
+}
+
 using OutdatedCode = CompilerTest;
 
 TEST_F(OutdatedCode, GivesWayInATuneEvenIfItIsFaster) {
@@ -90,9 +102,11 @@ TEST_F(OutdatedCode, GivesWayInATuneEvenIfItIsFaster) {
   EXPECT_FALSE(tune(task_for(workload), old, {}, kAmple).improved);
 
   rules.batch_is_constant = true;
-  const Tuned tuned = tune(task_for(workload), old, {}, kAmple);
-  EXPECT_TRUE(tuned.improved);
-  EXPECT_NE(tuned.artifact.source_digests, old.source_digests);
+  for (const auto budget : {kAmple, std::chrono::seconds(0)}) {
+    const Tuned tuned = tune(task_for(workload), old, {}, budget);
+    EXPECT_TRUE(tuned.improved);
+    EXPECT_NE(tuned.artifact.source_digests, old.source_digests);
+  }
 }
 
 }  // namespace

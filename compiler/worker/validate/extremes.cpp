@@ -61,13 +61,15 @@ class SpecialData {
   void operator()(const Elementwise&) const { vary_all(); }
 
   /// What may be multiplied by the zeros of an image's padding stays finite: a forward convolution's `w`, and
-  /// the `dy` of `dw`.
+  /// the `dy` of `dw`. A transposed sum meets few true NaNs, since its kernel computes each of them again,
+  /// slowly.
   void operator()(const Convolution& op) const {
     const bool gives_dw = std::ranges::count(reference_.outputs(), "dw", &Tensor::name) > 0;
     multiply({"x", "w"});
-    if (op.kind == Convolution::Kind::forward) patterns_.at("w") = signs("w");
+    patterns_.at("w") = op.kind == Convolution::Kind::forward ? signs("w") : rare_among(1, "w", {kInfinity});
+    if (op.kind == Convolution::Kind::transpose) patterns_.at("x") = rare_among(1, "x", {kInfinity});
     if (op.kind != Convolution::Kind::gradient) return;
-    patterns_.at("dy") = gives_dw ? signs("dy") : rare_among(1, "dy", not_finite());
+    patterns_.at("dy") = gives_dw ? signs("dy") : rare_among(1, "dy", {kInfinity});
   }
 
   void operator()(const Dense&) const { multiply({"x", "w"}); }

@@ -22,6 +22,8 @@ uint64_t leading(uint64_t bits, DType dtype) { return bits >> (64 - 8 * size_of(
 }  // namespace
 
 uint64_t poison_bits(Poison poison, DType dtype) {
+  const bool is_unsigned = to_string(dtype).starts_with("uint");
+  if (poison == Poison::negative && is_unsigned) return 0;
   return leading(kPoisons.at(static_cast<size_t>(poison)), dtype);
 }
 
