@@ -73,7 +73,7 @@ Response get_entry(const Call& call) { return entry_response(call, call.daemon.c
 
 Response delete_entry(const Call& call) {
   call.daemon.scheduler().forget(call.name, "its entry was deleted");
-  const bool was_listed = forget_source(call);
+  const bool was_listed = call.daemon.forget_source(call.name);
   if (!call.daemon.catalog().remove(call.name) && !was_listed) throw no_such_entry(call);
   return {.status = 204};
 }

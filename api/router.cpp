@@ -109,8 +109,8 @@ Response unknown_route(const Request& request) {
 
 }  // namespace
 
-Router::Router(Daemon& daemon, Traffic& traffic, const Access& access)
-    : daemon_(daemon), traffic_(traffic), access_(access), shortcuts_(kShortcutBytes) {}
+Router::Router(Daemon& daemon, const Access& access)
+    : daemon_(daemon), traffic_(daemon.traffic()), access_(access), shortcuts_(kShortcutBytes) {}
 
 std::vector<std::pair<std::string, Scope>> Router::table() {
   std::vector<std::pair<std::string, Scope>> rows;

@@ -13,8 +13,8 @@ namespace kernmill {
 /// The API of one daemon. Thread-safe. Stop the daemon before its router goes.
 class Router final : public Service {
  public:
-  /// All three must outlive it.
-  Router(Daemon& daemon, Traffic& traffic, const Access& access);
+  /// Both must outlive it.
+  Router(Daemon& daemon, const Access& access);
 
   /// Each route, as "GET /v1/jobs/{id}", with the scope that it needs.
   static std::vector<std::pair<std::string, Scope>> table();

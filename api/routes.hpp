@@ -86,8 +86,6 @@ Response get_manifest(const Call& call);
 /// Names the device that `selector` chose in words that hold on another machine, as a UUID or a fingerprint
 /// does not.
 std::string portable_selector(std::string_view selector, const Target& target, const Devices& devices);
-/// Takes the custom kernel whose key the path names out of the manifest. False if it is not there.
-bool forget_source(const Call& call);
 
 // lending_routes.cpp
 void offer_devices(const Call& call, const Reply& reply);

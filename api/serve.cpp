@@ -76,12 +76,12 @@ void run(const Settings& settings) {
   Server server(open_listener(settings, access, tls.has_value()), limits_within_descriptors(),
                 tls ? &*tls : nullptr);
   umask(S_IRWXG | S_IRWXO);
+  check_owners(data);
   Database database(data / "store");
   make_private(data);
   const auto workshop = local_workshop(settings, data / "workers");
   Daemon daemon(database, *workshop, options);
-  Traffic traffic(database);
-  Router router(daemon, traffic, access);
+  Router router(daemon, access);
   log_what_there_is(daemon, data);
 
   server.start(router);

@@ -29,5 +29,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kernmill_cache STATIC ${sources})
 target_include_directories(kernmill_cache SYSTEM PRIVATE ${ROCKSDB_INCLUDE_DIR})
 target_link_libraries(kernmill_cache PUBLIC kernmill_core spdlog::spdlog
-                      PRIVATE ${ROCKSDB_LIBRARY} ${archive_libraries} Boost::headers CURL::libcurl OpenSSL::Crypto)
+                      PRIVATE kernmill_net ${ROCKSDB_LIBRARY} ${archive_libraries} Boost::headers CURL::libcurl OpenSSL::Crypto)
 target_link_options(kernmill_cache INTERFACE ${archive_options})

@@ -1,8 +1,5 @@
 #include "cache/http_client.hpp"
 
-#include <arpa/inet.h>
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <condition_variable>
@@ -13,6 +10,7 @@
 
 #include "core/digest.hpp"
 #include "core/error.hpp"
+#include "net/this_host.hpp"
 
 namespace kernmill {
 namespace {
@@ -53,13 +51,6 @@ bool pause_after(int attempt, const Patience& patience) {
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, patience.stop, pause, [] { return false; });
   return !patience.stop.stop_requested();
-}
-
-/// `host` is as libcurl has normalised it. It resolves "localhost" itself, with no name server.
-bool is_loopback(const std::string& host) {
-  in_addr address{};
-  return strcasecmp(host.c_str(), "localhost") == 0 || host == "[::1]" ||
-         (inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
 }
 
 std::string part_of(const Url& url, CURLUPart part) {
@@ -127,7 +118,7 @@ HttpClient::HttpClient(Options options) : options_(std::move(options)) {
         "password or query; a bucket's is s3://BUCKET/PREFIX");
   }
   base.erase(base.find_last_not_of('/') + 1);
-  is_loopback_ = is_loopback(part_of(url, CURLUPART_HOST));
+  is_loopback_ = stays_on_this_host(part_of(url, CURLUPART_HOST));
   checked_credentials();
 }
 

@@ -123,6 +123,9 @@ class Catalog {
   void mark_sent(const Store::News& news) { store_.mark_sent(news); }
   /// `listener` is called, with locks held, whenever the outbox may have grown.
   void on_news(std::function<void()> listener);
+  /// `listener` is called, with no lock held, with each key that another machine deletes, and with the entry
+  /// that it had here, if any.
+  void on_deletion(std::function<void(std::string_view key, const Entry* entry)> listener);
   const Keyring& keyring() const { return options_.keyring; }
 
   // catalog_upkeep.cpp
@@ -186,6 +189,7 @@ class Catalog {
   Usage usage_{store_.latest_use()};
   std::function<void()> on_news_;
   std::function<void(std::string_view key)> on_loss_;
+  std::function<void(std::string_view key, const Entry* entry)> on_deletion_;
   std::string latest_key_;   ///< Never evicted, since its caller has yet to fetch its binaries.
   int64_t least_bytes_ = 0;  ///< What a compaction would leave of the store's files, as of the last one.
   int64_t evictions_ = 0;

@@ -124,7 +124,7 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
     return true;
   }
   verify(record);
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   const std::optional<Record> own = record_of(record.key());
   const CachedPtr cached = load(record.key());
   // A plan of reduced coverage has no record, and may yet be newer than the deletion.
@@ -137,6 +137,9 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   if (on_loss_) on_loss_(record.key());
   if (on_news_) on_news_();
   if (cached) log::info("{} is deleted by another machine", describe(cached->entry));
+  const auto listener = on_deletion_;
+  lock.unlock();
+  if (listener) listener(record.key(), cached ? &cached->entry : nullptr);
   return true;
 }
 
@@ -187,6 +190,11 @@ std::vector<CachedPtr> Catalog::twins(const Target& target) {
 void Catalog::on_news(std::function<void()> listener) {
   const std::scoped_lock lock(mutex_);
   on_news_ = std::move(listener);
+}
+
+void Catalog::on_deletion(std::function<void(std::string_view key, const Entry* entry)> listener) {
+  const std::scoped_lock lock(mutex_);
+  on_deletion_ = std::move(listener);
 }
 
 }  // namespace kernmill

@@ -3,6 +3,7 @@
 #include <condition_variable>
 
 #include "cache/log.hpp"
+#include "core/respelling.hpp"
 
 namespace kernmill {
 namespace {
@@ -10,6 +11,15 @@ namespace {
 constexpr size_t kErrandThreads = 4;
 constexpr size_t kReducedPlansPerRound = 8;
 constexpr std::chrono::milliseconds kWatchPeriod{500};
+
+/// Empty if there is no such device any more.
+std::string key_of(const Asked& asked, const Devices& devices) {
+  try {
+    return make_target(asked.workload, devices.select(asked.device, asked.workload), asked.constraints).key;
+  } catch (const Error&) {
+    return "";
+  }
+}
 
 }  // namespace
 
@@ -20,9 +30,6 @@ Daemon::Options Daemon::options_of(const Settings& settings) {
   if (settings.lend && settings.no_compile) {
     throw Error(ErrorCode::invalid_request,
                 "--lend compiles for others, so it does not go with --no-compile");
-  }
-  if (settings.max_size_bytes == 0) {
-    throw Error(ErrorCode::invalid_request, "--max-size must be more than 0; leave it out for no limit");
   }
   return {.devices = settings.devices,
           .catalog = {Keyring(settings.signing_key, settings.trusted_keys), settings.max_size_bytes},
@@ -46,8 +53,33 @@ Daemon::Daemon(Database& database, Workshop& workshop, const Options& options)
       resolver_(catalog_, intake_, replicator_, scheduler_, *workshop_, errands_, options.resolver) {
   if (!options.lend_to.empty()) lender_.emplace(options.lend_to, catalog_.keyring(), devices_, device_watch_);
   catalog_.on_loss([this](std::string_view key) { scheduler_.lose(key); });
+  catalog_.on_deletion([this](std::string_view key, const Entry* entry) { forget_source(key, entry); });
   upkeep_ = std::jthread(
       [this, period = options.upkeep_period](const std::stop_token& stop) { keep_up(stop, period); });
+}
+
+bool Daemon::forget_source(std::string_view key) {
+  const auto entry = catalog_.store().entry(key);
+  return forget_source(key, entry ? &*entry : nullptr);
+}
+
+bool Daemon::forget_source(std::string_view key, const Entry* entry) {
+  const auto is_custom = [](const Workload& workload) {
+    return std::holds_alternative<CustomKernel>(workload.op());
+  };
+  const auto forget = [&](const Workload& workload) {
+    bool was_there = traffic_.forget(workload);
+    for (const Workload& other : respellings(workload)) was_there |= traffic_.forget(other);
+    return was_there;
+  };
+  if (entry != nullptr) {
+    const Workload workload = workload_of(*entry);
+    return is_custom(workload) && forget(workload);
+  }
+  for (const Asked& asked : traffic_.requests()) {
+    if (is_custom(asked.workload) && key_of(asked, devices_) == key) return forget(asked.workload);
+  }
+  return false;
 }
 
 std::string_view Daemon::urgent_trouble() const {

@@ -20,6 +20,7 @@
 #include "daemon/resolver.hpp"
 #include "daemon/scheduler.hpp"
 #include "daemon/task_pool.hpp"
+#include "daemon/traffic.hpp"
 #include "daemon/tuner.hpp"
 #include "daemon/workshop.hpp"
 
@@ -57,6 +58,11 @@ class Daemon {
   Replicator& replicator() { return replicator_; }
   Scheduler& scheduler() { return scheduler_; }
   Resolver& resolver() { return resolver_; }
+  Traffic& traffic() { return traffic_; }
+
+  /// Takes the custom kernel that has this key out of the traffic, however its lines end. False if it is not
+  /// there. Throws Error(unavailable).
+  bool forget_source(std::string_view key);
 
   /// Empty while the store is well.
   std::string store_trouble() const { return database_.trouble(); }
@@ -73,6 +79,7 @@ class Daemon {
   void stop();
 
  private:
+  bool forget_source(std::string_view key, const Entry* entry);
   void keep_up(const std::stop_token& stop, std::chrono::milliseconds period);
   void check_reduced_plans(const std::stop_token& stop);
 
@@ -82,6 +89,7 @@ class Daemon {
   DeviceWatch device_watch_;
   std::unique_ptr<Workshop> workshop_;
   Devices devices_;
+  Traffic traffic_{database_};
   Catalog catalog_;
   Intake intake_;
   Replicator replicator_;

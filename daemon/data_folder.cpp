@@ -1,8 +1,13 @@
 #include "daemon/data_folder.hpp"
 
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cache/log.hpp"
+#include "core/error.hpp"
 
 namespace kernmill {
 namespace {
@@ -22,7 +27,33 @@ bool close_to_others(const fs::path& folder) {
   return !error;
 }
 
+bool is_on_read_only_mount(const fs::path& folder) {
+  struct statvfs mount{};
+  return statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & ST_RDONLY) != 0;
+}
+
+void check_owner(const fs::path& folder) {
+  if (is_on_read_only_mount(folder)) return;
+  for (const auto examine : {lstat, stat}) {  // A link's owner chooses where it leads.
+    struct stat status{};
+    if (examine(folder.c_str(), &status) != 0 || status.st_uid == geteuid() || status.st_uid == 0) continue;
+    throw Error(
+        ErrorCode::invalid_request,
+        fmt::format("{0} belongs to user {1}, who could choose the code that this daemon serves; name "
+                    "another --data, or if you trust what it holds, run `chown -R {2} {0}`",
+                    folder.string(), status.st_uid, geteuid()));
+  }
+}
+
 }  // namespace
+
+void check_owners(const fs::path& data) {
+  for (const fs::path& folder : {data, data / "store", data / "workers"}) {
+    std::error_code ignored;  // Whoever opens the folder says why it is not there.
+    fs::create_directories(folder, ignored);
+    check_owner(folder);
+  }
+}
 
 void make_private(const fs::path& data) {
   const auto own = {data / "store", data / "workers"};

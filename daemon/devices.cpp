@@ -61,6 +61,15 @@ std::vector<const DeviceInfo*> named_by(std::string_view selector, const std::ve
   return found;
 }
 
+/// Whether the selector is a back end, or an id, of which there is no device at all.
+bool names_empty_backend(std::string_view selector, const std::vector<DeviceInfo>& devices) {
+  for (const Backend backend : {Backend::cuda, Backend::opencl}) {
+    if (words_of(selector.substr(0, selector.find(':'))) != words_of(to_string(backend))) continue;
+    return std::ranges::count(devices, backend, &DeviceInfo::backend) == 0;
+  }
+  return false;
+}
+
 auto speed_rank(const DeviceInfo& device) {
   return std::tuple(device.backend == Backend::cuda, !device.is_cpu,
                     device.limits.units * std::max<int64_t>(device.limits.clock_mhz, 1));
@@ -87,8 +96,9 @@ void Devices::keep_only(std::string_view list) {
   for (std::string selector; std::getline(selectors, selector, ',');) {
     const auto found = named_by(selector, devices_);
     if (found.empty()) {
-      throw Error(ErrorCode::no_device, fmt::format("--devices names \"{}\", and there is no such device. {}",
-                                                    selector, describe()));
+      throw Error(
+          names_empty_backend(selector, devices_) ? ErrorCode::unavailable : ErrorCode::no_device,
+          fmt::format("--devices names \"{}\", and there is no such device. {}", selector, describe()));
     }
     for (const DeviceInfo* device : found) ids.push_back(device->id);
   }

@@ -15,7 +15,8 @@ namespace kernmill {
 /// lasts as long as it does.
 class Devices {
  public:
-  /// `wanted` is Settings::devices. Throws Error(no_device) if it names one that is not there.
+  /// `wanted` is Settings::devices. Throws Error(no_device) if it names one that is not there, and
+  /// Error(unavailable) if that one's back end has no device at all, as when its driver has yet to start.
   Devices(Workshop& workshop, std::string_view wanted, const Lenders* lenders = nullptr);
 
   /// This machine's own, the fastest first.

@@ -13,7 +13,7 @@ struct Settings {
   std::string listen = "127.0.0.1:7433";
   /// Lines of `SCOPE,SCOPE TOKEN`. Empty for no tokens, which only a loopback address allows.
   std::filesystem::path token_file;
-  /// What every caller may do while there is no token file.
+  /// What this user and root may do while there is no token file.
   std::string anonymous_scopes = "admin";
   /// PEM files. With them the daemon speaks HTTPS, and nothing else.
   std::filesystem::path tls_certificate;

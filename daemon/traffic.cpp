@@ -17,7 +17,8 @@ namespace {
 const std::string kPrefix = "asked/";
 
 /// Callers tend to pass whatever memory they have free as their cap on scratch. So caps of one power of two
-/// share a row, which keeps the least: its plan stands in for the others'.
+/// share two rows, for the least and the greatest. The least alone will not do: a plan for a still lower cap
+/// may serve it, and not the greatest.
 std::string row_name(const Asked& asked) {
   Json options = asked.options();
   if (options.empty()) return asked.workload.key();
@@ -65,11 +66,19 @@ Json Asked::options() const {
 }
 
 void Traffic::note(Asked asked, int64_t now) {
-  const std::string name = row_name(asked);
+  if (asked.constraints.max_scratch_bytes) keep(Extreme::greatest, asked, now);
+  keep(Extreme::least, std::move(asked), now);
+}
+
+void Traffic::keep(Extreme extreme, Asked asked, int64_t now) {
+  const bool least = extreme == Extreme::least;
+  const std::string name = row_name(asked) + (least ? "" : "+");
   std::optional<int64_t>& cap = asked.constraints.max_scratch_bytes;
   const std::scoped_lock lock(mutex_);
   load();
-  if (const auto known = notes_.find(name); known != notes_.end() && cap >= known->second.max_scratch_bytes) {
+  const auto known = notes_.find(name);
+  if (known != notes_.end() &&
+      (least ? cap >= known->second.max_scratch_bytes : cap <= known->second.max_scratch_bytes)) {
     if (now - known->second.asked_at < kFreshSeconds) return;
     cap = known->second.max_scratch_bytes;
   }
@@ -90,9 +99,14 @@ void Traffic::note(Asked asked, int64_t now) {
 
 std::vector<Asked> Traffic::requests() const {
   std::vector<Asked> requests;
+  std::string previous;
   for (Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
+    const std::string_view value = row.value();
+    const std::string_view request = value.substr(value.find(' ') + 1);
+    if (request == previous) continue;  // One cap is both the least and the greatest.
+    previous = request;
     try {
-      requests.push_back(read_request(row.value()));
+      requests.push_back(read_request(value));
     } catch (const std::exception& error) {
       log::warning("the store's row {}{} is damaged: {}", kPrefix, row.name(), error.what());
     }

@@ -29,6 +29,8 @@ struct Asked {
 ///
 ///     asked/WORKLOAD_KEY         when it was last asked for, a space, and its canonical text
 ///     asked/WORKLOAD_KEY/DIGEST  the same, and then a line with its options
+///     asked/WORKLOAD_KEY/DIGEST+ the same for the greatest cap on scratch, where the row before has the
+///     least
 class Traffic {
  public:
   /// A request that was noted this lately need not be noted again.
@@ -50,6 +52,9 @@ class Traffic {
     std::optional<int64_t> max_scratch_bytes;
   };
 
+  enum class Extreme { least, greatest };
+
+  void keep(Extreme extreme, Asked asked, int64_t now);
   void load();
   void trim();
 

@@ -3,6 +3,8 @@
 #include "clients/cli/command_line.hpp"
 
 #include <csignal>
+#include <span>
+#include <string_view>
 
 #include <fmt/format.h>
 #include <CLI/CLI.hpp>
@@ -40,11 +42,25 @@ struct Arguments {
 };
 
 /// An unset variable in a script must not pass for an option that was left out, and so drop a guard.
-void refuse_empty_words(CLI::App& command) {
+void refuse_missing_values(CLI::App& command) {
   for (CLI::Option* option : command.get_options()) {
     option->check([](const std::string& word) { return word.empty() ? "the value is empty" : ""; });
+    if (!option->nonpositional()) continue;
+    option->check([](const std::string& word) {
+      return word.starts_with("--") ? fmt::format("the value is missing before {}", word) : "";
+    });
   }
-  for (CLI::App* subcommand : command.get_subcommands({})) refuse_empty_words(*subcommand);
+  for (CLI::App* subcommand : command.get_subcommands({})) refuse_missing_values(*subcommand);
+}
+
+/// CLI11 would take the word after `--option=` for its value.
+void refuse_bare_equals(std::span<const char* const> words) {
+  for (const std::string_view word : words) {
+    if (word == "--") return;
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      throw UsageError(fmt::format("{}: the value is empty", word.substr(0, word.size() - 1)));
+    }
+  }
 }
 
 /// The commands' grammar, bound to Arguments.
@@ -69,11 +85,12 @@ class Grammar {
     add_entry_actions();
     add_client_options(app_);  // They may also come before the command.
     app_.footer(kOverview);
-    refuse_empty_words(app_);
+    refuse_missing_values(app_);
   }
 
   CLI::App& app() { return app_; }
   CLI::App& serve() { return *serve_; }
+  CLI::App& keygen() { return *keygen_; }
   /// What the parsed client command does.
   const Action& action() const { return action_; }
 
@@ -231,10 +248,9 @@ class Grammar {
     importing.add_flag("--replace", arguments_.replace,
                        "Its plans win over newer ones, pins and deletions, and are pinned");
 
-    CLI::App& keygen = *app_.add_subcommand("keygen", "Write a new signing key, and print its public key");
-    keygen.add_option("FILE", path, "For the private key; it must not exist")->type_name("")->required();
-    keygen.footer("Examples:\n  kernmill keygen builder.pem >> trusted.pem");
-    keygen.callback([&] { action_ = [&](const Context&) { return make_key(path); }; });
+    keygen_ = app_.add_subcommand("keygen", "Write a new signing key, and print its public key");
+    keygen_->add_option("FILE", path, "For the private key; it must not exist")->type_name("")->required();
+    keygen_->footer("Examples:\n  kernmill keygen builder.pem >> trusted.pem");
   }
 
   void add_jobs() {
@@ -278,6 +294,7 @@ class Grammar {
   Arguments& arguments_;
   CLI::App app_{"Serves validated, tuned CUDA and OpenCL kernels over HTTP.\n", "kernmill"};
   CLI::App* serve_ = nullptr;
+  CLI::App* keygen_ = nullptr;
   Action action_;
 };
 
@@ -304,16 +321,18 @@ int run_command_line(int argc, const char* const* argv, const std::function<int(
   Arguments arguments;
   Grammar grammar(arguments);
   try {
+    refuse_bare_equals({argv, argv + argc});
     grammar.app().parse(argc, argv);
     if (grammar.serve().parsed()) {
       complete_settings(grammar.serve());
       return serve(arguments.settings);
     }
+    std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like any other.
+    if (grammar.keygen().parsed()) return static_cast<int>(make_key(arguments.path));
     if (!grammar.action()) {
       print_error(grammar.app().help());
       return static_cast<int>(Status::bad_input);
     }
-    std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like any other.
     return static_cast<int>(grammar.action()({client::Connection(arguments.endpoint), arguments.json}));
   } catch (const CLI::ParseError& error) {
     return report_usage(grammar.app(), error);

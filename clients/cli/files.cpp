@@ -82,13 +82,15 @@ void write_bytes(const std::string& path, std::string_view bytes) {
   if (exists && access(target->c_str(), W_OK) != 0) fail("write", path);
   const fs::path draft = target->parent_path() / fmt::format(".kernmill-{:08x}.part", std::random_device()());
   const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
+  if (file < 0 && exists) fail("make a file in the folder", fs::absolute(draft).parent_path());
   if (file < 0) fail("write", path);
   if (exists) copy_rights(old, file);
   if (write_and_close(fdopen(file, "wb"), bytes) && rename(draft.c_str(), target->c_str()) == 0) return;
   const int cause = errno;
   unlink(draft.c_str());
   errno = cause;
-  fail("write", path);
+  // A mount point, such as a single file that is given to a container, can only be written in place.
+  if (cause != EBUSY || !write_and_close(std::fopen(target->c_str(), "wb"), bytes)) fail("write", path);
 }
 
 std::string read_text(const std::string& path) {

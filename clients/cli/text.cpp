@@ -64,7 +64,11 @@ int64_t parse_bytes(std::string_view text) {
 int64_t parse_limit(std::string_view text) {
   const int64_t bytes = parse_bytes(text);
   const bool has_unit = text.find_first_of("KMGTkmgt") != std::string_view::npos;
-  if (bytes > 0 && bytes < (has_unit ? 8 << 10 : 1'000'000)) {
+  if (bytes == 0) {
+    throw UsageError(fmt::format(
+        "\"{}\" is 0 bytes, and a limit must be more than 0; write one such as 512M, or leave it out", text));
+  }
+  if (bytes < (has_unit ? 8 << 10 : 1'000'000)) {
     throw UsageError(fmt::format("\"{}\" is only {}; write the size with its unit, such as 512M or 20G", text,
                                  count_of(bytes, "byte")));
   }

@@ -38,7 +38,7 @@ class Guarded : public Served {
  protected:
   Guarded() {
     std::ofstream(file) << "read read\ncompile compile\ncustom custom\npublish publish\nadmin admin\n";
-    listen({}, guarded.emplace(daemon, traffic, tokens.emplace(file)));
+    listen({}, guarded.emplace(daemon, tokens.emplace(file)));
   }
   ~Guarded() override { shut_down(); }
 
@@ -155,7 +155,7 @@ TEST_F(Record, DropsWhatWasAskedForLongestAgo) {
   EXPECT_THAT(batches, AllOf(testing::IsSupersetOf({1, 98, 99}), testing::SizeIs(testing::Lt(20))));
 }
 
-TEST_F(Record, KeepsAllThatDecidesAKeyAndTheLeastOfCapsThatWobble) {
+TEST_F(Record, KeepsAllThatDecidesAKeyAndTheExtremesOfCapsThatWobble) {
   const Json device = call("GET /v1/devices").json()["devices"][0];
   for (const int cap : {1500, 1100, 1900, 0})
     compile(8, kOff + fmt::format(R"(, "max_scratch_bytes": {})", cap));
@@ -171,8 +171,9 @@ TEST_F(Record, KeepsAllThatDecidesAKeyAndTheLeastOfCapsThatWobble) {
   const auto only = [](const char* name, const Json& value) { return Json{{name, value}}; };
   EXPECT_THAT(recorded, testing::UnorderedElementsAre(
                             Json::object(), only("max_scratch_bytes", 0), only("max_scratch_bytes", 1100),
-                            only("features", Json::array()), only("device", device["backend"]),
-                            only("device", device["name"]), only("device", device["id"])));
+                            only("max_scratch_bytes", 1900), only("features", Json::array()),
+                            only("device", device["backend"]), only("device", device["name"]),
+                            only("device", device["id"])));
 }
 
 TEST_F(Record, MetricsCountEachAnswerOnceAndHoldNoTextOfAUsers) {

@@ -124,9 +124,8 @@ class Served : public testing::Test {
   FakeWorkshop workshop;
   Database database{folder.path()};
   Daemon daemon{database, workshop, hasty_options()};
-  Traffic traffic{database};
   Access access;
-  Router router{daemon, traffic, access};
+  Router router{daemon, access};
   std::optional<Server> server;
 };
 

@@ -223,7 +223,7 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   machine.options.resolver.max_misses = kQueued;
   machine.restart();
   Daemon& flooded = *machine.daemon;
-  Router routes(flooded, traffic, access);
+  Router routes(flooded, access);
   listen({}, routes);
   compile(1, kOff);
 
@@ -261,7 +261,7 @@ TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
     if (file.path().extension() != ".sst") continue;
     std::fstream(file.path()).seekp(file.file_size() / 2) << "damage";
   }
-  Router routes(*machine.daemon, traffic, access);
+  Router routes(*machine.daemon, access);
   listen({}, routes);
 
   std::atomic<bool> stuck = true;

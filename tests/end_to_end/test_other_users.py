@@ -188,3 +188,33 @@ def test_python_reads_proc_where_the_kernel_has_no_inet_diag(monkeypatch, host):
 def test_the_curl_example_has_no_default(default_port):
     result = command(program=EXAMPLES / "curl.sh")
     assert (result.returncode, "KERNMILL_URL" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("name", [".", "store", "workers"])
+def test_a_folder_that_another_user_made_first_is_refused(tmp_path, name):
+    theirs = tmp_path / name
+    theirs.mkdir(exist_ok=True)
+    os.chown(theirs, STRANGER, STRANGER)
+    result = command("serve", "--listen", "127.0.0.1:0", "--data", tmp_path)
+    assert (result.returncode, f"{theirs} belongs to user {STRANGER}" in result.stderr) == (2, True)
+    assert list(theirs.iterdir()) == []
+
+
+def test_a_writable_file_in_a_closed_folder_names_the_folder(daemon, tmp_path):
+    file = tmp_path / "bundle"
+    file.write_text("kept")
+    tmp_path.chmod(0o555)
+    words = "--bounding-set=-dac_override", PROGRAM, "export", file, "--url", daemon.url
+    assert f"in the folder {tmp_path}: Permission denied" in command(*words, program="setpriv").stderr
+    assert file.read_text() == "kept"
+
+
+def test_a_file_that_is_a_mount_point_is_written_in_place(daemon, tmp_path):
+    if command("--mount", "true", program="unshare").returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
+    file = tmp_path / "bundle"
+    file.touch()
+    script = 'mount --bind "$1" "$1" && "$0" export "$1" --url "$2"'
+    result = command("--mount", "sh", "-c", script, PROGRAM, file, daemon.url, program="unshare")
+    assert result.returncode == 0, result.stderr
+    assert (file.read_bytes()[:4], list(tmp_path.iterdir())) == (b"\x28\xb5\x2f\xfd", [file])

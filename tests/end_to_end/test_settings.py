@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from harness import PROGRAM, command
+from harness import PROGRAM, command, eventually
 from workloads import scaling
 
 
@@ -23,11 +23,29 @@ from workloads import scaling
         ["warm", "manifest.json", "--check", "--device", ""],
         ["compile", "workload.json", "--budget", ""],
         ["jobs", "--follow", ""],
+        ["serve", "--listen", "nowhere", "--data=", "--config=kernmill.toml"],
+        ["compile", "--only=", "workload.json"],
     ],
 )
 def test_an_unset_variable_is_not_an_option_left_out(words):
     result = command(*words, env={"KERNMILL_URL": "127.0.0.1:0"})
     assert (result.returncode, "the value is empty" in result.stderr) == (2, True), result.stderr
+
+
+def test_an_option_is_not_taken_for_the_value_of_the_one_before():
+    result = command("warm", "manifest.json", "--ca-file", "--check", env={"KERNMILL_URL": "127.0.0.1:0"})
+    assert (result.returncode, "missing before --check" in result.stderr) == (2, True), result.stderr
+
+
+def test_keygen_needs_no_usable_daemon(tmp_path):
+    env = {"KERNMILL_URL": "http://hub.invalid", "KERNMILL_TOKEN": "secret"}
+    assert "PUBLIC KEY" in command("keygen", tmp_path / "key", env=env).stdout
+
+
+def test_a_driver_that_is_late_is_worth_a_restart(tmp_path):
+    words = "serve", "--listen", "127.0.0.1:0", "--data", tmp_path, "--devices", "cuda:0"
+    result = command(*words, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert (result.returncode, "no such device" in result.stderr) == (1, True), result.stderr
 
 
 @pytest.mark.parametrize(
@@ -37,6 +55,8 @@ def test_an_unset_variable_is_not_an_option_left_out(words):
         ("max-size = 20480", "with its unit"),
         ('max-size = "1K"', "only 1024 bytes"),
         ("tune-memory = 4", "with its unit"),
+        ('tune-memory = "0.5"', "more than 0"),
+        ('devices = "opencl:99"', "no such device"),
         ('token-file = ""', "empty"),
         ('no-compile = ""', "--no-compile"),
         ("devices = []", "empty"),
@@ -92,3 +112,14 @@ def test_a_descriptor_is_written_through(daemon, tmp_path):
     with (tmp_path / "bundle").open("w+b") as file:
         daemon.cli("export", f"/proc/{os.getpid()}/fd/{file.fileno()}")
         assert file.read(4) == b"\x28\xb5\x2f\xfd"
+
+
+def test_a_hub_at_the_unspecified_address_is_on_this_machine(machine, tmp_path):
+    """So a token may go there without TLS, as it may from a client."""
+    token = "the-token-of-this-test"
+    (tmp_path / "tokens").write_text(f"admin {token}\n")
+    hub = machine("hub", "--devices", "none", "--token-file", tmp_path / "tokens")
+    url = hub.url.replace("127.0.0.1", "0.0.0.0")
+    member = machine("member", "--upstream", url, env={"KERNMILL_UPSTREAM_TOKEN": token})
+    member.compile(scaling(602))
+    eventually(lambda: member.get("/v1/stats")["upstream"]["sent"] == 1)

@@ -5,7 +5,7 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import on_a_terminal
+from harness import eventually, on_a_terminal
 from workloads import large_search, scaling, vector_add_with
 
 
@@ -111,6 +111,29 @@ def test_a_deleted_kernels_source_leaves_the_manifest(start):
     daemon.cli("delete", "-", stdin=missed, status=1)
     assert daemon.stop() == 0
     assert start().get("/v1/manifest") == {"workloads": []}
+
+
+def test_a_deleted_kernel_leaves_with_its_other_line_ends_and_returns_when_asked_for(start):
+    daemon = start()
+    kernel = vector_add_with("  if (i < n) out[i] = a[i] + b[i];\n")
+    crlf = kernel | {"source": {name: text.replace("\n", "\r\n") for name, text in kernel["source"].items()}}
+    daemon.compile(kernel)
+    assert daemon.compile(crlf)["origin"] == "cache"
+    daemon.cli("delete", "-", stdin=kernel)
+    assert daemon.get("/v1/manifest")["workloads"] == []
+    daemon.problem({"workload": kernel, "cached_only": True})
+    assert len(daemon.get("/v1/manifest")["workloads"]) == 1
+
+
+def test_a_kernel_that_another_machine_deletes_leaves_the_manifest(machine):
+    hub = machine("hub")
+    member = machine("member", "--upstream", hub.url)
+    kernel = vector_add_with("  if (i < n) out[i] = a[i] + b[i];\n")
+    hub.compile(kernel)
+    member.compile(kernel)
+    assert len(hub.get("/v1/manifest")["workloads"]) == 1
+    member.cli("delete", "-", stdin=kernel)
+    eventually(lambda: hub.get("/v1/manifest")["workloads"] == [])
 
 
 def test_prometheus_reads_the_metrics(daemon):
