@@ -36,8 +36,8 @@ bool named_plan(const Call& call) { return !sees_all(call) && is_custom_plan(cal
 bool named_binary(const Call& call) {
   if (sees_all(call)) return false;
   // Many shapes share one binary, and either all of them are custom or none is.
-  const std::vector<std::string> plans = store_of(call).plans_using(call.name);
-  return !plans.empty() && is_custom_plan(call, plans.front());
+  const auto plan = store_of(call).plan_using(call.name);
+  return plan && is_custom_plan(call, *plan);
 }
 
 bool named_job(const Call& call) {

@@ -20,6 +20,7 @@ class Keyring {
   /// Error(invalid_request).
   Keyring(const std::filesystem::path& signing_key, const std::filesystem::path& trusted_keys);
 
+  bool can_sign() const { return own_ != nullptr; }
   /// Empty if there is no signing key.
   std::string sign(std::string_view statement) const;
   /// Whether a trusted key signed this, or no keys are set to be trusted.

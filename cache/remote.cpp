@@ -48,12 +48,6 @@ std::string explanation_in(const std::string& body) {
   return detail.empty() ? body : detail;
 }
 
-/// Whether a 404 is for the bucket or for the hub's path, and so would be the answer for every key.
-bool is_wrong_address(const Reply& reply) {
-  return element_of(reply.body, "Code") == "NoSuchBucket" ||
-         member_of(reply.body, "detail").starts_with("unknown route");
-}
-
 RemoteError write_error_in(const Reply& reply) {
   const bool is_for_this_record = reply.status == 400 || reply.status == 413 || reply.status == 422;
   return error_in(reply, is_for_this_record ? Kind::rejected : Kind::unreachable);
@@ -89,10 +83,13 @@ class HttpRemote : public Remote {
   }
 
  protected:
+  /// Whether a 404 with this body is for the one thing, and not what a wrong address says of everything.
+  virtual bool is_absence(const std::string& body) const = 0;
+
   /// The reply's status says that the thing is there, is unchanged or is absent.
   Reply read(const HttpClient::Request& request, const Patience& patience) {
     Reply reply = exchange(request, patience);
-    const bool absent = reply.status == 404 && !is_wrong_address(reply);
+    const bool absent = reply.status == 404 && is_absence(reply.body);
     if (reply.status != 200 && reply.status != 204 && reply.status != 304 && !absent) throw error_in(reply);
     return reply;
   }
@@ -135,6 +132,11 @@ class Hub final : public HttpRemote {
     if (reply.status != 204 && reply.status != 409) throw write_error_in(reply);
     return reply.status == 204;
   }
+
+ private:
+  bool is_absence(const std::string& body) const override {
+    return member_of(body, "code") == "not_found" && !member_of(body, "detail").starts_with("unknown route");
+  }
 };
 
 class Bucket final : public HttpRemote {
@@ -168,6 +170,10 @@ class Bucket final : public HttpRemote {
   }
 
  private:
+  bool is_absence(const std::string& body) const override {
+    return element_of(body, "Code") != "NoSuchBucket";
+  }
+
   Reply put(std::string path, std::string_view body, const Patience& patience,
             std::vector<std::string> headers = {}) {
     headers.push_back(content_md5(body));

@@ -21,6 +21,8 @@ struct Standing {
   bool received = false;   ///< It was made elsewhere.
   bool unchecked = false;  ///< It has yet to pass the gates on a device here.
   bool restored = false;   ///< A user went back to it here, so no other plan from elsewhere replaces it.
+  /// It was restored with no key to sign a pin with. Others are told of it as its signer left it, unpinned.
+  bool pinned_here = false;
 };
 
 /// Entries, their plans and their binaries. Thread-safe. Each change is one atomic batch, and throws
@@ -32,7 +34,7 @@ struct Standing {
 ///     reduced/KEY            nothing: its plan has yet to be checked at the whole shape
 ///     received/KEY           nothing: it was made elsewhere
 ///     unchecked/KEY          nothing: it has yet to pass the gates here
-///     restored/KEY           nothing: a user went back to it here
+///     restored/KEY           a user went back to it here; nothing, unless its pin is this machine's alone
 ///     twin/MODEL_KEY/KEY     nothing: see model_key()
 ///     used/TIME/KEY          nothing: its last use, in microseconds. A pinned entry has no such row
 ///     deleted/KEY            its latest Tombstone
@@ -108,8 +110,8 @@ class Store {
   std::vector<std::string> twins(std::string_view start, size_t limit) const;
   /// The entries whose present plan needs this binary.
   std::vector<std::string> keys_using(std::string_view digest) const;
-  /// The ids of the present and lately replaced plans that need it.
-  std::vector<std::string> plans_using(std::string_view digest) const;
+  /// The id of one present or lately replaced plan that needs it.
+  std::optional<std::string> plan_using(std::string_view digest) const;
   Totals totals() const;
 
   /// Up to `limit` changes whose keys come after `after`, in order.

@@ -42,9 +42,11 @@ std::vector<Trial> Store::trials(std::string_view key) const {
 }
 
 Standing Store::standing(std::string_view key) const {
+  const auto restored = database_.get(row("restored", key));
   return {.received = database_.get(row("received", key)).has_value(),
           .unchecked = database_.get(row("unchecked", key)).has_value(),
-          .restored = database_.get(row("restored", key)).has_value()};
+          .restored = restored.has_value(),
+          .pinned_here = restored && !restored->empty()};
 }
 
 std::optional<Tombstone> Store::tombstone(std::string_view key) const {
@@ -108,12 +110,10 @@ std::vector<std::string> Store::keys_using(std::string_view digest) const {
   return found;
 }
 
-std::vector<std::string> Store::plans_using(std::string_view digest) const {
-  std::vector<std::string> found;
-  for (Database::Cursor uses(database_, row("uses", digest, "")); uses.valid(); uses.next()) {
-    found.emplace_back(uses.name().substr(0, uses.name().find('/')));
-  }
-  return found;
+std::optional<std::string> Store::plan_using(std::string_view digest) const {
+  const Database::Cursor uses(database_, row("uses", digest, ""));
+  if (!uses.valid()) return std::nullopt;
+  return std::string(uses.name().substr(0, uses.name().find('/')));
 }
 
 Store::Totals Store::totals() const {

@@ -65,13 +65,15 @@ bool Store::restore(std::string_view key, int64_t now) {
   const auto owned = read_row<Belongings>(database_, row("owns", key));
   const bool is_own =
       owned && owned->plan == stored->plan.id() && std::ranges::count(owned->rows, row("received", key)) == 0;
-  const bool was_restored = stored->pinned && standing(key).restored;
+  const Standing was = stored->pinned ? standing(key) : Standing();
   Edit edit(*this);
   if (is_own) edit.batch().erase(row("received", key));
-  if (!was_restored) edit.batch().erase(row("restored", key));
+  if (!was.restored) edit.batch().erase(row("restored", key));
   // It may be an earlier plan that was dropped for failing.
-  add({*stored, trials(key), {.received = !is_own, .unchecked = true, .restored = was_restored}}, {},
-      std::clamp<int64_t>(stored->provenance.created_at, 0, now), edit);
+  add({*stored,
+       trials(key),
+       {.received = !is_own, .unchecked = true, .restored = was.restored, .pinned_here = was.pinned_here}},
+      {}, std::clamp<int64_t>(stored->provenance.created_at, 0, now), edit);
   edit.commit(Keep::on_disk);
   return true;
 }

@@ -75,20 +75,24 @@ void add_validators(const Bundle& bundle, const Keyring& keyring, Workshop& work
 
 /// A device whose driver is not the bundle's is served from keys of its own, which must go back too. So it
 /// gets copies of the entries, which are checked on their first use like the rest.
-void add_copies_for(const DeviceInfo& device, std::vector<Entry>& entries) {
-  const std::string model = device.model();
-  const std::string fingerprint = device.fingerprint();
+std::vector<Entry> copies_for(const Devices& devices, const std::vector<Entry>& entries) {
   std::set<std::string> keys;
   for (const Entry& entry : entries) keys.insert(entry.key);
-  for (size_t i = 0, count = entries.size(); i < count; ++i) {
-    if (entries[i].provenance.model != model) continue;
-    Entry copy = entries[i];
-    copy.key = entry_key(workload_of(copy).key(), fingerprint, copy.constraints);
-    copy.plan.device.fingerprint = fingerprint;
-    copy.provenance.driver = device.driver;
-    copy.signature.clear();
-    if (keys.insert(copy.key).second) entries.push_back(std::move(copy));
+  std::vector<Entry> copies;
+  for (const DeviceInfo& device : devices.all()) {
+    const std::string model = device.model();
+    const std::string fingerprint = device.fingerprint();
+    for (const Entry& entry : entries) {
+      if (entry.provenance.model != model) continue;
+      Entry copy = entry;
+      copy.key = entry_key(workload_of(copy).key(), fingerprint, copy.constraints);
+      copy.plan.device.fingerprint = fingerprint;
+      copy.provenance.driver = device.driver;
+      copy.signature.clear();
+      if (keys.insert(copy.key).second) copies.push_back(std::move(copy));
+    }
   }
+  return copies;
 }
 
 }  // namespace
@@ -128,12 +132,20 @@ Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
   for (const Record& record : bundle.records) {
     if (record.entry() == nullptr) throw Error(ErrorCode::invalid_request, "a deletion must come by itself");
     catalog.verify(record);
+    // With no device, it goes back only for the sake of other machines.
+    if (daemon.devices().all().empty() && !record.signature().empty() && !catalog.keyring().can_sign()) {
+      throw Error(
+          ErrorCode::invalid_request,
+          "the bundle is signed, and this hub has no key to sign its pins with, so its machines would not "
+          "go back; give it a --signing-key that they trust, or import at a daemon that has one");
+    }
     entries.push_back(*record.entry());
   }
   std::ranges::sort(entries, is_better_twin);
-  for (const DeviceInfo& device : daemon.devices().all()) add_copies_for(device, entries);
+  const std::vector<Entry> copies = copies_for(daemon.devices(), entries);
 
-  const size_t changed = catalog.restore(entries, bundle.binaries);
+  const size_t changed = catalog.restore(entries, copies, bundle.binaries);
+  entries.insert(entries.end(), copies.begin(), copies.end());
   for (const Entry& entry : entries)
     daemon.scheduler().forget(entry.key, "its entry was replaced from a bundle");
   add_validators(bundle, catalog.keyring(), daemon.workshop());

@@ -103,8 +103,10 @@ CachedPtr Catalog::set_pinned(std::string_view key, bool pinned) {
   if (!old || old->entry.pinned == pinned) return old;
   Entry entry = old->entry;
   entry.pinned = pinned;
-  ++entry.generation;
-  entry.signature = keyring().sign(Record(entry).statement());
+  if (!old->standing.pinned_here) {
+    ++entry.generation;
+    entry.signature = keyring().sign(Record(entry).statement());
+  }
   const Store::Placement placement{
       entry, store_.trials(key), {old->standing.received, old->standing.unchecked}};
   store_.put({&placement, 1}, {}, usage_.now(), Keep::synced);

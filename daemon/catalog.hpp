@@ -105,11 +105,13 @@ class Catalog {
   /// The same for one record, which may be a deletion.
   bool adopt(const Record& record, const Binaries& binaries, Delivery delivery);
   /// Goes back to these entries at a user's word, whatever their keys have, all together or not at all. Each
-  /// is pinned and raised above what it replaces, so that tunes leave it and other machines take it. Says how
-  /// many it changed. The caller verifies them. Throws Error(too_large) as adopt() does.
-  size_t restore(std::vector<Entry> entries, const Binaries& binaries);
-  /// Whether the key was restored here to another plan than the record's. Until it is unpinned, adopt() then
-  /// leaves the record out whatever its rank.
+  /// is pinned and raised above what it replaces, so that tunes leave it and other machines take it. One that
+  /// would lose its signature by that is pinned here alone. `copies` are for this machine's own drivers, and
+  /// others are not told of them until they are checked. Says how many it changed. The caller verifies them.
+  /// Throws Error(too_large) as adopt() does.
+  size_t restore(std::vector<Entry> entries, std::vector<Entry> copies, const Binaries& binaries);
+  /// Whether the key was restored here, and the record would change its plan or lift its pin. Until it is
+  /// unpinned here, adopt() then leaves the record out whatever its rank.
   bool is_restored_against(const Record& record);
   /// Throws as adopt() does for the want of a signature.
   void verify(const Record& record) const;
@@ -117,8 +119,8 @@ class Catalog {
   /// replaced since.
   void conclude_check(const Cached& seen, bool passed);
   void refuse(const Entry& entry) { store_.refuse(entry); }
-  /// The entries for the target's workload on its model of device under other drivers, the best first. None
-  /// if the target's own entry was deleted, since they would bring its launches back.
+  /// The entries for the target's workload, in any spelling, on its model of device under other drivers, the
+  /// best first. None if the target's own entry was deleted, since they would bring its launches back.
   std::vector<CachedPtr> twins(const Target& target);
   void mark_sent(const Store::News& news) { store_.mark_sent(news); }
   /// `listener` is called, with locks held, whenever the outbox may have grown.

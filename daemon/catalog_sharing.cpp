@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -16,7 +17,7 @@ namespace {
 constexpr size_t kMaxTwins = 64;
 
 bool holds_against(const CachedPtr& own, const Rank& offered) {
-  return own && own->standing.restored && own->plan_id != offered.plan_id;
+  return own && own->standing.restored && (own->plan_id != offered.plan_id || !offered.pinned);
 }
 
 }  // namespace
@@ -38,9 +39,13 @@ std::optional<Record> Catalog::record_of(std::string_view key) {
     auto tombstone = store_.tombstone(key);
     return tombstone ? std::optional(Record(std::move(*tombstone))) : std::nullopt;
   }
-  Record record(cached->entry);
+  const Standing& standing = cached->standing;
+  if (standing.restored && standing.unchecked && !standing.received) return std::nullopt;
+  Entry entry = cached->entry;
+  if (standing.pinned_here) entry.pinned = false;
+  Record record(std::move(entry));
   // Signing only now covers the entries that are older than the key.
-  if (record.signature().empty() && !cached->standing.received) {
+  if (record.signature().empty() && !standing.received) {
     record.set_signature(keyring().sign(record.statement()));
   }
   return record;
@@ -70,37 +75,41 @@ size_t Catalog::adopt(std::span<const Record> records, const Binaries& binaries,
       continue;
     const bool same_plan = old && old->plan_id == rank.plan_id;
     const bool checked = delivery.checked || (same_plan && !old->standing.unchecked);
-    placements.push_back({.entry = *record.entry(),
-                          .trials = same_plan ? store_.trials(record.key()) : std::vector<Trial>(),
-                          .standing = {.received = true,
-                                       .unchecked = !checked,
-                                       .restored = old && old->standing.restored && rank.pinned},
-                          .announce = delivery.announce});
+    placements.push_back(
+        {.entry = *record.entry(),
+         .trials = same_plan ? store_.trials(record.key()) : std::vector<Trial>(),
+         .standing = {.received = true, .unchecked = !checked, .restored = old && old->standing.restored},
+         .announce = delivery.announce});
   }
   put_all(placements, binaries, delivery.keep);
   return placements.size();
 }
 
-size_t Catalog::restore(std::vector<Entry> entries, const Binaries& binaries) {
+size_t Catalog::restore(std::vector<Entry> entries, std::vector<Entry> copies, const Binaries& binaries) {
   const std::scoped_lock lock(mutex_);
   std::vector<Store::Placement> placements;
-  for (Entry& entry : entries) {
+  const auto place = [&](Entry& entry, bool is_copy) {
     const CachedPtr old = load(entry.key);
     const bool same_plan = old && old->plan_id == entry.plan.id();
-    if (same_plan && old->standing.restored) continue;
+    const bool keeps_signature = !entry.signature.empty() && !keyring().can_sign();
+    if (same_plan && old->standing.restored && (keeps_signature || !old->standing.pinned_here)) return;
     const int64_t next = std::max(store_.first_generation(entry.key), old ? old->entry.generation + 1 : 0);
-    // One that needs no change keeps its signer's word.
-    if (!entry.pinned || entry.generation < next) {
-      entry.pinned = true;
+    const bool was_pinned = std::exchange(entry.pinned, true);
+    // One that needs no change keeps its signer's word too.
+    if (!keeps_signature && (!was_pinned || entry.generation < next)) {
       entry.generation = std::max(entry.generation + 1, next);
       entry.signature = keyring().sign(Record(entry).statement());
     }
-    placements.push_back(
-        {.entry = entry,
-         .trials = same_plan ? store_.trials(entry.key) : std::vector<Trial>(),
-         .standing = {
-             .received = true, .unchecked = !same_plan || old->standing.unchecked, .restored = true}});
-  }
+    placements.push_back({.entry = entry,
+                          .trials = same_plan ? store_.trials(entry.key) : std::vector<Trial>(),
+                          .standing = {.received = !is_copy,
+                                       .unchecked = !same_plan || old->standing.unchecked,
+                                       .restored = true,
+                                       .pinned_here = keeps_signature && !was_pinned},
+                          .announce = !is_copy});
+  };
+  for (Entry& entry : entries) place(entry, /*is_copy=*/false);
+  for (Entry& copy : copies) place(copy, /*is_copy=*/true);
   put_all(placements, binaries, Keep::synced);
   return placements.size();
 }
@@ -167,8 +176,9 @@ void Catalog::conclude_check(const Cached& seen, bool passed) {
   if (!present || present->plan_id != seen.plan_id) return;
   if (passed) {
     store_.mark_checked(key);
-    remember(present->entry,
-             {.received = present->standing.received, .restored = present->standing.restored});
+    Standing standing = present->standing;
+    standing.unchecked = false;
+    remember(present->entry, standing);
   } else {
     store_.remove(key);
     forget(key);
@@ -176,12 +186,16 @@ void Catalog::conclude_check(const Cached& seen, bool passed) {
 }
 
 std::vector<CachedPtr> Catalog::twins(const Target& target) {
-  const std::string wanted = entry_key(target.workload.key(), target.device.model(), target.constraints);
+  std::vector<Target> spellings = respellings(target);
+  spellings.push_back(target);
   std::vector<CachedPtr> found;
-  if (store_.tombstone(target.key)) return found;
-  for (const std::string& key : store_.twins(key_stem(wanted), kMaxTwins)) {
-    CachedPtr twin = key_stem(key) == key_stem(target.key) ? nullptr : find(key);
-    if (twin && stands_in_for(twin->entry, target.constraints)) found.push_back(std::move(twin));
+  for (const Target& spelling : spellings) {
+    if (store_.tombstone(spelling.key)) return {};
+    const std::string wanted = entry_key(spelling.workload.key(), target.device.model(), target.constraints);
+    for (const std::string& key : store_.twins(key_stem(wanted), kMaxTwins)) {
+      CachedPtr twin = key_stem(key) == key_stem(spelling.key) ? nullptr : find(key);
+      if (twin && stands_in_for(twin->entry, target.constraints)) found.push_back(std::move(twin));
+    }
   }
   std::ranges::sort(found, is_better_twin, &Cached::entry);
   return found;

@@ -90,7 +90,8 @@ std::string Daemon::trouble() const {
   if (const std::string_view urgent = urgent_trouble(); !urgent.empty()) return std::string(urgent);
   if (devices_.all().empty() && !devices_.none_wanted()) return devices_.describe();
   // A daemon that compiles nothing can do all its work from a store that it may only read.
-  const std::string store = !resolver_.may_compile() && database_.is_read_only() ? "" : store_trouble();
+  const bool compiles = resolver_.may_compile() && !devices_.none_wanted();
+  const std::string store = !compiles && database_.is_read_only() ? "" : store_trouble();
   const std::string devices = device_watch_.trouble();
   return store + (store.empty() || devices.empty() ? "" : "; ") + devices;
 }

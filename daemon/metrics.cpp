@@ -46,8 +46,8 @@ std::vector<MetricFamily> readings(Daemon& daemon) {
 }
 
 std::vector<MetricFamily> readings(const Replicator::State& upstream) {
-  return {reading(MetricType::Gauge, "kernmill_upstream_ok", "1 while the upstream has no trouble.",
-                  upstream.trouble.empty() ? 1 : 0),
+  return {reading(MetricType::Gauge, "kernmill_upstream_ok", "1 while the upstream has no fault.",
+                  upstream.ok ? 1 : 0),
           reading(MetricType::Counter, "kernmill_upstream_errors_total",
                   "Failures of the upstream, and its records that could not be used.", upstream.errors),
           reading(MetricType::Gauge, "kernmill_upstream_unsent", "Changes in the outbox, up to 1000.",

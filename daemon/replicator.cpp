@@ -26,6 +26,12 @@ bool is_for(const Record& record, const Target& target) {
   return is_its_own(target) || std::ranges::any_of(respellings(target), is_its_own);
 }
 
+/// It is malformed, untrusted or wrong, or lacks a binary.
+bool is_fault_of_record(const Error& error) {
+  return error.code() == ErrorCode::invalid_request || error.code() == ErrorCode::invalid_workload ||
+         error.code() == ErrorCode::not_found;
+}
+
 }  // namespace
 
 Replicator::Replicator(Catalog& catalog, Intake& intake, const Devices& devices, Options options)
@@ -69,8 +75,9 @@ std::optional<Replicator::State> Replicator::state() const {
   const std::string reading = Clock::now() < read_trouble_ends_ ? read_trouble_ : "";
   const std::string lesser =
       reading + (reading.empty() || write_trouble_.empty() ? "" : "; ") + write_trouble_;
+  const bool ok = outage_.empty() && reading.empty() && (write_trouble_.empty() || is_write_forbidden_);
   return State{
-      options_.remote->name(), outage_.empty() ? lesser : outage_, received_, sent_, unsent, errors_};
+      options_.remote->name(), outage_.empty() ? lesser : outage_, received_, sent_, unsent, errors_, ok};
 }
 
 bool Replicator::read_through(const Target& target, const std::stop_token& stop) {
@@ -82,8 +89,10 @@ bool Replicator::read_through(const Target& target, const std::stop_token& stop)
     return taken && record->entry() != nullptr && is_for(*record, target);
   } catch (const RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
-  } catch (const std::exception& error) {
-    if (!stop.stop_requested()) note_unusable(target.key, error.what());
+  } catch (const Error& error) {
+    if (stop.stop_requested()) return false;
+    if (!is_fault_of_record(error)) throw;
+    note_unusable(target.key, error.what());
   }
   return false;
 }
@@ -138,17 +147,22 @@ std::optional<Record> Replicator::find(const Target& target, const std::stop_tok
   if (plain.key != target.key) record = fetch(plain.key);
   if (record && record->entry() != nullptr && stands_in_for(*record->entry(), target.constraints))
     return record;
-  for (const Target& other : respellings(target)) {
+  std::vector<Target> spellings = respellings(target);
+  for (const Target& other : spellings) {
     record = fetch(other.key);
     if (record && record->entry() != nullptr) return record;
   }
 
-  const std::string model_key = entry_key(target.workload.key(), target.device.model(), plain.constraints);
-  const std::optional<std::string> twin = remote.twin(model_key, patience);
-  record = twin && key_stem(*twin) != key_stem(target.key) ? fetch(*twin) : std::nullopt;
-  const bool is_twin =
-      record && (record->entry() == nullptr || kernmill::model_key(*record->entry()) == model_key);
-  return is_twin ? record : std::nullopt;
+  spellings.insert(spellings.begin(), target);
+  for (const Target& spelling : spellings) {
+    const std::string model_key =
+        entry_key(spelling.workload.key(), target.device.model(), plain.constraints);
+    const std::optional<std::string> twin = remote.twin(model_key, patience);
+    record = twin && key_stem(*twin) != key_stem(spelling.key) ? fetch(*twin) : std::nullopt;
+    if (record && (record->entry() == nullptr || kernmill::model_key(*record->entry()) == model_key))
+      return record;
+  }
+  return std::nullopt;
 }
 
 /// Nothing if the key has no record there. Throws Error if it has one that makes no sense.
@@ -158,7 +172,8 @@ std::optional<Record> Replicator::read(const std::string& key, const Remote::Fet
     Record record = Record::parse(fetched.text);
     if (record.key() == key) return record;
   } catch (const Error& error) {
-    throw Error(error.code(), fmt::format("the record for the key {} is malformed: {}", key, error.what()));
+    throw Error(ErrorCode::invalid_request,
+                fmt::format("the record for the key {} is malformed: {}", key, error.what()));
   }
   throw Error(ErrorCode::invalid_request, fmt::format("the record for the key {} is another key's", key));
 }

@@ -44,6 +44,7 @@ class Replicator {
     int64_t sent = 0;
     int64_t unsent = 0;  ///< In the outbox, counted up to a thousand.
     int64_t errors = 0;  ///< Failures that outlasted their retries, and records that could not be used.
+    bool ok = true;      ///< Its only trouble, if any, is that this machine may not write there.
   };
 
   /// What a miss would find upstream.
@@ -63,7 +64,8 @@ class Replicator {
   std::optional<State> state() const;
 
   /// Brings the upstream's plan for the target into the catalog, if it outranks ours and passes the gates,
-  /// and says so. If the upstream has none, brings a twin of it, unchecked. Never throws.
+  /// and says so. If the upstream has none, brings a twin of it, unchecked. Throws Error for a fault of
+  /// this machine, such as a busy device or a full store, and never for the upstream's.
   bool read_through(const Target& target, const std::stop_token& stop);
 
   /// A clause for the problem of a miss, which says what kept it from the upstream's plan. Empty if nothing
@@ -136,6 +138,7 @@ class Replicator {
       read_trouble_;  ///< The latest of unusable_, until a record is taken or some minutes have passed.
   Clock::time_point read_trouble_ends_;
   std::string write_trouble_;
+  bool is_write_forbidden_ = false;  ///< That is what write_trouble_ is about.
   Clock::duration retry_pause_{};
   Clock::time_point retry_at_;
 
@@ -145,6 +148,7 @@ class Replicator {
   Clock::time_point used_up_to_;  ///< The time of use that used_ is complete to.
   Clock::time_point greet_at_;
   Clock::time_point resend_at_;
+  std::string last_tried_;  ///< Of the outbox's keys.
   Clock::duration write_pause_{};
   Clock::time_point write_at_;
   bool may_recover_ = false;  ///< A write has failed in a way that may pass.

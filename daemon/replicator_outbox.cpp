@@ -10,24 +10,30 @@
 namespace kernmill {
 namespace {
 
-constexpr size_t kNewsAtOnce = 64;
+/// After so many forbidden writes in a row, it is the credentials that are refused and not the records.
+constexpr int kMaxForbiddenInARow = 3;
 /// A refused record is offered ever more seldom, down to once in this many of the longest pauses.
 constexpr int kRefusalPauses = 10;
 
 }  // namespace
 
-/// What cannot be settled now stays, and does not hold up the rest. True if nothing stays.
+/// What cannot be settled now stays. Each pass starts after the key that the last one ended at, and wraps
+/// round, so that no record holds up the rest. True if nothing stays.
 bool Replicator::send_outbox(const std::stop_token& stop) {
   resend_at_ = Clock::now() + options_.longest_pause;
   bool is_empty = true;
   const Store& store = catalog_.store();
-  for (auto page = store.outbox("", kNewsAtOnce); !page.empty();
-       page = store.outbox(page.back().key, kNewsAtOnce)) {
-    for (const Store::News& news : page) {
+  const std::string start = last_tried_;
+  for (const bool wrapped : {false, true}) {
+    for (auto next = store.outbox(wrapped ? "" : start, 1); !next.empty();
+         next = store.outbox(last_tried_, 1)) {
+      const Store::News& news = next.front();
+      if (wrapped && news.key > start) break;
       if (stop.stop_requested() || Clock::now() < write_at_) {
         resend_at_ = write_at_;
         return false;
       }
+      last_tried_ = news.key;
       if (try_settle(news.key, stop, &news)) continue;
       is_empty = false;
       const auto agreed = agreements_.find(news.key);
@@ -79,21 +85,27 @@ void Replicator::put_off(const Record& record, const RemoteError& error) {
     write_at_ = Clock::now() + write_pause_;
   }
   may_recover_ |= error.kind() == Kind::unreachable;
-  ++errors_;
+  if (error.kind() != Kind::forbidden) ++errors_;
   const std::string trouble = fmt::format("it does not take this machine's entries: {}", error.what());
   const std::scoped_lock lock(mutex_);
+  is_write_forbidden_ = error.kind() == Kind::forbidden;
   if (std::exchange(write_trouble_, trouble) != trouble)
     log::warning("{}: {}", options_.remote->name(), trouble);
 }
 
-/// The machine may never start again, so this heeds no pause, and gives up only on a refusal.
+/// The machine may never start again, so this heeds no pause, and gives up only on refusals.
 void Replicator::flush(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
+  for (int forbidden = 0; forbidden < kMaxForbiddenInARow && !stop.stop_requested();) {
     agreements_.clear();
     write_at_ = {};
     may_recover_ = false;
     try {
-      if (send_outbox(stop) || !may_recover_) return;
+      const int64_t sent = sent_;
+      if (send_outbox(stop) || write_at_ == Clock::time_point()) return;
+      if (!may_recover_) {
+        forbidden = sent_ > sent ? 1 : forbidden + 1;
+        continue;
+      }
     } catch (const RemoteError& error) {
       if (!stop.stop_requested()) go_down(error);
       if (error.kind() != RemoteError::Kind::unreachable) return;

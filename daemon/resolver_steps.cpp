@@ -8,6 +8,17 @@ namespace {
 
 Error shutting_down() { return {ErrorCode::unavailable, "the daemon is shutting down"}; }
 
+/// Binaries are reused only for the very source that they were compiled from. So a new size of a user's
+/// kernel takes the spelling that has other sizes, whose plan serves the target too.
+Target spelling_with_neighbours(const Catalog& catalog, const Target& target) {
+  std::vector<Target> others = respellings(target);
+  if (others.empty() || !catalog.neighbours(target).empty()) return target;
+  for (Target& other : others) {
+    if (!catalog.neighbours(other).empty()) return std::move(other);
+  }
+  return target;
+}
+
 }  // namespace
 
 struct Resolver::Step {
@@ -127,7 +138,7 @@ Answer Resolver::adapt(const Target& target, const std::stop_token& stop) {
 
 Answer Resolver::adapt_for_reader(const Target& target, const std::stop_token& stop) {
   Answer answer = adapt(target, stop);
-  if (answer.cached && answer.origin != Origin::cache) reader_entries_.push_back(target.key);
+  if (answer.cached && answer.origin != Origin::cache) reader_entries_.push_back(answer.cached->entry.key);
   if (reader_entries_.size() > options_.max_reader_entries) {
     const CachedPtr oldest = catalog_.find(reader_entries_.front());
     reader_entries_.pop_front();
@@ -136,10 +147,11 @@ Answer Resolver::adapt_for_reader(const Target& target, const std::stop_token& s
   return answer;
 }
 
-Answer Resolver::first_answer(const Target& target, Oversight oversight) {
+Answer Resolver::first_answer(const Target& asked, Oversight oversight) {
   // Another step may have ended between the request's lookup and now.
-  if (CachedPtr cached = catalog_.find(target)) return {std::move(cached)};
+  if (CachedPtr cached = catalog_.find(asked)) return {std::move(cached)};
 
+  const Target target = spelling_with_neighbours(catalog_, asked);
   const auto start = Clock::now();
   std::vector<Artifact> neighbours;
   for (const Entry& entry : catalog_.neighbours(target)) {

@@ -22,9 +22,10 @@ class Line final : public Remote {
   std::atomic<bool> garbles_binaries = false;
   std::atomic<bool> read_only = false;
   std::atomic<int> most_bytes = INT32_MAX;  ///< Of a record that is sent.
-  std::atomic<int> looks = 0;               ///< At a real key's record, answered or not.
-  std::atomic<int> transfers = 0;           ///< Of a record or a binary, either way.
-  std::atomic<int> downloads = 0;           ///< Of a binary.
+  std::atomic<RemoteError::Kind> too_large = RemoteError::Kind::rejected;
+  std::atomic<int> looks = 0;      ///< At a real key's record, answered or not.
+  std::atomic<int> transfers = 0;  ///< Of a record or a binary, either way.
+  std::atomic<int> downloads = 0;  ///< Of a binary.
 
   std::string name() const override { return hub_->name(); }
 
@@ -51,7 +52,7 @@ class Line final : public Remote {
   bool send(const Record& record, const Binaries& binaries, const std::string& version,
             const Patience& patience) override {
     if (read_only) throw RemoteError(RemoteError::Kind::forbidden, "this token may only read");
-    if (std::ssize(record.text()) > most_bytes) throw RemoteError(RemoteError::Kind::rejected, "too large");
+    if (std::ssize(record.text()) > most_bytes) throw RemoteError(too_large, "too large");
     ++transfers;
     return hub().send(record, binaries, version, patience);
   }
@@ -199,6 +200,8 @@ TEST_F(Team, AReaderKeepsReadingAndKeepsItsOutbox) {
   two.ask(1, off);
   ASSERT_TRUE(eventually([&] { return !two.daemon->replicator().state()->trouble.empty(); }));
   EXPECT_EQ(two.ask(8, off).origin, Origin::upstream);
+  EXPECT_TRUE(two.daemon->replicator().state()->ok);
+  EXPECT_EQ(two.daemon->replicator().state()->errors, 0);
   two.line->read_only = false;
   EXPECT_TRUE(eventually([&] { return !at_hub(1).empty(); }));
 }
@@ -211,10 +214,88 @@ TEST_F(Team, ARefusedRecordStaysInTheOutboxAndHoldsUpNoOther) {
   publish(2);
   EXPECT_EQ(at_hub(1), "");
   EXPECT_THAT(one.daemon->replicator().state()->trouble, HasSubstr("too large"));
+  EXPECT_FALSE(one.daemon->replicator().state()->ok);
 
   one.line->most_bytes = INT32_MAX;
   EXPECT_TRUE(
       eventually([&] { return !at_hub(1).empty() && one.daemon->replicator().state()->trouble.empty(); }));
+}
+
+/// The first key of the outbox has a record whose write fails in a way that pauses all writes.
+class BadRecord : public Team, public testing::WithParamInterface<RemoteError::Kind> {
+ protected:
+  void fill_outbox() {
+    one.line->cut = true;
+    one.line->most_bytes = 10'000;
+    one.line->too_large = GetParam();
+    one.restart();
+    one.ask(9, off);
+    std::ranges::sort(batches, {}, [&](int64_t batch) { return one.request(batch, off).target.key; });
+    for (const int64_t batch : batches) {
+      const Target target = one.request(batch, off).target;
+      const std::string code(batch == batches[0] ? 10'000 : 1, 'x');
+      one.daemon->catalog().admit({target, artifact_for(target.workload, target.device, code)});
+    }
+  }
+
+  bool hub_has_the_rest() { return daemon.catalog().store().totals().entries == std::ssize(batches); }
+
+  std::vector<int64_t> batches{1, 2, 3};
+};
+
+TEST_P(BadRecord, HoldsUpNoOther) {
+  fill_outbox();
+  one.restart();
+  one.line->cut = false;
+  EXPECT_TRUE(eventually([&] { return hub_has_the_rest(); }));
+  EXPECT_EQ(at_hub(batches[0]), "");
+}
+
+TEST_P(BadRecord, HoldsUpNoOtherAtShutdown) {
+  one.options.replicator.shortest_pause = one.options.replicator.longest_pause = std::chrono::seconds(2);
+  one.options.replicator.flush_timeout = std::chrono::seconds(20);
+  fill_outbox();
+  one.line->cut = false;
+  const std::jthread shutdown([&] { one.daemon->replicator().stop(); });
+  EXPECT_TRUE(eventually([&] { return hub_has_the_rest(); }));
+  one.line->most_bytes = INT32_MAX;
+}
+
+INSTANTIATE_TEST_SUITE_P(Team, BadRecord,
+                         testing::Values(RemoteError::Kind::unreachable, RemoteError::Kind::forbidden));
+
+TEST_F(Team, ABusyDeviceIsNotTheUpstreamsFault) {
+  publish(8);
+  two.options.resolver.may_compile = false;
+  two.workshop.full_check = []() -> Verdict { throw Error(ErrorCode::device_busy, "no room"); };
+  two.restart();
+  EXPECT_EQ(Machine::refusal(two.send(two.request(8, off))), ErrorCode::device_busy);
+  EXPECT_EQ(two.daemon->replicator().state()->trouble, "");
+}
+
+TEST_F(Team, AKernelInAnotherSpellingFindsItsTwinAndItsNeighbours) {
+  const auto ask = [](Teammate& mate, const std::string& source, int size, TuneMode tune) {
+    Json json = parse_json(R"({"op": "custom", "kernel": "k", "grid": [1], "block": [1],
+                               "args": [{"name": "y", "role": "output", "shape": ["N"]}]})");
+    json["source"]["cuda"] = source;
+    json["params"]["N"] = size;
+    return mate
+        .send({.target = make_target(Workload::parse(json), mate.workshop.inventory.devices[0], {}),
+               .tune = tune})
+        .get();
+  };
+  const CachedPtr tuned = ask(one, "a\nb\n", 4, wait).cached;
+  ASSERT_TRUE(eventually([&] { return one.has_sent_all(); }));
+  two.workshop.inventory.devices = {hopper("590.0")};
+  two.restart();
+  const Answer carried = ask(two, "a\r\nb\r\n", 4, off);
+  EXPECT_EQ(carried.origin, Origin::adapted);
+  EXPECT_EQ(carried.cached->entry.plan.workload, tuned->entry.plan.workload);
+  EXPECT_EQ(two.workshop.first_answers, 0);
+
+  const Answer resized = ask(two, "a\r\nb\r\n", 8, off);
+  EXPECT_EQ(resized.origin, Origin::adapted);
+  EXPECT_EQ(ask(two, "a\nb\n", 8, off).cached->plan_id, resized.cached->plan_id);
 }
 
 TEST_F(Team, ShutdownSendsTheOutboxWithoutWaitingOutAPause) {

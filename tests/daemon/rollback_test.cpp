@@ -68,6 +68,9 @@ TEST_F(Rollback, HoldsAgainstRecordsOfAnyRankUntilItIsUnpinned) {
   const Binaries binaries = builder.daemon->catalog().artifact(later)->binaries;
   EXPECT_FALSE(daemon->catalog().adopt(Record(later), binaries, {}));
   EXPECT_FALSE(daemon->catalog().adopt(Record(Tombstone{later.key, 60}), {}, {}));
+  Entry unpinned = first->entry;
+  unpinned.generation = 40;
+  EXPECT_FALSE(daemon->catalog().adopt(Record(unpinned), {}, {}));
   EXPECT_EQ(served(), first->plan_id);
 
   daemon->catalog().set_pinned(later.key, false);
@@ -80,10 +83,46 @@ TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
   take(newer);
   ASSERT_EQ(ask(8, off).cached->entry.plan.config, tuned->entry.plan.config);
   restore(older);
+  const std::string key = request(8, off).target.key;
+  EXPECT_FALSE(daemon->catalog().record(key));
   const CachedPtr cached = ask(8, off).cached;
+  EXPECT_TRUE(daemon->catalog().record(key));
   EXPECT_EQ(cached->entry.plan.config, first->entry.plan.config);
   EXPECT_EQ(cached->entry.plan.device.fingerprint, hopper("590.0").fingerprint());
   EXPECT_EQ(workshop.checks, 2);
+}
+
+TEST_F(Rollback, WithNoKeyLeavesTheRecordAsItWasSigned) {
+  const std::string key = first->entry.key;
+  const auto is_trusted = [&] {
+    const Record record = daemon->catalog().record(key).value();
+    return Keyring({}, signer.known).accepts(record.statement(), record.signature());
+  };
+  take(newer);
+  restore(older);
+  restart();
+  EXPECT_TRUE(entry(8)->entry.pinned);
+  EXPECT_TRUE(is_trusted());
+  EXPECT_EQ(take(newer), 0);
+  daemon->catalog().set_pinned(key, false);
+  EXPECT_TRUE(is_trusted());
+  EXPECT_EQ(take(newer), 1);
+}
+
+TEST_F(Rollback, AtAHubNeedsAKeyForASignedBundle) {
+  workshop.inventory.devices.clear();
+  restart();
+  take(newer);
+  EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("--signing-key")));
+  EXPECT_EQ(daemon->catalog().find(first->entry.key)->plan_id, tuned->plan_id);
+
+  options.catalog.keyring = Keyring(signer.secret, {});
+  restart();
+  restore(older);
+  const Record record = daemon->catalog().record(first->entry.key).value();
+  EXPECT_TRUE(
+      builder.daemon->catalog().adopt(record, daemon->catalog().artifact(*record.entry())->binaries, {}));
+  EXPECT_TRUE(Keyring({}, signer.known).accepts(record.statement(), record.signature()));
 }
 
 TEST_F(Rollback, TakesOnlyWhatATrustedKeySigned) {

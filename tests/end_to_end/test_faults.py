@@ -160,6 +160,9 @@ def test_a_daemon_that_compiles_nothing_is_ready_on_a_read_only_disk(start_on_di
     assert daemon.compile(scaling(2))["origin"] == "cache"
     assert "Read-only file system" in daemon.get("/readyz")["store"]
     assert daemon.stop() == 0
+    hub = start_on_disk("--devices", "none")
+    assert trouble(hub) is None
+    assert hub.stop() == 0
 
     disk.remount("rw")
     disk.fill()

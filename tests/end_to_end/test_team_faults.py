@@ -169,6 +169,13 @@ def test_a_wrong_path_to_a_hub_is_named(machine):
     assert_shows_everywhere(machine("daemon", "--no-compile", "--upstream", hub.url + "/v1"), "unknown route")
 
 
+def test_a_server_that_is_no_hub_is_named(machine, proxy_to):
+    server = proxy_to("")
+    server.fault = lambda method, path: 404
+    daemon = machine("daemon", "--no-compile", "--upstream", f"http://{server.address}")
+    assert_shows_everywhere(daemon, "status 404")
+
+
 def test_a_wrong_region_is_named(machine, minio):
     daemon = machine(
         "daemon", "--upstream", "s3://team", env=minio.environment() | {"AWS_REGION": "eu-west-3"}
