@@ -7,6 +7,7 @@
 #include "api/privacy.hpp"
 #include "api/problem.hpp"
 #include "api/routes.hpp"
+#include "core/allowance.hpp"
 #include "core/digest.hpp"
 
 namespace kernmill::routes {
@@ -90,7 +91,10 @@ class Conclusion {
     if (!bytes_.empty()) {
       traffic_.note(asked_, usage_.now());
       repeat_.shortcut.key = answer.cached->entry.key;
-      shortcuts_.put(bytes_, std::make_shared<Repeat>(repeat_), 2 * sizeof(repeat_));
+      // A put holds up every hit, and each connection's first for a custom kernel comes this way.
+      const auto known = shortcuts_.find(bytes_);
+      if (!known || known->stale_at < caller_.arrived || known->shortcut.key != repeat_.shortcut.key)
+        shortcuts_.put(bytes_, std::make_shared<Repeat>(repeat_), 2 * sizeof(repeat_));
       metrics_.observe_plan(to_string(answer.origin), since(caller_.arrived));
     }
     return response_to(answer);
@@ -121,6 +125,20 @@ class Conclusion {
   Asked asked_;
   Repeat repeat_;
 };
+
+/// A request says how long it will wait whenever it begins to, and from then on its copies of the workload
+/// count against the memory for buffers. The server counts the body itself.
+auto begin_wait(const Request& request) {
+  constexpr size_t kCopies = 6;
+  return [stop_after = request.stop_after, bytes = kCopies * request.body.size(),
+          room = std::make_shared<Allowance::Share>(buffer_memory())](std::chrono::duration<double> time) {
+    if (!room->grow_to(bytes)) {
+      throw Error(ErrorCode::unavailable,
+                  "other clients take the memory that this request needs to wait; ask again");
+    }
+    stop_after(time);
+  };
+}
 
 Response immutable(std::string_view content_type, std::string body) {
   return {.content_type = content_type,
@@ -176,7 +194,7 @@ void compile(const Call& call, const Reply& reply) {
   const Field body(json);
   CompileRequest request = read_compile_request(body, call.daemon.devices());
   request.wait_s = read_wait(body);
-  request.stop_after = call.request.stop_after;
+  request.stop_after = begin_wait(call.request);
   if (hides::workload(call, request.target.workload)) {
     reply(custom_kernels_are_private());
     return;

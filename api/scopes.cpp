@@ -39,6 +39,7 @@ Scopes Scopes::parse(std::string_view list) {
 }
 
 Scopes Scopes::held_by(std::shared_ptr<const LocalCaller> caller) const {
+  if (caller) caller->note_addresses();
   Scopes held = *this;
   held.caller_ = std::move(caller);
   return held;

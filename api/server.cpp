@@ -2,7 +2,7 @@
 
 #include "api/server.hpp"
 
-#include <poll.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <array>
@@ -23,6 +23,8 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 
+#include "api/answer_room.hpp"
+#include "api/hang_up_watch.hpp"
 #include "api/local_caller.hpp"
 #include "api/problem.hpp"
 #include "api/wire.hpp"
@@ -46,8 +48,15 @@ using Awaitable = asio::awaitable<T, Executor>;
 using Transfer = Awaitable<std::tuple<error_code, size_t>>;
 constexpr asio::as_tuple_t<asio::use_awaitable_t<Executor>> kAwait;
 
-constexpr size_t kSmallBodyBytes = size_t{64} << 10;
-constexpr size_t kLargeAnswerBytes = size_t{2} << 20;
+/// Has Linux find the clients that vanish without a word. Connections inherit it from the listening socket.
+void enable_keepalive(int listener) {
+  const auto set = [&](int level, int name, int value) {
+    setsockopt(listener, level, name, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+}
 
 /// What the connections of one server have in common.
 struct Shared {
@@ -58,25 +67,6 @@ struct Shared {
   Allowance large_answers{limits.large_answer_bytes};
   std::atomic<size_t> connections = 0;
   std::atomic<size_t> unanswered = 0;
-};
-
-/// The memory that an answer holds while it is sent.
-class AnswerRoom {
- public:
-  explicit AnswerRoom(Shared& shared)
-      : most_counted_(shared.large_answers.amount() / 2),
-        memory_(*shared.limits.memory),
-        among_large_(shared.large_answers) {}
-
-  bool take(size_t bytes) {
-    if (bytes > kLargeAnswerBytes && !among_large_.grow_to(std::min(bytes, most_counted_))) return false;
-    return bytes <= kSmallBodyBytes || memory_.grow_to(bytes - kSmallBodyBytes);
-  }
-
- private:
-  size_t most_counted_;
-  Allowance::Share memory_;
-  Allowance::Share among_large_;
 };
 
 void log_escape(const std::exception_ptr& failure) {
@@ -172,28 +162,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     watchdog_.async_wait([weak = weak_from_this()](error_code error) {
       const auto self = weak.lock();
       if (!self || error) return;
-      self->stop_if_hung_up();
+      self->hang_up_.look();
       if (Time::now() < self->deadline_) {
         self->watch_deadline();
       } else {
         error = self->socket_.close(error);
       }
     });
-  }
-
-  /// A client may close its own half of the connection, and still wait. One that has gone answers the next
-  /// byte with a reset, and the first byte of every answer is the same.
-  void stop_if_hung_up() {
-    // This sees an end that waits behind unread bytes, such as TLS's farewell.
-    if (!awaited_.stop_possible() || !has_event(POLLRDHUP)) return;
-    error_code ignored;
-    if (!tls_ && sent_ahead_ == 0) sent_ahead_ = socket_.write_some(asio::buffer("HTTP", 1), ignored);
-    if (tls_ || has_event(POLLHUP)) awaited_.request_stop();
-  }
-
-  bool has_event(short event) {
-    pollfd socket{.fd = socket_.native_handle(), .events = event};
-    return poll(&socket, 1, 0) > 0;
   }
 
   /// Whether the connection can take another request.
@@ -234,10 +209,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!response) response = problem(503, "unavailable", "the daemon did not get to this request in time");
     }
 
-    AnswerRoom answer_room(shared_);
+    AnswerRoom answer_room(*shared_.limits.memory, shared_.large_answers);
     if (!answer_room.take(response->body.size())) response.emplace(no_room_for("the answer"));
     write_head(*response, keep_alive, head_);
-    const auto [head, body] = send_at_once(std::string_view(head_).substr(std::exchange(sent_ahead_, 0)),
+    const auto [head, body] = send_at_once(std::string_view(head_).substr(hang_up_.take_sent_ahead()),
                                            reader_.is_head() ? std::string_view() : response->body);
     error_code error;
     if (!head.empty() || !body.empty()) std::tie(error, std::ignore) = co_await send(head, body);
@@ -289,12 +264,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Nothing if the service is stuck.
   Awaitable<std::optional<Response>> await_answer(Request request) {
     std::stop_source stop;
-    awaited_ = stop;
+    hang_up_.begin(stop, tls_.has_value());
     const std::stop_callback on_drain(shared_.draining.get_token(), [&stop] { stop.request_stop(); });
     deadline_ = Time::time_point::max();
     alarm_.expires_after(shared_.limits.answer_timeout);
     socket_.async_receive(asio::buffer(peeked_), Socket::message_peek,
-                          [self = shared_from_this()](error_code, size_t) { self->stop_if_hung_up(); });
+                          [self = shared_from_this()](error_code, size_t) { self->hang_up_.look(); });
     hand_over(std::move(request), stop.get_token());
     for (bool is_overdue = false; !answer_;) {
       const auto [cancelled] = co_await alarm_.async_wait(kAwait);
@@ -303,7 +278,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       stop.request_stop();
       alarm_.expires_after(shared_.limits.transfer_timeout);
     }
-    awaited_ = std::stop_source(std::nostopstate);
+    hang_up_.end();
     error_code ignored;
     ignored = socket_.cancel(ignored);
     co_return std::exchange(answer_, std::nullopt);
@@ -333,10 +308,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Time::time_point deadline_;
   Timer alarm_;  ///< Rings when the request's time is up, and is cancelled when its answer is there.
   std::optional<Response> answer_;
-  std::stop_source awaited_{std::nostopstate};  ///< Of the request that waits for its answer.
+  HangUpWatch hang_up_{socket_.native_handle()};
   RequestReader reader_;
   std::string head_;
-  size_t sent_ahead_ = 0;  ///< Of the head of the answer that is awaited.
   std::array<char, 1> peeked_{};
 };
 
@@ -349,6 +323,7 @@ class Server::Impl {
         acceptor_(first_loop()),
         url_((tls ? "https://" : "http://") + listener.authority()) {
     acceptor_.assign(url_.find('[') == std::string::npos ? tcp::v4() : tcp::v6(), listener.release());
+    enable_keepalive(acceptor_.native_handle());
   }
 
   const std::string& url() const { return url_; }

@@ -8,6 +8,7 @@
 
 #include "cache/database_state.hpp"
 #include "cache/log.hpp"
+#include "cache/rocks.hpp"
 #include "core/error.hpp"
 
 namespace kernmill {
@@ -31,8 +32,10 @@ std::optional<std::string> Database::get(std::string_view row) const {
   std::string value;
   const rocksdb::Status status = db->Get({}, row, &value);
   if (status.ok()) return value;
-  if (!status.IsNotFound()) state_->note_read(status);
-  return std::nullopt;
+  if (status.IsNotFound()) return std::nullopt;
+  state_->note_read(status);
+  if (rocks::is_damage(status)) return std::nullopt;
+  throw Error(ErrorCode::unavailable, "the store cannot be read: " + status.ToString());
 }
 
 void Database::write(const Batch& batch, Keep keep) {

@@ -79,6 +79,7 @@ class Database {
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
 
+  /// Throws Error(unavailable) if the machine fails to read a row that may be there, and sound.
   std::optional<std::string> get(std::string_view row) const;
   /// Throws Error(unavailable) if it can neither write nor hold the batch.
   void write(const Batch& batch, Keep keep = Keep::anyhow);

@@ -37,6 +37,9 @@ void Replicator::catch_up(bool has_news, const std::stop_token& stop) {
     refresh(stop);
   } catch (const RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
+  } catch (const Error& error) {
+    log::warning("cannot catch up with {} for now: {}", options_.remote->name(), error.what());
+    resend_at_ = Clock::now() + options_.shortest_pause;
   }
 }
 

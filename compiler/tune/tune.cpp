@@ -98,6 +98,25 @@ Tuned search_from(const Task& task, const Parts& parts, const Artifact& incumben
   return conclude(search, incumbent.plan);
 }
 
+/// Older code may owe its speed to a fault that has since been mended, so it does not compete.
+Tuned search_afresh(const Task& task, const Parts& parts, const Artifact& outdated,
+                    std::span<const Config> seeds, Seconds budget) {
+  try {
+    Tuned tuned =
+        search_from(task, parts, first_answer(task, std::span(&outdated, 1)).artifact, seeds, budget);
+    tuned.improved = true;
+    tuned.speedup = 1;
+    return tuned;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_working_config) throw;
+    // The first trial of the incumbent's configuration must be of its own binaries, and these were of others.
+    const Verdict own = revalidate(task, outdated);
+    std::vector<Trial> trials{{.config = outdated.plan.config, .status = own.status, .message = own.message}};
+    trials.insert(trials.end(), error.trials().begin(), error.trials().end());
+    throw Error(error.code(), error.what(), error.pointer(), std::move(trials));
+  }
+}
+
 }  // namespace
 
 Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> seeds, Seconds budget) {
@@ -109,13 +128,7 @@ Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> 
   budget = std::clamp(budget, Seconds::zero(), kLongestBudget);
   const Parts parts(task.workload, task.bench.device(), task.constraints, task.spaces);
   if (is_current(parts, incumbent)) return search_from(task, parts, incumbent, seeds, budget);
-
-  // Older code may owe its speed to a fault that has since been mended, so it does not compete.
-  Tuned tuned =
-      search_from(task, parts, first_answer(task, std::span(&incumbent, 1)).artifact, seeds, budget);
-  tuned.improved = true;
-  tuned.speedup = 1;
-  return tuned;
+  return search_afresh(task, parts, incumbent, seeds, budget);
 }
 
 }  // namespace kernmill

@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
+#include <functional>
 #include <sstream>
+#include <vector>
 
 #include "compiler/worker/validate/harness.hpp"
 #include "core/digest.hpp"
@@ -36,6 +39,23 @@ void sync_to_disk(const std::filesystem::path& path) {
   if (file < 0) return;
   fsync(file);
   close(file);
+}
+
+/// Keeps the latest that are within both bounds.
+void remove_oldest(const std::filesystem::path& folder) {
+  constexpr size_t kMaxFiles = 256;
+  constexpr uintmax_t kMaxBytes = uintmax_t{128} << 20;
+  std::error_code gone;
+  std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> files;
+  for (const auto& file : std::filesystem::directory_iterator(folder, gone)) {
+    if (is_harness_name(file.path().filename())) files.emplace_back(file.last_write_time(gone), file.path());
+  }
+  std::ranges::sort(files, std::greater());
+  uintmax_t bytes = 0;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (const uintmax_t size = std::filesystem::file_size(files[i].second, gone); !gone) bytes += size;
+    if (i >= kMaxFiles || bytes > kMaxBytes) std::filesystem::remove(files[i].second, gone);
+  }
 }
 
 }  // namespace
@@ -71,6 +91,7 @@ void HarnessCache::add(const std::string& name, const std::string& binary) const
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   write_binary(folder_ / name, binary);
+  remove_oldest(folder_);
   // A machine with no compiler could not make it again.
   sync_to_disk(folder_ / name);
   sync_to_disk(folder_);

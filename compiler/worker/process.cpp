@@ -90,6 +90,19 @@ std::optional<Seconds> time_allowed_by(const protocol::Watch& watch) {
   return watch.seconds > 0 ? std::optional(Seconds(watch.seconds)) : std::nullopt;
 }
 
+/// A stop that takes effect some time after it is first seen.
+struct Cancellation {
+  std::stop_token stop;
+  Seconds grace;
+  std::optional<Clock::time_point> seen_at = std::nullopt;
+
+  bool is_due() {
+    if (!stop.stop_requested()) return false;
+    if (!seen_at) seen_at = Clock::now();
+    return Clock::now() - *seen_at >= grace;
+  }
+};
+
 /// Polled, since a limit on address space would stop GPU drivers, which reserve far more than they use.
 int64_t resident_bytes(pid_t pid) {
   int64_t mapped_pages = 0;
@@ -219,7 +232,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
   Allowance::Share room(buffer_memory());
   Timesheet time(pid_);
   Seconds deadline = patience;
-  std::optional<Clock::time_point> last_chance;
+  Cancellation cancellation{stop, grace};
   while (true) {
     std::optional<protocol::Reply> reply;
     try {
@@ -228,9 +241,10 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
       return loss(TrialStatus::crashed, fmt::format("the worker was corrupted: {}", error.what()),
                   in_candidate);
     }
-    if (const auto* notice = reply ? std::get_if<protocol::Watch>(&reply->body) : nullptr) {
-      in_candidate = true;
-      watch = time_allowed_by(*notice);
+    if (reply && std::holds_alternative<protocol::Watch>(reply->body)) {
+      const auto& notice = std::get<protocol::Watch>(reply->body);
+      in_candidate = notice.seconds >= 0;
+      watch = time_allowed_by(notice);
       deadline = time.used() + watch.value_or(patience);
       continue;
     }
@@ -238,9 +252,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
       if (reply->last) end();
       return *std::move(reply);
     }
-    if (stop.stop_requested() && !last_chance)
-      last_chance = Clock::now() + std::chrono::ceil<Clock::duration>(grace);
-    if (last_chance && Clock::now() >= *last_chance) {
+    if (cancellation.is_due()) {
       end();
       throw Error(ErrorCode::cancelled, "the work was cancelled");
     }

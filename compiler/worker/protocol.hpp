@@ -69,6 +69,7 @@ struct Race {
 using Request = std::variant<Probe, Monitor, Compile, Open, Examine, Race>;
 
 /// A candidate's code is about to run, and is hung if nothing follows within this time. Zero when it is over.
+/// Negative when it is loaded and has yet to run, so that what follows is not its fault.
 struct Watch {
   double seconds = 0;
 };

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
+#include <thread>
 
 #include <fmt/format.h>
 
+#include "compiler/worker/await.hpp"
 #include "compiler/worker/confine/confine.hpp"
+#include "compiler/worker/gpu_watch.hpp"
 #include "compiler/worker/harness_cache.hpp"
+#include "compiler/worker/inventory.hpp"
 #include "compiler/worker/roster.hpp"
 #include "compiler/worker/turns.hpp"
 
@@ -17,10 +20,8 @@ namespace kernmill {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 using Loss = WorkerProcess::Loss;
 
-constexpr auto kProbeTimeout = 60s;
 /// A cancelled trial usually ends within this, and starting another worker takes longer.
 constexpr auto kTrialGrace = 250ms;
 
@@ -42,8 +43,8 @@ WorkerProcess::Seconds validator_timeout(const Workload& workload) {
   return 2min + WorkerProcess::Seconds(effort.flops / 1e7 + effort.bytes / 1e7);
 }
 
-/// Whether a trial may also end so because of the machine, or of what the worker ran before.
-bool is_mishap(TrialStatus status) {
+/// Whether a trial may also end so because of what its worker ran before.
+bool needs_new_worker(TrialStatus status) {
   return status == TrialStatus::launch_error || status == TrialStatus::timeout ||
          status == TrialStatus::crashed;
 }
@@ -80,19 +81,6 @@ std::optional<protocol::Confine> confinement_for(const WorkerPool::Options& opti
   return confine;
 }
 
-/// The answer that was asked for, or how the worker was lost. Throws the worker's own Error.
-template <typename Answer>
-std::variant<Answer, Loss> await(WorkerProcess& process, WorkerProcess::Seconds patience,
-                                 const std::stop_token& stop, WorkerProcess::Seconds grace = {}) {
-  auto outcome = process.await(patience, stop, grace);
-  if (const Loss* loss = std::get_if<Loss>(&outcome)) return *loss;
-  auto& body = std::get<protocol::Reply>(outcome).body;
-  if (const auto* failure = std::get_if<protocol::Failure>(&body))
-    throw Error(failure->code, failure->detail);
-  if (auto* answer = std::get_if<Answer>(&body)) return std::move(*answer);
-  throw Error(ErrorCode::unavailable, "a worker answered another question than it was asked");
-}
-
 [[noreturn]] void fail_for(const Loss& loss, std::string_view doing) {
   throw Error(ErrorCode::unavailable, fmt::format("a worker was lost while {}: {}", doing, loss.message));
 }
@@ -113,18 +101,7 @@ class WorkerPool::Impl {
   }
 
   Inventory probe() const {
-    // Each back end has a process of its own, and they start together.
-    constexpr std::array kBackends{Backend::cuda, Backend::opencl};
-    std::list<WorkerProcess> processes;
-    for (const Backend backend : kBackends)
-      processes.emplace_back(options.program, options.folder).post(protocol::Probe{backend});
-    Inventory all;
-    for (const Backend backend : kBackends) {
-      const Inventory found = inventory_from(processes.front(), backend);
-      processes.pop_front();
-      all.devices.insert(all.devices.end(), found.devices.begin(), found.devices.end());
-      all.notes.insert(all.notes.end(), found.notes.begin(), found.notes.end());
-    }
+    Inventory all = take_inventory(options.program, options.folder);
     for (const DeviceInfo& device : all.devices) {
       if (std::string note = confinement_note(options.confinement, device); !note.empty())
         all.notes.push_back(std::move(note));
@@ -166,47 +143,20 @@ class WorkerPool::Impl {
       if (worker.opening) finish_opening(worker, device, stop);
       ++worker.requests;
       worker.process->post(request);
-      note_own_use(device);
+      gpus_.note_own_use(device);
       auto outcome = await<Answer>(*worker.process, validator_timeout(workload), stop, kTrialGrace);
-      note_own_use(device);
+      gpus_.note_own_use(device);
       return outcome;
     });
   }
 
-  bool busy_with_others(const DeviceInfo& device) {
-    if (device.compute_capability == 0 || device.uuid.empty()) return false;
-    // NVML's figure covers up to a second and includes our own trials. So while others share the GPU, tuning
-    // stops now and then until that has passed.
-    constexpr auto kSample = 1200ms;
-    constexpr auto kTrusted = 5s;
-    constexpr int kBusyPercent = 20;
-    const Clock::time_point start = Clock::now();
-    if (start - use_of(device).last_quiet < kTrusted && start - use_of(device).last_trial < kSample)
-      return false;
-    while (true) {
-      const GpuActivity activity = activity_of(device);
-      // A container may hide all processes, ours included.
-      const bool alone = activity.processes > 0 && activity.processes == roster_.trial_workers(device.uuid);
-      if (alone || activity.busy_percent < kBusyPercent) break;
-      if (Clock::now() - use_of(device).last_trial >= kSample) return true;
-      if (Clock::now() - start > kSample) break;  // Foreground trials keep coming.
-      std::this_thread::sleep_for(50ms);
-    }
-    const std::scoped_lock lock(mutex_);
-    uses_[device.uuid].last_quiet = Clock::now();
-    return false;
-  }
+  bool busy_with_others(const DeviceInfo& device) { return gpus_.busy_with_others(device); }
 
   const Options options;
   std::atomic<int64_t> compiles = 0;
   std::atomic<int64_t> trials = 0;
 
  private:
-  struct Use {
-    Clock::time_point last_trial = Clock::now() - 1h;
-    Clock::time_point last_quiet = Clock::now() - 1h;
-  };
-
   /// A worker that is lost to something outside costs its request one more try.
   template <typename Work>
   std::invoke_result_t<Work, Member&> with_worker(const Duty& duty, const std::string& tenant, Start start,
@@ -217,18 +167,6 @@ class WorkerPool::Impl {
       options.warn(fmt::format("{}; a new one takes over its work", lost.what()));
     }
     return work(*roster_.take_new(duty, tenant));
-  }
-
-  static Inventory inventory_from(WorkerProcess& process, Backend backend) {
-    std::string cause;
-    try {
-      auto outcome = await<Inventory>(process, kProbeTimeout, {});
-      if (auto* inventory = std::get_if<Inventory>(&outcome)) return std::move(*inventory);
-      cause = std::get<Loss>(outcome).message;
-    } catch (const Error& error) {
-      cause = error.what();
-    }
-    return {.notes = {fmt::format("{}: listing the devices failed: {}", to_string(backend), cause)}};
   }
 
   /// A context takes as long to make as a kernel to compile, so the two overlap.
@@ -253,7 +191,7 @@ class WorkerPool::Impl {
   void finish_opening(Member& worker, const DeviceInfo& device, const std::stop_token& stop) const {
     worker.opening = false;
     try {
-      const auto outcome = await<Build>(*worker.process, options.build_timeout + kProbeTimeout, stop);
+      const auto outcome = await<Build>(*worker.process, options.build_timeout + kDriverStartTimeout, stop);
       if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "opening " + device.id);
       if (const auto& harness = std::get<Build>(outcome).binary) harnesses_.store(device, *harness);
     } catch (const WorkerLost&) {
@@ -265,33 +203,10 @@ class WorkerPool::Impl {
     }
   }
 
-  GpuActivity activity_of(const DeviceInfo& device) {
-    try {
-      const Roster::Lease worker = roster_.take({.kind = Duty::Kind::monitor});
-      worker->process->post(protocol::Monitor{device.uuid});
-      const auto outcome = await<GpuActivity>(*worker->process, 10s, {});
-      const auto* activity = std::get_if<GpuActivity>(&outcome);
-      return activity != nullptr ? *activity : GpuActivity{};
-    } catch (const Error&) {
-      return {};
-    }
-  }
-
-  void note_own_use(const DeviceInfo& device) {
-    const std::scoped_lock lock(mutex_);
-    uses_[device.uuid].last_trial = Clock::now();
-  }
-
-  Use use_of(const DeviceInfo& device) {
-    const std::scoped_lock lock(mutex_);
-    return uses_[device.uuid];
-  }
-
   HarnessCache harnesses_;
   Turns turns_;
   Roster roster_;
-  std::mutex mutex_;
-  std::map<std::string, Use> uses_;
+  GpuWatch gpus_{roster_};
 };
 
 class WorkerPool::Impl::DeviceBench final : public Bench {
@@ -319,9 +234,9 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
                                     request.time_to_beat_us,
                                     memory_cap()};
     const Verdict verdict = judge(request.workload, examine, Start::warm, stop);
-    // A plan that has a time has passed a trial before, and is lost if it fails this one. So only a new
+    // A plan that has a time has passed a trial before, and may be lost if it fails this one. So only a new
     // worker, which first shows that the device works, may find that it cannot be run.
-    if (request.candidate.plan.time_us <= 0 || !is_mishap(verdict.status)) return verdict;
+    if (request.candidate.plan.time_us <= 0 || !needs_new_worker(verdict.status)) return verdict;
     if (verdict.status == TrialStatus::timeout && pool_.busy_with_others(device_)) {
       throw Error(ErrorCode::device_busy,
                   fmt::format("other programs keep {} too busy to try a plan on", device_.id));

@@ -69,7 +69,6 @@ class Wire {
     return received;
   }
 
- private:
   bool read_more() {
     std::array<char, 4096> bytes{};
     const ssize_t count = recv(fd_, bytes.data(), bytes.size(), 0);
@@ -78,6 +77,7 @@ class Wire {
     return count > 0;
   }
 
+ private:
   std::string take(size_t count) {
     std::string taken = unread_.substr(0, count);
     unread_.erase(0, count);

@@ -82,5 +82,25 @@ TEST_F(SlowClients, AreAnsweredEvenIfTheServiceIsStuck) {
   EXPECT_TRUE(filler.stop.stop_requested());
 }
 
+TEST_F(SlowClients, WhoCloseOneHalfAndLaterTheOtherAreSeenToGo) {
+  listen({.transfer_timeout = 1s});
+  workshop.hold_misses = true;
+  {
+    Wire client(*server);
+    client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
+    ASSERT_TRUE(client.read_more());
+    ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+  }
+  EXPECT_TRUE(eventually([&] { return workshop.held == 0; }));
+}
+
+TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
+  compile(1, kOff);
+  Allowance::Share others(buffer_memory());
+  ASSERT_TRUE(others.grow_to(buffer_memory().amount() - 2 * compile_body(2, kOff).size()));
+  EXPECT_EQ(call("POST /v1/compile", compile_body(2, kOff)).status, 503);
+  EXPECT_EQ(call("POST /v1/compile", compile_body(1, kOff + " ")).status, 200);
+}
+
 }  // namespace
 }  // namespace kernmill

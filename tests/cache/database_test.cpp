@@ -2,6 +2,9 @@
 
 #include "cache/database.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <map>
 #include <regex>
@@ -134,6 +137,25 @@ TEST_F(DatabaseFiles, AnotherDaemonsInTheirPlaceAreLeftAlone) {
   EXPECT_TRUE(database->is_damaged());
   database.reset();
   EXPECT_EQ(files(), before);
+}
+
+TEST_F(DatabaseFiles, ARowThatTheMachineFailsToReadIsNotAbsent) {
+  const fs::path table = fs::canonical(latest(R"(.*\.sst)"));
+  const Database database(folder.path());
+  int descriptor = -1;
+  for (const fs::path& link : fs::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    if (fs::read_symlink(link, closed) == table) descriptor = std::stoi(link.filename());
+  }
+  ASSERT_GE(descriptor, 0);
+  const int sound = dup(descriptor);
+  const int unreadable = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  dup2(unreadable, descriptor);
+  EXPECT_THAT([&] { database.get("row"); }, ThrowsMessage<Error>(HasSubstr("cannot be read")));
+  dup2(sound, descriptor);
+  EXPECT_EQ(database.get("row"), "value");
+  close(sound);
+  close(unreadable);
 }
 
 }  // namespace

@@ -474,5 +474,16 @@ TEST_F(TuneTest, SearchesTwoOutputsApartAndTriesTheWholeAgain) {
   EXPECT_FALSE(answer_and_tune(gradients()).improved);
 }
 
+TEST_F(CompilerTest, AFailedRebuildSaysHowTheOutdatedPlanItselfDoes) {
+  const Workload workload = softmax(8);
+  Artifact outdated = answer(workload).artifact;
+  outdated.source_digests.assign(outdated.source_digests.size(), "older");
+  bench.on_build = [](const Source&, const std::stop_token&) { return TrialStatus::crashed; };
+  const Error error = error_from([&] { tune(task_for(workload), outdated, {}, kAmple); });
+  ASSERT_GT(error.trials().size(), 1);
+  EXPECT_EQ(error.trials().front().config, outdated.plan.config);
+  EXPECT_EQ(error.trials().front().status, TrialStatus::ok);
+}
+
 }  // namespace
 }  // namespace kernmill

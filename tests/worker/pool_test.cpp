@@ -13,6 +13,7 @@
 #include <gmock/gmock.h>
 
 #include "compiler/worker/confine/confine.hpp"
+#include "compiler/worker/harness_cache.hpp"
 #include "compiler/worker/process.hpp"
 #include "compiler/worker/turns.hpp"
 #include "tests/support/devices.hpp"
@@ -96,6 +97,25 @@ TEST_F(Workers, ThatDieBeforeTheirFirstRequestStillSayWhy) {
   worker.post(protocol::Probe{});
   EXPECT_THAT(std::get<WorkerProcess::Loss>(worker.await(20s, {})).message,
               HasSubstr("a library is missing"));
+}
+
+TEST_F(Workers, ThatDieBeforeAPlansFirstLaunchDoNotBlameThePlan) {
+  const auto blames_plan = [&](std::initializer_list<double> watches) {
+    const WorkerPool::Options options = scripted(R"(cat "$0.says" >&3; kill -SEGV $$)");
+    std::ofstream says(options.program.string() + ".says", std::ios::binary);
+    for (const double seconds : watches) says << protocol::encode(protocol::Reply{protocol::Watch{seconds}});
+    says.close();
+    return std::get<WorkerProcess::Loss>(WorkerProcess(options.program, options.folder).await(20s, {}))
+        .in_candidate;
+  };
+  EXPECT_FALSE(blames_plan({60, 0, -1}));
+  EXPECT_TRUE(blames_plan({60, 0, -1, 60, 0}));
+}
+
+TEST_F(Workers, KeepOnlySoManyImportedValidators) {
+  const HarnessCache cache(scripted("").folder);
+  for (int i = 0; i < 258; ++i) cache.add("harness-" + std::to_string(i), "code");
+  EXPECT_EQ(cache.all().size(), 256);
 }
 
 TEST_F(Workers, AreBlamedForHangsAndGarbageButNotForBeingKilled) {

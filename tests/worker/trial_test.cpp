@@ -189,6 +189,11 @@ TEST_P(Trials, RefuseWhatCannotBeLaunched) {
   };
   EXPECT_THAT([&] { trial(dense(Flaw::none, 1 << 20, 1, 1 << 20)); },
               fails_with(ErrorCode::too_large, "4096.00 GiB"));
+  Case greedy = dense(Flaw::none);
+  greedy.runnable.plan.buffers.back().tensor.shape = {int64_t{1} << 40};
+  EXPECT_EQ(trial(greedy).status, TrialStatus::rejected);
+  greedy.runnable.plan.time_us = 1;  // It has passed on a larger machine.
+  EXPECT_THAT([&] { trial(greedy); }, fails_with(ErrorCode::too_large, "scratch"));
 
   WorkerPool::Options options = test_pool_options();
   options.background_memory_bytes = 1 << 20;

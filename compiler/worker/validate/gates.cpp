@@ -183,7 +183,10 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
     return fmt::format("the plan has {} outputs, and the workload {}", outputs, workload.outputs().size());
   }
   if (const Reason reason = check_size(plan, device, false)) throw Error(ErrorCode::too_large, *reason);
-  return check_size(plan, device, true);
+  const Reason reason = check_size(plan, device, true);
+  // A plan that has a time has passed where there was more memory, so it is this machine that falls short.
+  if (reason && plan.time_us > 0) throw Error(ErrorCode::too_large, "with its plan's scratch, " + *reason);
+  return reason;
 }
 
 std::optional<Verdict> check_launches(const Workload& workload, const LoadedPlan& plan,

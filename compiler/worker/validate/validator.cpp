@@ -56,7 +56,7 @@ Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> mem
   try {
     return examine(request, subject, memory_cap);
   } catch (const DeviceError& error) {
-    if (error.fault() != Fault::kernel && error.fault() != Fault::context) throw;
+    if (preparing_ || (error.fault() != Fault::kernel && error.fault() != Fault::context)) throw;
     tainted_ = error.fault() == Fault::context;
     if (!tainted_) device_->finish();
     return {tainted_ ? TrialStatus::crashed : TrialStatus::launch_error, 0, error.what()};
@@ -64,8 +64,11 @@ Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> mem
 }
 
 Verdict Validator::examine(const TrialRequest& request, Subject& subject, std::optional<int64_t> memory_cap) {
+  preparing_ = false;
   const LoadedPlan plan = load(request.candidate);
   if (auto refusal = check_launches(subject.workload(), plan, device_->info())) return *std::move(refusal);
+  preparing_ = true;
+  watch_(kPreparing);
   Stage stage(harness_, arena_, std::array{&plan.plan()}, memory_cap);
   const double patience = patience_seconds(subject.workload(), device_->info(), request.time_to_beat_us);
   Examination examination(harness_, stage, subject, request,
@@ -136,6 +139,7 @@ LoadedPlan Validator::load(const Runnable& runnable) {
 
 double Validator::run(const LoadedPlan& plan, const Bindings& buffers, double patience) {
   device_->finish();
+  preparing_ = false;
   watch_(patience);
   const double microseconds = run_plan(*device_, plan, buffers);
   watch_(0);

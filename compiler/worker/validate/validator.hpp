@@ -20,6 +20,8 @@ class Validator {
  public:
   /// Told before a candidate's code runs how many seconds that may take, and told zero after.
   using Watch = std::function<void(double seconds)>;
+  /// It is told this when the validator begins to fill buffers for a candidate that has yet to run.
+  static constexpr double kPreparing = -1;
 
   Validator(std::unique_ptr<Device> device, const std::string& harness_binary, Watch watch);
 
@@ -47,6 +49,7 @@ class Validator {
   KernelCache kernels_;
   std::list<Subject> subjects_;  ///< The most recent first.
   bool tainted_ = false;
+  bool preparing_ = false;  ///< Only the validator's own kernels have run in this trial.
 };
 
 }  // namespace kernmill

@@ -1,0 +1,57 @@
+#include "compiler/worker/gpu_watch.hpp"
+
+#include <thread>
+
+#include "compiler/worker/await.hpp"
+
+namespace kernmill {
+
+using namespace std::chrono_literals;
+
+bool GpuWatch::busy_with_others(const DeviceInfo& device) {
+  if (device.compute_capability == 0 || device.uuid.empty()) return false;
+  // NVML's figure covers up to a second and includes our own trials. So while others share the GPU, tuning
+  // stops now and then until that has passed.
+  constexpr auto kSample = 1200ms;
+  constexpr auto kTrusted = 5s;
+  constexpr int kBusyPercent = 20;
+  const Clock::time_point start = Clock::now();
+  if (start - use_of(device).last_quiet < kTrusted && start - use_of(device).last_trial < kSample)
+    return false;
+  while (true) {
+    const GpuActivity activity = activity_of(device);
+    // A container may hide all processes, ours included.
+    const bool alone = activity.processes > 0 && activity.processes == roster_.trial_workers(device.uuid);
+    if (alone || activity.busy_percent < kBusyPercent) break;
+    if (Clock::now() - use_of(device).last_trial >= kSample) return true;
+    if (Clock::now() - start > kSample) break;  // Foreground trials keep coming.
+    std::this_thread::sleep_for(50ms);
+  }
+  const std::scoped_lock lock(mutex_);
+  uses_[device.uuid].last_quiet = Clock::now();
+  return false;
+}
+
+GpuActivity GpuWatch::activity_of(const DeviceInfo& device) {
+  try {
+    const Roster::Lease worker = roster_.take({.kind = Duty::Kind::monitor});
+    worker->process->post(protocol::Monitor{device.uuid});
+    const auto outcome = await<GpuActivity>(*worker->process, 10s, {});
+    const auto* activity = std::get_if<GpuActivity>(&outcome);
+    return activity != nullptr ? *activity : GpuActivity{};
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void GpuWatch::note_own_use(const DeviceInfo& device) {
+  const std::scoped_lock lock(mutex_);
+  uses_[device.uuid].last_trial = Clock::now();
+}
+
+GpuWatch::Use GpuWatch::use_of(const DeviceInfo& device) {
+  const std::scoped_lock lock(mutex_);
+  return uses_[device.uuid];
+}
+
+}  // namespace kernmill
