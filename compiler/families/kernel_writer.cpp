@@ -42,6 +42,8 @@ KernelWriter::KernelWriter(const Problem& problem, int64_t reach) : wide_(reach 
   define(dtype_macro(problem.workload.dtype()), 1);
 }
 
+void KernelWriter::extend_reach(int64_t reach) { wide_ = wide_ || reach > kNarrowReach; }
+
 void KernelWriter::add_file(std::string_view file) { add(expanded(file)); }
 
 std::string KernelWriter::buffer(const Memory& memory, bool written) {
@@ -61,7 +63,7 @@ std::string KernelWriter::read(const Memory& memory) { return buffer(memory, fal
 std::string KernelWriter::write(const Memory& memory) { return buffer(memory, true); }
 
 std::string KernelWriter::code(Size size) {
-  wide_ = wide_ || std::abs(size.value()) > kNarrowReach;
+  extend_reach(std::abs(size.value()));
   if (!size.varies()) return fmt::format(fmt::runtime(size.value() < 0 ? "({})" : "{}"), size.value());
   parameters_.push_back({.type = "index_t",
                          .name = fmt::format("size{}", parameters_.size()),

@@ -41,6 +41,8 @@ class KernelWriter {
   void define(std::string_view macro, std::string_view text);
   void add(std::string_view code) { functions_ += code; }
   void add_file(std::string_view file);
+  /// For added code that forms larger indices than the kernel does.
+  void extend_reach(int64_t reach);
 
   /// `file` is under compiler/kernels; the entry point of map.cl is map_kernel.
   Step finish(std::string_view file, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes = 0) &&;

@@ -1,8 +1,10 @@
 #include "compiler/families/transposed_sum.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
-#include "compiler/families/image.hpp"
+#include "compiler/families/window_shape.hpp"
 
 namespace kernmill {
 namespace {
@@ -33,12 +35,17 @@ std::optional<TransposedSum> TransposedSum::of(const Problem& problem) {
 
   const std::string input = output == "dx" ? "dy" : "x";
   const auto axes = [&](std::string_view tensor) { return axes_code(Image(problem, tensor, op->layout)); };
-  return TransposedSum(input, fmt::format("{{{}, {}, {}, {}, {}, {}}}", axes(input), axes("w"), axes(output),
-                                          window_code(window, 0), window_code(window, 1), op->groups));
+  std::string geometry = fmt::format("{{{}, {}, {}, {}, {}, {}}}", axes(input), axes("w"), axes(output),
+                                     window_code(window, 0), window_code(window, 1), op->groups);
+  // As the forward convolution, which goes from the output to the input.
+  const int64_t reach = WindowShape(problem, output, input, op->layout, window).reach();
+  return TransposedSum(input, std::move(geometry),
+                       std::max(reach, element_count(problem.workload.input("w")->shape)));
 }
 
 std::string TransposedSum::define(KernelWriter& writer, int64_t width) const {
   writer.define("TRANSPOSED_GEOMETRY", std::string_view(geometry_));
+  writer.extend_reach(reach_);
   writer.add_file("transposed_sum.cl");
   const std::string in = writer.read({input_});
   return fmt::format("recompute_nans({}, {}, at, {}, values);", in, writer.read({"w"}), width);

@@ -18,11 +18,12 @@ class TransposedSum {
   std::string define(KernelWriter& writer, int64_t width) const;
 
  private:
-  TransposedSum(std::string input, std::string geometry)
-      : input_(std::move(input)), geometry_(std::move(geometry)) {}
+  TransposedSum(std::string input, std::string geometry, int64_t reach)
+      : input_(std::move(input)), geometry_(std::move(geometry)), reach_(reach) {}
 
   std::string input_;
   std::string geometry_;
+  int64_t reach_;
 };
 
 }  // namespace kernmill

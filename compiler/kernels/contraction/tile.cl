@@ -68,8 +68,11 @@ KERNEL void tile_kernel(PARAMETERS) {
     buffer ^= 1;
   }
 
+  // Mesa will not unroll a long epilogue, and puts what it indexes in memory. That must not be the sums.
+  float results[THREAD_ROWS][THREAD_COLUMNS];
+  FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) results[i][j] = sums[i][j];
   FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS / OUT_VECTOR) {
     store_results(args, &work, work.row_tile * A_TILE + ROW_AT(i),
-                  work.column_tile * B_TILE + COLUMN_AT(j * OUT_VECTOR), &sums[i][j * OUT_VECTOR]);
+                  work.column_tile * B_TILE + COLUMN_AT(j * OUT_VECTOR), &results[i][j * OUT_VECTOR]);
   }
 }
