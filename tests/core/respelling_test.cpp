@@ -24,8 +24,7 @@ bool finds(const Workload& asked, const Workload& stored) {
 
 TEST(Respellings, LeadFromEachWayOfSavingAKernelToEveryOther) {
   const std::vector<std::string> texts{"a\nb\n", "a\nb", "a\r\nb\r\n", "a\r\nb",
-                                       "\xEF\xBB\xBF"
-                                       "a\r\nb\r\n"};
+                                       std::string("\xEF\xBB\xBF") + "a\r\nb\r\n"};
   for (const std::string& asked : texts) {
     for (const std::string& stored : texts)
       EXPECT_TRUE(finds(kernel_of(asked, asked), kernel_of(stored, stored)));
