@@ -86,6 +86,11 @@ const Route* route_for(const Request& request) {
   return found == kRoutes.end() ? nullptr : found;
 }
 
+/// Whether it may take as long as the store is large.
+bool is_bulk_work(const Request& request) {
+  return request.path == "/v1/export" || request.path == "/v1/import" || request.path == "/v1/verify";
+}
+
 std::string name_of(const Route* route) {
   return route ? fmt::format("{} {}", route->method, route->pattern) : "other";
 }
@@ -144,8 +149,11 @@ void Router::answer_later(Request request, Reply reply) {
     metrics_.observe_request(name_of(route), response.status, since(arrived));
     reply(std::move(response));
   };
-  daemon_.errands().post([this, request = std::move(request), reply = std::move(timed)] {
+  TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_work() : daemon_.errands();
+  pool.post([this, request = std::move(request), reply = std::move(timed)] {
     try {
+      if (request.stop.stop_requested())
+        throw Error(ErrorCode::unavailable, "the request was given up before its turn came");
       dispatch(request, reply);
     } catch (const std::exception&) {
       reply(problem(std::current_exception()));

@@ -69,7 +69,8 @@ Response export_entries(const Call& call) {
   const auto wanted = read_wanted(Field(json), call.daemon.devices());
   const auto is_hidden = [&](const Entry& entry) { return hides::entry(call, entry.key); };
   return {.content_type = "application/zstd",
-          .body = export_bundle(call.daemon.catalog(), call.daemon.workshop(), wanted, is_hidden)};
+          .body = export_bundle(call.daemon.catalog(), call.daemon.workshop(), wanted, is_hidden,
+                                call.request.stop)};
 }
 
 Response import_entries(const Call& call) {

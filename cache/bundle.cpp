@@ -1,5 +1,6 @@
 #include "cache/bundle.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/core.h>
@@ -13,6 +14,10 @@ namespace {
 constexpr size_t kMaxNameBytes = 200;
 /// Parsed JSON takes many times the room of its text, so this is bounded apart from the whole.
 constexpr size_t kMaxIndexBytes = size_t{32} << 20;
+/// What a record holds once it is parsed, for each byte of its text.
+constexpr size_t kRecordBytesPerByte = 3;
+constexpr size_t kMaxValidators = 1024;
+constexpr size_t kMaxValidatorBytes = size_t{16} << 20;
 
 Bundle assemble(const Parcel& parcel) {
   if (parcel.index.size() > kMaxIndexBytes) throw Error(ErrorCode::invalid_request, "its index is too long");
@@ -28,12 +33,15 @@ Bundle assemble(const Parcel& parcel) {
     const std::string_view text = *parcel.file(digest.string());
     bundle.room->grow_to_parse(text.substr(0, Record::kMaxBytes));  // A longer one is refused unread.
     const Record& record = bundle.records.emplace_back(Record::parse(text));
+    bundle.room->grow_by(kRecordBytesPerByte * text.size());
     if (!keys.insert(record.key()).second) index.fail(fmt::format("it holds the key {} twice", record.key()));
     if (const Entry* entry = record.entry()) bundle.binaries.merge(parcel.binaries_of(entry->plan));
   }
-  for (const Field& validator : index.at("validators").items()) {
+  for (const Field& validator : index.at("validators").items(0, kMaxValidators)) {
     const Field binary = validator.at("binary");
     const std::string& digest = binary.string();
+    if (parcel.file(digest)->size() > kMaxValidatorBytes)
+      binary.fail(fmt::format("a validator has {} MiB at most", kMaxValidatorBytes >> 20));
     bundle.validators.push_back(
         {validator.at("name").string(kMaxNameBytes), digest, validator.at("signature").string()});
     bundle.binaries.emplace(digest, parcel.file(digest));
@@ -59,11 +67,18 @@ Bundle Bundle::unpack(std::string_view bytes, size_t max_unpacked_bytes) {
 std::string Bundle::pack() const {
   Parcel parcel{.files = binaries};
   Json index = {{"format", kFormat}, {"records", Json::array()}, {"validators", Json::array()}};
-  for (const Record& record : records) index["records"].push_back(parcel.add(record.text()));
+  for (const Record& record : records) {
+    std::string text = record.text();
+    room->grow_by((1 + kRecordBytesPerByte) * text.size());
+    index["records"].push_back(parcel.add(std::move(text)));
+  }
   for (const auto& [name, binary, signature] : validators) {
     index["validators"].push_back({{"name", name}, {"binary", binary}, {"signature", signature}});
   }
   parcel.index = dump_json(index);
+  size_t unpacked = parcel.index.size();
+  for (const auto& [digest, bytes] : parcel.files) unpacked += bytes->size();
+  room->grow_by(std::min(unpacked, Parcel::kMaxPackedBytes));  // For the result.
   return parcel.pack();
 }
 

@@ -31,7 +31,8 @@ struct Bundle {
   /// Checks every digest and every record's form, and that nothing is missing; signatures are the caller's
   /// to check. Throws Error(invalid_request), or Error(unavailable) if there is no room for it now.
   static Bundle unpack(std::string_view bytes, size_t max_unpacked_bytes = Parcel::kMaxUnpackedBytes);
-  /// Throws Error(too_large) if it could not be unpacked again.
+  /// Adds the records and the result to `room`, where the binaries are the caller's to count. Throws as that
+  /// does, and Error(too_large) if it could not be unpacked again.
   std::string pack() const;
 
   std::vector<Record> records;

@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 using Url = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
+constexpr size_t kSmallReplyBytes = size_t{64} << 10;
 constexpr int kMaxAttempts = 5;
 constexpr auto kFirstPause = 50ms;
 
@@ -91,7 +92,8 @@ struct Transfer {
 
 size_t on_body(char* bytes, size_t /*always_one*/, size_t count, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
-  if (transfer.reply.body.size() + count > transfer.max_bytes) return 0;
+  const size_t size = transfer.reply.body.size() + count;
+  if (size > transfer.max_bytes || (size > kSmallReplyBytes && !transfer.reply.room->grow_to(size))) return 0;
   transfer.reply.body.append(bytes, count);
   return count;
 }
@@ -195,7 +197,9 @@ HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& 
     throw PassingError(error.what());
   }
   const HeaderList headers = headers_of(request, credentials);
-  Transfer transfer{.max_bytes = request.max_reply_bytes, .stop = patience.stop};
+  Transfer transfer{.max_bytes = request.max_reply_bytes,
+                    .stop = patience.stop,
+                    .reply = {.room = std::make_shared<Allowance::Share>(buffer_memory())}};
   std::array<char, CURL_ERROR_SIZE> cause{};
   Handle handle = take_handle();
   CURL* curl = handle.get();
@@ -217,6 +221,8 @@ HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& 
   transfer.reply.etag = header_of(curl, "ETag");
   transfer.reply.bucket_region = header_of(curl, "x-amz-bucket-region");
   curl_easy_reset(curl);
+  if (transfer.reply.room->is_refused())
+    throw Error(ErrorCode::unavailable, "other transfers take the memory that a download needs");
   if (code == CURLE_WRITE_ERROR) throw RemoteError(RemoteError::Kind::unreachable, "its reply is too long");
   if (code != CURLE_OK) {
     const char* what = cause[0] != '\0' ? cause.data() : curl_easy_strerror(code);

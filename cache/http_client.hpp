@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/allowance.hpp"
+
 namespace kernmill {
 
 class RemoteError : public std::runtime_error {
@@ -67,6 +69,7 @@ class HttpClient {
     std::string etag;
     std::string bucket_region;
     std::string body;
+    std::shared_ptr<Allowance::Share> room;  ///< The body's part of buffer_memory(), unless it is small.
   };
 
   /// Throws Error(invalid_request) if the URL is malformed, or the credentials are or may not be sent to it.
@@ -76,6 +79,7 @@ class HttpClient {
   const std::string& region() const { return options_.region; }
   /// Throws RemoteError unless a whole reply comes in time. After a failure that may pass, such as a dropped
   /// connection or a 503, any request but a POST is sent again a few times, while patience lasts.
+  /// Throws Error(unavailable) if there is no room for the reply now.
   Reply send(const Request& request, const Patience& patience);
 
  private:

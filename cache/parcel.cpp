@@ -120,7 +120,7 @@ class Reader {
     if (bytes > max_bytes_ - unpacked_)
       refuse(fmt::format("it unpacks to more than {} MiB", max_bytes_ / kMiB));
     unpacked_ += bytes;
-    room_.grow_to(unpacked_);
+    room_.grow_by(bytes);
   }
 
   size_t max_bytes_;
@@ -145,14 +145,20 @@ Allowance& Parcel::Room::large_parcels() {
   return one;
 }
 
+void Parcel::Room::grow_by(size_t bytes) { grow_to(held_ += bytes); }
+
 void Parcel::Room::grow_to(size_t bytes) {
+  if (const size_t most = buffer_memory().amount(); bytes > most) {
+    throw Error(ErrorCode::too_large,
+                fmt::format("a bundle may take {} MiB of memory; export a manifest at a time", most / kMiB));
+  }
   if ((bytes <= kLargeParcelBytes || among_large_.grow_to(1)) && memory_.grow_to(bytes)) return;
   throw Error(ErrorCode::unavailable, "other transfers take the memory that this one needs; try again");
 }
 
 void Parcel::Room::grow_to_parse(std::string_view json) {
   constexpr size_t kParsedBytesPerByte = 16;  // As for a list of zeros.
-  grow_to(kParsedBytesPerByte * json.size());
+  grow_to(held_ + kParsedBytesPerByte * json.size());
 }
 
 Parcel Parcel::unpack(std::string_view bytes, size_t max_unpacked_bytes) {

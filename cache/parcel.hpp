@@ -23,15 +23,19 @@ struct Parcel {
   static constexpr size_t kMaxUnpackedBytes = size_t{1} << 30;
 
   /// A parcel's part of buffer_memory(), for as long as its contents are held. A few bytes can unpack to very
-  /// many, so only one parcel at a time may be large. The calls throw Error(unavailable).
+  /// many, so only one parcel at a time may be large. The calls throw Error(unavailable), or Error(too_large)
+  /// if there could never be room.
   class Room {
    public:
-    void grow_to(size_t bytes);
+    void grow_by(size_t bytes);
+    /// Makes room for one text at a time, beside what is held.
     void grow_to_parse(std::string_view json);
 
    private:
+    void grow_to(size_t bytes);
     static Allowance& large_parcels();
 
+    size_t held_ = 0;
     Allowance::Share memory_{buffer_memory()};
     Allowance::Share among_large_{large_parcels()};
   };

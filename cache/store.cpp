@@ -29,6 +29,7 @@ std::vector<Batch::Change> rows_of(const Store::Placement& placement) {
   rows.push_back({row("trials", key), dump_json(placement.trials)});
   if (placement.standing.received) rows.push_back({row("received", key), ""});
   if (placement.standing.unchecked) rows.push_back({row("unchecked", key), ""});
+  if (placement.standing.for_reader) rows.push_back({row("reader", key), ""});
   if (placement.standing.restored) {
     rows.push_back({row("restored", key), placement.standing.pinned_here ? "pinned here" : ""});
   }

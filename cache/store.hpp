@@ -23,6 +23,7 @@ struct Standing {
   bool restored = false;   ///< A user went back to it here, so no other plan from elsewhere replaces it.
   /// It was restored with no key to sign a pin with. Others are told of it as its signer left it, unpinned.
   bool pinned_here = false;
+  bool for_reader = false;  ///< It is a new size that a caller who may not compile asked for.
 };
 
 /// Entries, their plans and their binaries. Thread-safe. Each change is one atomic batch, and throws
@@ -35,6 +36,7 @@ struct Standing {
 ///     received/KEY           nothing: it was made elsewhere
 ///     unchecked/KEY          nothing: it has yet to pass the gates here
 ///     restored/KEY           a user went back to it here; nothing, unless its pin is this machine's alone
+///     reader/KEY             nothing: it was made for a caller who may not compile
 ///     twin/MODEL_KEY/KEY     nothing: see model_key()
 ///     used/TIME/KEY          nothing: its last use, in microseconds. A pinned entry has no such row
 ///     deleted/KEY            its latest Tombstone

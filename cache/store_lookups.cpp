@@ -46,7 +46,8 @@ Standing Store::standing(std::string_view key) const {
   return {.received = database_.get(row("received", key)).has_value(),
           .unchecked = database_.get(row("unchecked", key)).has_value(),
           .restored = restored.has_value(),
-          .pinned_here = restored && !restored->empty()};
+          .pinned_here = restored && !restored->empty(),
+          .for_reader = database_.get(row("reader", key)).has_value()};
 }
 
 std::optional<Tombstone> Store::tombstone(std::string_view key) const {

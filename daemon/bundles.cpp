@@ -16,21 +16,22 @@
 namespace kernmill {
 namespace {
 
-Bundle gather(Catalog& catalog, const EntryFilter& is_taken) {
+Bundle gather(Catalog& catalog, const EntryFilter& is_taken, const std::stop_token& stop) {
   Bundle bundle;
   size_t bytes = 0;
   for (const std::string& key : catalog.store().keys({}, std::numeric_limits<size_t>::max())) {
+    if (stop.stop_requested()) throw Error(ErrorCode::unavailable, "the export was broken off");
     std::optional<Record> record = catalog.record(key);
     const Entry* entry = record ? record->entry() : nullptr;
     if (entry == nullptr || !is_taken(*entry)) continue;
     const std::optional<Artifact> artifact = catalog.artifact(*entry);
     if (!artifact) continue;
+    size_t more = entry->plan.workload.size();
     for (const auto& binary : artifact->binaries) {
-      if (bundle.binaries.insert(binary).second) bytes += binary.second->size();
+      if (bundle.binaries.insert(binary).second) more += binary.second->size();
     }
-    bytes += entry->plan.workload.size();
-    Parcel::check_size(0, bytes);
-    bundle.room->grow_to(bytes);
+    Parcel::check_size(0, bytes += more);
+    bundle.room->grow_by(more);
     bundle.records.push_back(std::move(*record));
   }
   return bundle;
@@ -98,18 +99,23 @@ std::vector<Entry> copies_for(const Devices& devices, const std::vector<Entry>& 
 }  // namespace
 
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
-                          const std::optional<std::vector<Wanted>>& wanted, const EntryFilter& is_hidden) {
+                          const std::optional<std::vector<Wanted>>& wanted, const EntryFilter& is_hidden,
+                          const std::stop_token& stop) {
   std::set<std::string> digests;
   if (wanted) {
     for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
   }
   const auto is_wanted = [&](const std::string& digest) { return digests.contains(digest); };
-  Bundle bundle = gather(catalog, [&](const Entry& entry) {
-    return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
-           !(is_hidden && is_hidden(entry));
-  });
+  Bundle bundle = gather(
+      catalog,
+      [&](const Entry& entry) {
+        return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
+               !(is_hidden && is_hidden(entry));
+      },
+      stop);
   if (wanted) require_all(*wanted, bundle);
   for (auto& [name, binary] : workshop.validators()) {
+    bundle.room->grow_by(binary.size());
     Bundle::Validator& validator = bundle.validators.emplace_back(Bundle::Validator{name, sha256(binary)});
     validator.signature = catalog.keyring().sign(validator.statement());
     bundle.binaries.emplace(validator.binary, std::make_shared<const std::string>(std::move(binary)));

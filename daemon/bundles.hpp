@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,10 +27,11 @@ struct Wanted {
 };
 
 /// The entries of the wanted workloads for every device, or else all entries, less the hidden ones; with the
-/// validator's kernels. Throws Error(not_cached) if a wanted plan is not among them.
+/// validator's kernels. Throws Error(not_cached) if a wanted plan is not among them, and Error(unavailable)
+/// if it is stopped.
 std::string export_bundle(Catalog& catalog, const Workshop& workshop,
                           const std::optional<std::vector<Wanted>>& wanted,
-                          const EntryFilter& is_hidden = nullptr);
+                          const EntryFilter& is_hidden = nullptr, const std::stop_token& stop = {});
 
 struct Imported {
   size_t entries = 0;  ///< In the bundle.

@@ -15,6 +15,16 @@ constexpr size_t kEntryMemoryBytes = size_t{48} << 20;
 constexpr size_t kBinaryMemoryBytes = size_t{16} << 20;
 constexpr size_t kMaxSiblings = 64;
 
+CachedPtr make_cached(Entry entry, Standing standing, std::shared_ptr<LastUse> last_use) {
+  const auto cached = std::make_shared<Cached>();
+  cached->standing = standing;
+  cached->last_use = std::move(last_use);
+  cached->plan_id = entry.plan.id();
+  cached->plan_json = dump_json(entry.plan);
+  cached->entry = std::move(entry);
+  return cached;
+}
+
 }  // namespace
 
 int64_t unix_seconds() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
@@ -89,8 +99,17 @@ CachedPtr Catalog::admit(const Admission& admission) {
   // A tune that only confirms another machine's plan leaves it that machine's word.
   const bool confirmed = old && Record(entry).statement() == Record(old->entry).statement();
   if (confirmed) entry.signature = old->entry.signature;
+  // A check at the whole shape does not make it anybody else's, as a tune does.
+  const bool for_reader = admission.for_reader || (old && old->standing.for_reader && !entry.plan.tuned);
   const Store::Placement placement{
-      entry, admission.trials, {.received = confirmed && old->standing.received}};
+      entry,
+      admission.trials,
+      {.received = confirmed && old->standing.received, .for_reader = for_reader},
+      !for_reader};
+  if (admission.for_reader && options_.max_bytes &&
+      store_.totals().bytes + Store::bytes_of(placement) > bytes_after_eviction()) {
+    return make_cached(std::move(entry), placement.standing, std::make_shared<LastUse>());
+  }
   store_.put({&placement, 1}, admission.artifact.binaries, usage_.now());
   CachedPtr cached = publish(std::move(entry), placement.standing);
   evict();
@@ -129,6 +148,13 @@ bool Catalog::remove(std::string_view key) {
 
 void Catalog::discard(std::string_view key) {
   const std::scoped_lock lock(mutex_);
+  store_.remove(key);
+  forget(key);
+}
+
+void Catalog::discard_if_for_reader(std::string_view key) {
+  const std::scoped_lock lock(mutex_);
+  if (!store_.standing(key).for_reader) return;
   store_.remove(key);
   forget(key);
 }
@@ -212,12 +238,8 @@ CachedPtr Catalog::publish(Entry entry, Standing standing) {
 }
 
 CachedPtr Catalog::remember(Entry entry, Standing standing) {
-  const auto cached = std::make_shared<Cached>();
-  cached->standing = standing;
-  cached->last_use = usage_.of(entry.key);
-  cached->plan_id = entry.plan.id();
-  cached->plan_json = dump_json(entry.plan);
-  cached->entry = std::move(entry);
+  auto last_use = usage_.of(entry.key);
+  CachedPtr cached = make_cached(std::move(entry), standing, std::move(last_use));
   // The parsed plan takes about three times the room of its text.
   memory_.put(cached->entry.key, cached, sizeof(Cached) + 4 * cached->plan_json.size());
   return cached;

@@ -45,6 +45,9 @@ struct Admission {
   std::string replaces;   ///< The id of the plan that it was made from; empty for a key's first.
   bool improved = false;  ///< Its launches are not that plan's: they beat them in a duel.
   std::string revision;   ///< Empty for this compiler's.
+  /// It is made of stored binaries, for a caller who may not compile. The upstream is not told of it, and it
+  /// is stored only where there is room to spare.
+  bool for_reader = false;
 };
 
 /// What the daemon may serve: the store, with the entries in use kept in memory. Every change to the store
@@ -92,6 +95,8 @@ class Catalog {
   bool remove(std::string_view key);
   /// Takes away an entry that proved damaged or wrong, so that the next request makes it anew.
   void discard(std::string_view key);
+  /// The same, unless the key has come by any other entry than one that was admitted for a reader.
+  void discard_if_for_reader(std::string_view key);
 
   // catalog_sharing.cpp
 

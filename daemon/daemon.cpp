@@ -107,6 +107,7 @@ void Daemon::probe(std::function<void()> alive) {
 
 void Daemon::stop() {
   upkeep_.request_stop();
+  bulk_work_.finish();
   lender_.reset();
   scheduler_.stop();
   resolver_.stop();

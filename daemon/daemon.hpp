@@ -58,6 +58,8 @@ class Daemon {
   Replicator& replicator() { return replicator_; }
   Scheduler& scheduler() { return scheduler_; }
   Resolver& resolver() { return resolver_; }
+  /// For work on the whole store, which must not hold up the errands.
+  TaskPool& bulk_work() { return bulk_work_; }
   Traffic& traffic() { return traffic_; }
 
   /// Takes the custom kernel that has this key out of the traffic, however its lines end. False if it is not
@@ -85,6 +87,7 @@ class Daemon {
 
   Database& database_;
   TaskPool errands_;
+  TaskPool bulk_work_{2};
   Lenders lenders_;
   DeviceWatch device_watch_;
   std::unique_ptr<Workshop> workshop_;

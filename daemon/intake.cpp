@@ -1,6 +1,7 @@
 #include "daemon/intake.hpp"
 
 #include "cache/log.hpp"
+#include "daemon/recheck.hpp"
 
 namespace kernmill {
 namespace {
@@ -20,8 +21,8 @@ bool Intake::passes(const Entry& entry, const Binaries& binaries, const DeviceIn
   Verdict verdict{.status = TrialStatus::rejected,
                   .message = "it describes another device than its fingerprint"};
   if (describes(entry, device)) {
-    verdict = workshop_.revalidate(target_of(entry, device), {entry.plan, entry.source_digests, binaries},
-                                   oversight);
+    verdict =
+        recheck(workshop_, target_of(entry, device), {entry.plan, entry.source_digests, binaries}, oversight);
   }
   if (verdict.status == TrialStatus::ok) return true;
   refuse(entry, fmt::format("{} on {}: {}", to_string(verdict.status), device.id, verdict.message));

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cache/log.hpp"
+#include "core/allowance.hpp"
 #include "core/digest.hpp"
 
 namespace kernmill {
@@ -19,6 +20,19 @@ constexpr size_t kPreviewThreads = 4;
 constexpr std::chrono::minutes kReadTroubleShown{15};
 constexpr size_t kMaxUnsentCounted = 1000;
 constexpr size_t kMaxPlanBytes = size_t{256} << 20;
+
+/// The bytes, counted against buffer_memory() for as long as they are held. Throws Error(unavailable).
+std::shared_ptr<const std::string> counted(std::string bytes) {
+  struct Held {
+    std::string bytes;
+    Allowance::Share room{buffer_memory()};
+  };
+  const auto held = std::make_shared<Held>();
+  if (!held->room.grow_to(bytes.size()))
+    throw Error(ErrorCode::unavailable, "other transfers take the memory that a download needs");
+  held->bytes = std::move(bytes);
+  return {held, &held->bytes};
+}
 
 /// Whether the record is for the target's own device, and so no twin.
 bool is_for(const Record& record, const Target& target) {
@@ -80,11 +94,12 @@ std::optional<Replicator::State> Replicator::state() const {
       options_.remote->name(), outage_.empty() ? lesser : outage_, received_, sent_, unsent, errors_, ok};
 }
 
-bool Replicator::read_through(const Target& target, const std::stop_token& stop) {
+bool Replicator::read_through(const Target& target, const std::stop_token& stop, bool may_compile) {
   if (!is_up()) return false;
   try {
     const std::optional<Record> record = find(target, stop);
-    const bool taken = record && take(*record, {.stop = stop, .urgency = Urgency::foreground});
+    const bool taken =
+        record && take(*record, {.stop = stop, .urgency = Urgency::foreground, .may_compile = may_compile});
     unusable_.erase(target.key);
     return taken && record->entry() != nullptr && is_for(*record, target);
   } catch (const RemoteError& error) {
@@ -232,7 +247,7 @@ Binaries Replicator::download(const Entry& entry, const Patience& patience) {
       intake_.refuse(entry, why);
       throw Error(ErrorCode::invalid_request, why);
     }
-    binaries.emplace(launch.binary, std::make_shared<const std::string>(std::move(*bytes)));
+    binaries.emplace(launch.binary, counted(std::move(*bytes)));
   }
   return binaries;
 }

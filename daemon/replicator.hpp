@@ -66,7 +66,7 @@ class Replicator {
   /// Brings the upstream's plan for the target into the catalog, if it outranks ours and passes the gates,
   /// and says so. If the upstream has none, brings a twin of it, unchecked. Throws Error for a fault of
   /// this machine, such as a busy device or a full store, and never for the upstream's.
-  bool read_through(const Target& target, const std::stop_token& stop);
+  bool read_through(const Target& target, const std::stop_token& stop, bool may_compile = false);
 
   /// A clause for the problem of a miss, which says what kept it from the upstream's plan. Empty if nothing
   /// did.

@@ -117,6 +117,8 @@ bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
     };
     if (own->rank() <= rank_of(theirs)) {
       try_take(*theirs, stop);
+    } else if (catalog_.store().standing(key).for_reader) {
+      log::debug("entry {} is not sent, since it was made for a caller who may not compile", key);
     } else if (theirs && !is_trusted(*own) && is_trusted(*theirs)) {
       log::debug("entry {} is not sent, since machines like this one would lose a plan that they trust", key);
     } else if (const Offer outcome = offer(*own, fetched.version, stop); outcome != Offer::settled) {

@@ -64,6 +64,10 @@ bool Resolver::wants_tune(const Entry& entry, TuneMode tune, bool cached_only) c
   return tune != TuneMode::off && !cached_only && options_.may_compile && catalog_.needs_tuning(entry);
 }
 
+bool Resolver::may_compile_for(const Pending& pending) const {
+  return options_.may_compile && !pending.only_reads();
+}
+
 void Resolver::resolve(CompileRequest request, std::stop_token stop, std::function<void(Outcome)> done) {
   const auto pending =
       std::make_shared<Pending>(Pending{std::move(request), std::move(stop), std::move(done)});
@@ -83,7 +87,8 @@ void Resolver::look_up(const PendingPtr& pending) {
                                        (pending->only_reads() || !options_.may_compile));
   if (falls_short && !std::exchange(pending->fetched, true) &&
       (replicator_.is_up() || (!cached && !catalog_.twins(target).empty()))) {
-    join(pending, "fetch " + target.key, fetchers_, std::bind_front(&Resolver::fetch, this));
+    join(pending, "fetch " + target.key, fetchers_,
+         std::bind_front(&Resolver::fetch, this, may_compile_for(*pending)));
   } else if (cached) {
     serve(pending, cached);
   } else {
@@ -98,12 +103,14 @@ void Resolver::miss(const PendingPtr& pending) {
   if (!pending->only_reads()) {
     // A size that needs no compile should not queue behind those that do.
     if (is_first_try && compilers_.is_full()) {
-      join(pending, "adapt " + target.key, fetchers_, std::bind_front(&Resolver::adapt, this));
+      join(pending, "adapt " + target.key, fetchers_,
+           std::bind_front(&Resolver::adapt, this, /*for_reader=*/false));
     } else {
       join(pending, "compile " + target.key, compilers_, std::bind_front(&Resolver::compile, this));
     }
   } else if (is_first_try && !request.cached_only && request.tune != TuneMode::wait) {
-    join(pending, "read " + target.key, readers_, std::bind_front(&Resolver::adapt_for_reader, this));
+    join(pending, "read " + target.key, readers_, std::bind_front(&Resolver::adapt_for_reader, this),
+         options_.reader_timeout);
   } else {
     const std::string absence =
         fmt::format("no plan is cached for {} on {}", label_of(target.workload), target.device.id);
@@ -121,9 +128,11 @@ Error Resolver::not_cached(const Target& target, const std::string& detail) cons
 void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
   const CompileRequest& request = pending->request;
   if (cached->standing.unchecked && !is_lent(request.target.device)) {
+    const bool may_compile = may_compile_for(*pending);
     join(pending, "check " + cached->plan_id, fetchers_,
-         [this, cached](const Target& target, const std::stop_token& stop) {
-           return check(*cached, target, stop);
+         [this, cached, may_compile](const Target& target, const std::stop_token& stop) {
+           return check(*cached, target,
+                        {.stop = stop, .urgency = Urgency::foreground, .may_compile = may_compile});
          });
     return;
   }

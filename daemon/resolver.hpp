@@ -62,7 +62,8 @@ class Resolver {
     size_t max_misses = 1024;  ///< Distinct keys, compiling or queued.
     bool may_compile = true;   ///< Or tune.
     std::chrono::milliseconds step_timeout = std::chrono::minutes(15);
-    /// Callers who may not compile have their new sizes checked one at a time, each within this time...
+    /// Callers who may not compile have their new sizes checked a few at a time, each within this time of its
+    /// start...
     std::chrono::milliseconds reader_timeout = std::chrono::seconds(30);
     /// ...and only the latest of those entries are kept.
     size_t max_reader_entries = 4096;
@@ -110,18 +111,20 @@ class Resolver {
   Error not_cached(const Target& target, const std::string& detail) const;
   void serve(const PendingPtr& pending, const CachedPtr& cached);
   void after_tune(const PendingPtr& pending, const Job& job, const std::exception_ptr& failure);
+  bool may_compile_for(const Pending& pending) const;
   bool wants_tune(const Entry& entry, TuneMode tune, bool cached_only) const;
 
   // resolver_steps.cpp
-  void join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work);
+  void join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work,
+            std::optional<std::chrono::milliseconds> longest_run = {});
   void run(Step& step);
   void leave(const PendingPtr& pending, Step& step);
-  Answer check(const Cached& cached, const Target& target, const std::stop_token& stop);
-  Answer fetch(const Target& target, const std::stop_token& stop);
+  Answer check(const Cached& cached, const Target& target, const Oversight& oversight);
+  Answer fetch(bool may_compile, const Target& target, const std::stop_token& stop);
   Answer compile(const Target& target, const std::stop_token& stop);
-  Answer adapt(const Target& target, const std::stop_token& stop);
+  Answer adapt(bool for_reader, const Target& target, const std::stop_token& stop);
   Answer adapt_for_reader(const Target& target, const std::stop_token& stop);
-  Answer first_answer(const Target& target, Oversight oversight);
+  Answer first_answer(const Target& target, Oversight oversight, bool for_reader = false);
 
   Catalog& catalog_;
   Intake& intake_;
@@ -135,10 +138,10 @@ class Resolver {
   bool stopping_ = false;
   std::map<std::string, std::shared_ptr<Step>> steps_;  ///< By their names, which are the watchers' topics.
   Watchers watchers_;
-  std::deque<std::string> reader_entries_;  ///< The oldest first. Only the readers' one thread touches it.
+  std::deque<std::string> reader_entries_;  ///< The oldest first.
   TaskPool fetchers_;                       ///< Apart, so that a plan which needs no compile waits for none.
   TaskPool compilers_;
-  TaskPool readers_{1};
+  TaskPool readers_{4};
 };
 
 }  // namespace kernmill

@@ -1,5 +1,7 @@
 // The Resolver's slow steps, which requests share.
 
+#include <set>
+
 #include "cache/log.hpp"
 #include "daemon/resolver_pending.hpp"
 
@@ -25,15 +27,19 @@ struct Resolver::Step {
   const std::string name;
   const Target target;
   const Work work;
+  /// Its requests wait no longer than this once it runs.
+  const std::optional<std::chrono::milliseconds> longest_run;
   std::stop_source stop;
   // The Resolver's lock guards these.
-  int requests = 0;
+  std::set<PendingPtr> requests;
+  bool running = false;
   std::optional<Outcome> outcome;
 };
 
-void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work) {
+void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work,
+                    std::optional<std::chrono::milliseconds> longest_run) {
   const CompileRequest& request = pending->request;
-  request.stop_after(&pool == &readers_ ? options_.reader_timeout : options_.step_timeout);
+  request.stop_after(options_.step_timeout);
   const std::scoped_lock lock(mutex_);
   if (stopping_) throw shutting_down();
   if (!steps_.contains(name)) {
@@ -43,19 +49,26 @@ void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool
           ErrorCode::unavailable,
           fmt::format("{} other workloads are waiting to be compiled; ask again later", steps_.size()));
     }
-    steps_[name] = std::make_shared<Step>(Step{name, request.target, std::move(work)});
+    steps_[name] = std::make_shared<Step>(Step{name, request.target, std::move(work), longest_run});
     // A step that is abandoned while it is queued leaves next to nothing in the queue.
     pool.post([this, queued = std::weak_ptr(steps_[name])] {
       if (const auto step = queued.lock()) run(*step);
     });
   }
   const std::shared_ptr<Step> step = steps_[name];
-  ++step->requests;
+  if (step->running && step->longest_run) request.stop_after(*step->longest_run);
+  step->requests.insert(pending);
   watchers_.watch(name, pending->stop,
                   [this, pending, step] { pending->take([&] { leave(pending, *step); }); });
 }
 
 void Resolver::run(Step& step) {
+  std::unique_lock lock(mutex_);
+  step.running = true;
+  if (step.longest_run) {
+    for (const PendingPtr& pending : step.requests) pending->request.stop_after(*step.longest_run);
+  }
+  lock.unlock();
   Outcome outcome;
   try {
     if (!step.stop.stop_requested()) outcome = step.work(step.target, step.stop.get_token());
@@ -64,8 +77,8 @@ void Resolver::run(Step& step) {
               step.stop.stop_requested() ? "no request waits for it any more" : error.what());
     outcome = std::current_exception();
   }
-  const std::scoped_lock lock(mutex_);
-  if (step.requests == 0) return;  // Its name may be another step's by now.
+  lock.lock();
+  if (step.requests.empty()) return;  // Its name may be another step's by now.
   step.outcome = stopping_ ? std::make_exception_ptr(shutting_down()) : std::move(outcome);
   steps_.erase(step.name);
   watchers_.notify(step.name);
@@ -74,8 +87,9 @@ void Resolver::run(Step& step) {
 /// For a request whose step has ended, or that has been stopped.
 void Resolver::leave(const PendingPtr& pending, Step& step) {
   std::unique_lock lock(mutex_);
+  step.requests.erase(pending);
   if (!step.outcome) {
-    if (--step.requests == 0) {
+    if (step.requests.empty()) {
       steps_.erase(step.name);
       step.stop.request_stop();
     }
@@ -93,18 +107,18 @@ void Resolver::leave(const PendingPtr& pending, Step& step) {
   }
 }
 
-Answer Resolver::check(const Cached& cached, const Target& target, const std::stop_token& stop) {
+Answer Resolver::check(const Cached& cached, const Target& target, const Oversight& oversight) {
   // Another check may have ended between the request's lookup and now.
   if (const CachedPtr present = catalog_.find(cached.entry.key); present && present->standing.unchecked) {
-    intake_.check(*present, target.device, {.stop = stop, .urgency = Urgency::foreground});
+    intake_.check(*present, target.device, oversight);
   }
   return {};
 }
 
-Answer Resolver::fetch(const Target& target, const std::stop_token& stop) {
+Answer Resolver::fetch(bool may_compile, const Target& target, const std::stop_token& stop) {
   const Oversight oversight{.stop = stop, .urgency = Urgency::foreground};
   Origin origin = Origin::upstream;
-  if (!replicator_.read_through(target, oversight.stop)) {
+  if (!replicator_.read_through(target, oversight.stop, may_compile)) {
     if (catalog_.find(target) || !intake_.carry_over(target, oversight)) return {};
     origin = Origin::adapted;
   }
@@ -127,9 +141,9 @@ Answer Resolver::compile(const Target& target, const std::stop_token& stop) {
 }
 
 /// Gives no plan if that would take a compile.
-Answer Resolver::adapt(const Target& target, const std::stop_token& stop) {
+Answer Resolver::adapt(bool for_reader, const Target& target, const std::stop_token& stop) {
   try {
-    return first_answer(target, {.stop = stop, .may_compile = false});
+    return first_answer(target, {.stop = stop, .may_compile = false}, for_reader);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::no_device) throw;
     return {};
@@ -137,17 +151,19 @@ Answer Resolver::adapt(const Target& target, const std::stop_token& stop) {
 }
 
 Answer Resolver::adapt_for_reader(const Target& target, const std::stop_token& stop) {
-  Answer answer = adapt(target, stop);
+  Answer answer = adapt(/*for_reader=*/true, target, stop);
+  std::unique_lock lock(mutex_);
   if (answer.cached && answer.origin != Origin::cache) reader_entries_.push_back(answer.cached->entry.key);
   if (reader_entries_.size() > options_.max_reader_entries) {
-    const CachedPtr oldest = catalog_.find(reader_entries_.front());
+    const std::string oldest = std::move(reader_entries_.front());
     reader_entries_.pop_front();
-    if (oldest && !oldest->entry.plan.tuned && !oldest->entry.pinned) catalog_.discard(oldest->entry.key);
+    lock.unlock();
+    catalog_.discard_if_for_reader(oldest);
   }
   return answer;
 }
 
-Answer Resolver::first_answer(const Target& asked, Oversight oversight) {
+Answer Resolver::first_answer(const Target& asked, Oversight oversight, bool for_reader) {
   // Another step may have ended between the request's lookup and now.
   if (CachedPtr cached = catalog_.find(asked)) return {std::move(cached)};
 
@@ -163,8 +179,8 @@ Answer Resolver::first_answer(const Target& asked, Oversight oversight) {
   const FirstAnswer first = workshop_.first_answer(target, neighbours, oversight);
   scheduler_.forget(target.key, "its entry was made anew");
   // Null if an entry from elsewhere has come in meanwhile.
-  CachedPtr cached =
-      catalog_.admit({.target = target, .artifact = first.artifact, .trials = std::move(trials)});
+  CachedPtr cached = catalog_.admit(
+      {.target = target, .artifact = first.artifact, .trials = std::move(trials), .for_reader = for_reader});
   const Origin origin = first.adapted ? Origin::adapted : Origin::compiled;
   log::info("{} {} on {} in {:.0f} ms", to_string(origin), label_of(target.workload), target.device.id,
             std::chrono::duration<double, std::milli>(Clock::now() - start).count());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cache/log.hpp"
+#include "daemon/recheck.hpp"
 
 namespace kernmill {
 namespace {
@@ -24,13 +25,11 @@ Artifact confirmed(Artifact incumbent, const Plan& outcome) {
   return incumbent;
 }
 
-/// A search tries its incumbent first; what becomes of later builds of its configuration is not its fault. A
-/// timeout may be the machine's, and a failed compile is another binary's, so neither proves anything.
-bool condemns(const Error& error, const Plan& incumbent) {
+/// A search tries its incumbent first; what becomes of later builds of its configuration is not its fault.
+bool has_failed_itself(const Error& error, const Plan& incumbent) {
   if (error.code() != ErrorCode::no_working_config) return false;
   const auto own = std::ranges::find(error.trials(), incumbent.config, &Trial::config);
-  return own != error.trials().end() && own->status != TrialStatus::ok &&
-         own->status != TrialStatus::timeout && own->status != TrialStatus::compile_error;
+  return own != error.trials().end() && condemns(own->status);
 }
 
 }  // namespace
@@ -61,7 +60,7 @@ Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<
   try {
     tuned = workshop_.tune(target, incumbent, seeds, remaining_budget(job), recording);
   } catch (const Error& error) {
-    if (condemns(error, incumbent.plan)) catalog_.discard(job.key);
+    if (has_failed_itself(error, incumbent.plan)) catalog_.discard(job.key);
     throw;
   }
   if (oversight.stop.stop_requested()) throw Error(ErrorCode::cancelled, "the tune was stopped");
@@ -84,7 +83,7 @@ Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<
 void Tuner::check_in_full(const Cached& cached, const DeviceInfo& device, const std::stop_token& stop) {
   const Target target = target_of(cached.entry, device);
   Artifact artifact = artifact_of(cached.entry);
-  const Verdict verdict = workshop_.revalidate(target, artifact, {.stop = stop});
+  const Verdict verdict = recheck(workshop_, target, artifact, {.stop = stop});
   if (verdict.status != TrialStatus::ok) {
     log::warning("the plan for {} failed at its whole shape, and is discarded: {}", label_of(target.workload),
                  verdict.message);

@@ -1,6 +1,7 @@
 // Clients who hang up, or do not read, hold nothing that others need.
 
 #include <deque>
+#include <latch>
 
 #include "tests/api/served.hpp"
 
@@ -100,6 +101,23 @@ TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
   ASSERT_TRUE(others.grow_to(buffer_memory().amount() - 2 * compile_body(2, kOff).size()));
   EXPECT_EQ(call("POST /v1/compile", compile_body(2, kOff)).status, 503);
   EXPECT_EQ(call("POST /v1/compile", compile_body(1, kOff + " ")).status, 200);
+}
+
+TEST_F(SlowClients, WhoHaveGoneCostNothingAndExportsHoldUpNoOtherRequest) {
+  const auto release = std::make_shared<std::latch>(1);
+  while (!daemon.bulk_work().is_full()) daemon.bulk_work().post([release] { release->wait(); });
+  Wire exporter(*server);
+  exporter.send("POST /v1/export", "");
+  EXPECT_EQ(call("GET /v1/devices").status, 200);
+
+  const std::stop_source gone;
+  const auto status = std::make_shared<std::atomic<int>>();
+  Request request{.method = "POST", .path = "/v1/verify", .stop = gone.get_token()};
+  router.answer_later(std::move(request), [status](const Response& response) { *status = response.status; });
+  gone.request_stop();
+  release->count_down();
+  EXPECT_TRUE(eventually([&] { return *status == 503; }));
+  EXPECT_EQ(exporter.receive().status, 200);
 }
 
 }  // namespace

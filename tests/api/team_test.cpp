@@ -106,6 +106,30 @@ class Team : public Served {
   Teammate two{server->url()};
 };
 
+TEST_F(Team, AReadersSizeStaysOnItsMachine) {
+  publish(8);
+  CompileRequest reading = one.request(9, off);
+  reading.may_compile = false;
+  const Answer answer = one.send(reading).get();
+  const int looks = one.line->looks;
+  EXPECT_TRUE(eventually([&] {
+    answer.cached->last_use->touch();
+    return one.line->looks > looks + 4;
+  }));
+  EXPECT_EQ(at_hub(9), "");
+}
+
+TEST_F(Team, ADownloadThatFindsNoRoomIsNoOutage) {
+  const Target target = one.request(8, off).target;
+  const Artifact large = artifact_for(target.workload, target.device, std::string(size_t{100} << 10, 'x'));
+  daemon.catalog().admit({target, large});
+  Allowance::Share others(buffer_memory());
+  // The hub's answer fits.
+  ASSERT_TRUE(others.grow_to(buffer_memory().amount() - (size_t{60} << 10)));
+  EXPECT_EQ(Machine::refusal(two.send(two.request(8, off))), ErrorCode::unavailable);
+  EXPECT_TRUE(two.daemon->replicator().is_up());
+}
+
 TEST_F(Team, AMissReadsThroughAndIsCheckedHere) {
   const Answer tuned = publish(8);
   const Answer answer = two.ask(8, wait);

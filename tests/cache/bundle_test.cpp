@@ -155,5 +155,30 @@ TEST(Remote, RefusesAMalformedAddressWithoutRepeatingIt) {
   }
 }
 
+TEST(Bundle, CountsEveryRecordOnItsWayInAndOut) {
+  constexpr int kEntries = 100;
+  const std::string packed = bundle_of(kEntries).pack();
+  const Bundle outgoing = bundle_of(kEntries);
+  Allowance::Share others(buffer_memory());
+  // Room for their texts, and not for them parsed.
+  const size_t left = outgoing.records[0].text().size() * kEntries * 3;
+  ASSERT_TRUE(others.grow_to(buffer_memory().amount() - left));
+  EXPECT_THAT([&] { Bundle::unpack(packed); }, ThrowsMessage<Error>(HasSubstr("try again")));
+  EXPECT_THAT([&] { outgoing.pack(); }, ThrowsMessage<Error>(HasSubstr("try again")));
+}
+
+TEST(Bundle, HoldsOnlySoManyValidatorsOfOnlySuchASize) {
+  const auto refusal = [](size_t count, size_t bytes) {
+    Parcel files;
+    const std::string digest = files.add(std::string(bytes, 'v'));
+    return refusal_of(Bundle{.validators = std::vector(count, Bundle::Validator{"harness-x", digest}),
+                             .binaries = files.files}
+                          .pack());
+  };
+  EXPECT_EQ(refusal(1024, 1), "none");
+  EXPECT_THAT(refusal(1025, 1), HasSubstr("1024"));
+  EXPECT_THAT(refusal(1, (size_t{16} << 20) + 1), HasSubstr("16 MiB"));
+}
+
 }  // namespace
 }  // namespace kernmill

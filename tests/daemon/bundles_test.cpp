@@ -61,6 +61,31 @@ TEST_F(BundlesTest, APlanThatCannotBeTriedNowIsKeptAndNotServed) {
   EXPECT_EQ(ask(8, off).origin, Origin::cache);
 }
 
+TEST_F(BundlesTest, ATimeoutCostsAPlanOnlyIfANewOnePassesInBetween) {
+  const std::string imported = builder.ask(8, wait).cached->plan_id;
+  take(exported());
+  workshop.full_check = [] { return Verdict{.status = TrialStatus::timeout}; };
+  CompileRequest reading = request(8, off);
+  reading.may_compile = false;
+  EXPECT_EQ(refusal(send(reading)), ErrorCode::device_busy);
+  EXPECT_EQ(workshop.first_answers, 0);
+
+  workshop.failure = ErrorCode::no_working_config;
+  workshop.failures_to_come = 1;
+  EXPECT_EQ(refusal(send(request(8, off))), ErrorCode::device_busy);
+  ASSERT_TRUE(entry(8));
+  EXPECT_EQ(entry(8)->plan_id, imported);
+
+  EXPECT_EQ(ask(8, off).origin, Origin::compiled);
+}
+
+TEST_F(BundlesTest, AnExportEndsWhenItIsStopped) {
+  ask(8, off);
+  const std::stop_source gone;
+  gone.request_stop();
+  EXPECT_THROW(export_bundle(daemon->catalog(), workshop, {}, nullptr, gone.get_token()), Error);
+}
+
 TEST_F(BundlesTest, AManifestPicksItsEntriesAndMustBeWarm) {
   for (const int batch : {1, 2, 3}) builder.ask(batch, off);
   EXPECT_EQ(take(exported({{dense(1), dense(3)}})), 2);

@@ -1,5 +1,8 @@
 // Work ends with those who want it, and nobody's work keeps another's waiting without need.
 
+#include <array>
+
+#include "daemon/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 namespace kernmill {
@@ -37,13 +40,13 @@ TEST_F(WaitsTest, AMissGoesOnUntilItsLastClientHasGone) {
 }
 
 TEST_F(WaitsTest, AnAbandonedMissFreesItsSlotAndIsNeverStarted) {
-  options.resolver = {.max_misses = 4};
+  options.resolver = {.max_misses = 10};
   restart();
   ask(1, off);
   workshop.hold_misses = true;
-  auto ahead = read(2);
-  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
-  for (int batch = 3; batch < 20; ++batch) {
+  const std::array ahead{read(2), read(3), read(4), read(5)};  // One for each of the readers' threads.
+  ASSERT_TRUE(eventually([&] { return workshop.held == 4; }));
+  for (int batch = 6; batch < 20; ++batch) {
     std::stop_source client;
     auto answer = read(batch, client.get_token());
     EXPECT_EQ(answer.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
@@ -52,7 +55,7 @@ TEST_F(WaitsTest, AnAbandonedMissFreesItsSlotAndIsNeverStarted) {
   }
   workshop.hold_misses = false;
   EXPECT_EQ(read(20).get().origin, Origin::adapted);
-  EXPECT_EQ(workshop.first_answers, 3);
+  EXPECT_EQ(workshop.first_answers, 6);
 }
 
 TEST_F(WaitsTest, AMissAndATuneAreEachGivenADeadline) {
@@ -84,6 +87,45 @@ TEST_F(WaitsTest, AReaderGetsNewSizesAndNeitherACompileNorATune) {
   EXPECT_THAT(daemon->scheduler().jobs(), IsEmpty());
   EXPECT_FALSE(entry(2));
   EXPECT_TRUE(entry(1) && entry(3) && entry(4));
+}
+
+TEST_F(WaitsTest, ReadersGoSideBySideAndTheirTimeStartsWithTheirTurn) {
+  ask(1, off);
+  workshop.hold_misses = true;
+  std::vector<std::future<Answer>> slow;
+  for (const int batch : {2, 3, 4, 5}) slow.push_back(read(batch));
+  ASSERT_TRUE(eventually([&] { return workshop.held == 4; }));
+  const auto seconds = std::make_shared<std::atomic<double>>();
+  CompileRequest queued = request(6, off);
+  queued.may_compile = false;
+  queued.stop_after = [seconds](std::chrono::duration<double> time) { *seconds = time.count(); };
+  auto answer = send(queued);
+  EXPECT_EQ(*seconds, 900);
+  workshop.hold_misses = false;
+  answer.get();
+  EXPECT_EQ(*seconds, 30);
+}
+
+TEST_F(WaitsTest, AReadersSizesAreNotAnnouncedAndCostNoOtherPlan) {
+  options.resolver = {.max_reader_entries = 1};
+  restart();
+  ask(1, off);
+  read(2).get();
+  EXPECT_EQ(daemon->catalog().store().outbox("", 10).size(), 1);
+
+  Machine builder;
+  builder.ask(2, off);
+  restore_bundle(*daemon, export_bundle(builder.daemon->catalog(), builder.workshop, {}));
+  daemon->catalog().set_pinned(entry(2)->entry.key, false);
+  read(3).get();
+  EXPECT_TRUE(entry(2));
+
+  options.catalog.max_bytes = daemon->catalog().store().totals().bytes + 100;
+  restart();
+  const Answer unstored = read(4).get();
+  EXPECT_TRUE(daemon->catalog().artifact(unstored.cached->entry));
+  EXPECT_FALSE(entry(4));
+  EXPECT_TRUE(entry(1) && entry(2) && entry(3));
 }
 
 TEST_F(WaitsTest, ALookForABetterPlanIsNoMiss) {
