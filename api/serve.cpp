@@ -1,5 +1,6 @@
 #include "api/serve.hpp"
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -51,6 +52,10 @@ Server::Limits limits_within_descriptors() {
   return limits;
 }
 
+/// Left alone, glibc raises this threshold as large buffers are freed, and each thread's arena then keeps its
+/// own peak, outside any bound.
+void return_large_buffers_when_freed() { mallopt(M_MMAP_THRESHOLD, 256 << 10); }
+
 void log_what_there_is(Daemon& daemon, const std::filesystem::path& data) {
   log::info("{} entries in {}", daemon.catalog().store().totals().entries, data.string());
   const Devices& devices = daemon.devices();
@@ -65,6 +70,7 @@ void log_what_there_is(Daemon& daemon, const std::filesystem::path& data) {
 void run(const Settings& settings) {
   log::start(settings.log_level);
   catch_signals();
+  return_large_buffers_when_freed();
   Access access(settings.token_file, settings.anonymous_scopes);
   std::optional<Tls> tls;
   if (!settings.tls_certificate.empty() || !settings.tls_key.empty()) {
