@@ -3,7 +3,6 @@ project(kernmill VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Serves validated, tuned CUDA and OpenCL kernels over HTTP")
 
 include(cmake/Settings.cmake)
-include(cmake/Digest.cmake)
 include(cmake/Embed.cmake)
 
 find_package(fmt REQUIRED)
