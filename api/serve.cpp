@@ -82,8 +82,10 @@ void run(const Settings& settings) {
   Server server(open_listener(settings, access, tls.has_value()), limits_within_descriptors(),
                 tls ? &*tls : nullptr);
   umask(S_IRWXG | S_IRWXO);
-  check_owners(data);
+  make_own_folder(data);
+  make_own_folder(data / "store");
   Database database(data / "store");
+  make_own_folder(data / "workers");
   make_private(data);
   const auto workshop = local_workshop(settings, data / "workers");
   Daemon daemon(database, *workshop, options);

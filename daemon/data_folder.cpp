@@ -32,7 +32,11 @@ bool is_on_read_only_mount(const fs::path& folder) {
   return statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & ST_RDONLY) != 0;
 }
 
-void check_owner(const fs::path& folder) {
+}  // namespace
+
+void make_own_folder(const fs::path& folder) {
+  std::error_code ignored;  // Whoever opens the folder says why it is not there.
+  fs::create_directories(folder, ignored);
   if (is_on_read_only_mount(folder)) return;
   for (const auto examine : {lstat, stat}) {  // A link's owner chooses where it leads.
     struct stat status{};
@@ -42,16 +46,6 @@ void check_owner(const fs::path& folder) {
         fmt::format("{0} belongs to user {1}, who could choose the code that this daemon serves; name "
                     "another --data, or if you trust what it holds, run `chown -R {2} {0}`",
                     folder.string(), status.st_uid, geteuid()));
-  }
-}
-
-}  // namespace
-
-void check_owners(const fs::path& data) {
-  for (const fs::path& folder : {data, data / "store", data / "workers"}) {
-    std::error_code ignored;  // Whoever opens the folder says why it is not there.
-    fs::create_directories(folder, ignored);
-    check_owner(folder);
   }
 }
 

@@ -94,12 +94,12 @@ std::optional<Seconds> time_allowed_by(const protocol::Watch& watch) {
 struct Cancellation {
   std::stop_token stop;
   Seconds grace;
-  std::optional<Clock::time_point> seen_at = std::nullopt;
+  Clock::time_point seen_at = Clock::time_point::max();
 
   bool is_due() {
     if (!stop.stop_requested()) return false;
-    if (!seen_at) seen_at = Clock::now();
-    return Clock::now() - *seen_at >= grace;
+    seen_at = std::min(seen_at, Clock::now());
+    return Clock::now() - seen_at >= grace;
   }
 };
 

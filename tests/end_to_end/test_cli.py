@@ -224,7 +224,7 @@ def test_explain_a_hit_and_a_miss(daemon):
 
     miss = daemon.cli("explain", "-", stdin=workload | {"params": {"n": 5000}}).stdout
     assert miss.startswith("Miss.")
-    assert "/workload/params/n: 5000 is asked for, 4096 is cached" in miss
+    assert "/workload/params/n: 4096 is cached and 5000 is asked for" in miss
     assert documents(daemon.cli("explain", "-", "--json", stdin=workload))[0]["hit"]
     assert all(daemon.get("/v1/stats")[count] == before[count] for count in ("hits", "misses", "compiles"))
 

@@ -70,5 +70,7 @@ int cuMemAlloc_v2() { return 0; }
 int cuMemcpyHtoDAsync_v2() { return 0; }
 int cuModuleLoadData() { return 0; }
 int cuModuleGetFunction() { return 0; }
+int cuLaunchKernel() { return 0; }
+int cuMemcpyDtoHAsync_v2() { return 0; }
 }
 // NOLINTEND(readability-identifier-naming)
