@@ -204,9 +204,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (deferred) {
       ++shared_.unanswered;
       response = co_await await_answer(std::move(request));
-      // An answer that is still to come must not be taken for the next request's.
-      keep_alive = keep_alive && response.has_value();
-      if (!response) response = problem(503, "unavailable", "the daemon did not get to this request in time");
+      if (!response) {
+        keep_alive = false;  // An answer that is still to come must not be taken for the next request's.
+        response = problem(503, "unavailable", "the daemon did not get to this request in time");
+      }
     }
 
     AnswerRoom answer_room(*shared_.limits.memory, shared_.large_answers);

@@ -65,9 +65,9 @@ HttpClient::Credentials read_profile(const std::string& file, const std::string&
 
 /// The variables come first, as in Amazon's own tools. Only a file can be renewed under a running daemon.
 std::function<HttpClient::Credentials()> bucket_credentials() {
-  const HttpClient::Credentials fixed{.access_key = variable({"AWS_ACCESS_KEY_ID"}),
-                                      .secret_key = variable({"AWS_SECRET_ACCESS_KEY"}),
-                                      .session_token = variable({"AWS_SESSION_TOKEN"})};
+  HttpClient::Credentials fixed{.access_key = variable({"AWS_ACCESS_KEY_ID"}),
+                                .secret_key = variable({"AWS_SECRET_ACCESS_KEY"}),
+                                .session_token = variable({"AWS_SESSION_TOKEN"})};
   if (fixed.access_key.empty() != fixed.secret_key.empty()) {
     throw Error(ErrorCode::invalid_request,
                 "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither for a public bucket");
@@ -85,7 +85,7 @@ bool allows_plain_http() { return variable({"KERNMILL_ALLOW_PLAIN_HTTP"}) == "1"
 }  // namespace
 
 HttpClient::Options hub_options(const std::string& url) {
-  const HttpClient::Credentials credentials{.bearer_token = variable({"KERNMILL_UPSTREAM_TOKEN"})};
+  HttpClient::Credentials credentials{.bearer_token = variable({"KERNMILL_UPSTREAM_TOKEN"})};
   return {.base_url = url,
           .ca_file = variable({"KERNMILL_CA_FILE", "SSL_CERT_FILE"}),
           .credentials = [credentials] { return credentials; },

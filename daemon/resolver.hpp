@@ -124,7 +124,7 @@ class Resolver {
   Answer compile(const Target& target, const std::stop_token& stop);
   Answer adapt(bool for_reader, const Target& target, const std::stop_token& stop);
   Answer adapt_for_reader(const Target& target, const std::stop_token& stop);
-  Answer first_answer(const Target& target, Oversight oversight, bool for_reader = false);
+  Answer first_answer(const Target& asked, Oversight oversight, bool for_reader = false);
 
   Catalog& catalog_;
   Intake& intake_;

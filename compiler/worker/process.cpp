@@ -261,7 +261,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     const bool is_late = time.used() >= deadline;
     const size_t heard = inbox_.size();
     if (!pump(is_late ? Seconds(0) : Timesheet::kPeriod)) return death(in_candidate);
-    if (inbox_.size() > kSmallReplyBytes && !room.grow_to(inbox_.size())) {
+    if (!room.grow_to(std::max(inbox_.size(), kSmallReplyBytes) - kSmallReplyBytes)) {
       end();
       throw Error(ErrorCode::unavailable, "clients' transfers take the memory that a worker's answer needs");
     }

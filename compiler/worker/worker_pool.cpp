@@ -233,7 +233,7 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
                                     request.timing,
                                     request.time_to_beat_us,
                                     memory_cap()};
-    const Verdict verdict = judge(request.workload, examine, Start::warm, stop);
+    Verdict verdict = judge(request.workload, examine, Start::warm, stop);
     // A plan that has a time has passed a trial before, and may be lost if it fails this one. So only a new
     // worker, which first shows that the device works, may find that it cannot be run.
     if (request.candidate.plan.time_us <= 0 || !needs_new_worker(verdict.status)) return verdict;

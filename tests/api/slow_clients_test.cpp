@@ -25,7 +25,11 @@ struct Filler : Service {
 
 class SlowClients : public Served {
  protected:
-  ~SlowClients() override { listen({}); }  // The server goes before what it uses.
+  /// The daemon's threads hold connections, and the server uses the members below, so they end in that order.
+  ~SlowClients() override {
+    shut_down();
+    listen({});
+  }
 
   /// Of a request whose body is left unread.
   static int status_on(Wire& wire, const std::string& line) {
@@ -97,8 +101,12 @@ TEST_F(SlowClients, WhoCloseOneHalfAndLaterTheOtherAreSeenToGo) {
 
 TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
   compile(1, kOff);
-  Allowance::Share others(buffer_memory());
-  ASSERT_TRUE(others.grow_to(buffer_memory().amount() - 2 * compile_body(2, kOff).size()));
+  // The first request gives its share back a moment after its answer.
+  std::optional<Allowance::Share> others;
+  ASSERT_TRUE(eventually([&] {
+    return others.emplace(buffer_memory())
+        .grow_to(buffer_memory().amount() - 2 * compile_body(2, kOff).size());
+  }));
   EXPECT_EQ(call("POST /v1/compile", compile_body(2, kOff)).status, 503);
   EXPECT_EQ(call("POST /v1/compile", compile_body(1, kOff + " ")).status, 200);
 }
