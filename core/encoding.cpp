@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
 
 #include "core/error.hpp"
 
@@ -16,13 +15,22 @@ namespace {
 using UnicodeStream = rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream>;
 using ToUtf8 = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
 
+/// RapidJSON's own StringBuffer adds to a null pointer, which is undefined.
+// NOLINTBEGIN(readability-identifier-naming): these are RapidJSON's names.
+struct StringOutput {
+  using Ch = char;
+  std::string& text;
+  void Put(char byte) { text += byte; }
+};
+// NOLINTEND(readability-identifier-naming)
+
 std::string to_utf8(std::string_view bytes) {
   rapidjson::MemoryStream raw(bytes.data(), bytes.size());
   UnicodeStream wide(raw);
-  rapidjson::StringBuffer buffer;
+  std::string text;
+  StringOutput output{text};
   bool valid = true;
-  while (valid && wide.Peek() != 0) valid = ToUtf8::Transcode(wide, buffer);
-  std::string text(buffer.GetString(), buffer.GetSize());
+  while (valid && wide.Peek() != 0) valid = ToUtf8::Transcode(wide, output);
   if (valid && raw.Tell() == bytes.size() && bytes.size() % 2 == 0) return text;
   constexpr std::array kNames{"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
   throw Error(ErrorCode::invalid_request,
