@@ -7,6 +7,6 @@
 int main(int argc, char** argv) {
   // The daemon starts its workers as this same program. People have no use for the command, so no help lists
   // it.
-  if (argc == 2 && std::string_view(argv[1]) == "worker") return kernmill::run_worker();
-  return kernmill::cli::run_command_line(argc, argv, kernmill::serve);
+  if (argc == 2 && std::string_view(argv[1]) == "worker") return kernmill::worker::run_worker();
+  return kernmill::cli::run_command_line(argc, argv, kernmill::api::serve);
 }

@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 /// Empty if the request has none.
@@ -131,4 +131,4 @@ Response custom_kernels_are_private() {
       "only the daemon's user and root may use or see custom kernels until it is given a --token-file");
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

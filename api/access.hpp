@@ -8,7 +8,7 @@
 #include "api/http.hpp"
 #include "api/tokens.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// Who may do what. Thread-safe.
 class Access {
@@ -40,4 +40,4 @@ Response lacks_scope(const Request& request, Scope needed, std::string_view deed
 /// The 403 for a caller who is not shown custom kernels.
 Response custom_kernels_are_private();
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -5,7 +5,7 @@
 
 #include "core/allowance.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 inline constexpr size_t kSmallBodyBytes = size_t{64} << 10;
 inline constexpr size_t kLargeAnswerBytes = size_t{2} << 20;
@@ -27,4 +27,4 @@ class AnswerRoom {
   Allowance::Share among_large_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -10,19 +10,19 @@
 #include "core/allowance.hpp"
 #include "core/digest.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 namespace {
 
 constexpr size_t kMaxFeatures = 64;
 
-Target read_target(const Field& body, const Devices& devices) {
+daemon::Target read_target(const Field& body, const daemon::Devices& devices) {
   Workload workload = Workload::parse(body.at("workload").json(), "/workload");
   const auto selector = body.find("device");
   const DeviceInfo& device = devices.select(selector ? selector->string() : "auto", workload);
-  return make_target(std::move(workload), device, read_constraints(body));
+  return daemon::make_target(std::move(workload), device, read_constraints(body));
 }
 
-Asked as_asked(const Field& body, const Target& target, const Devices& devices) {
+daemon::Asked as_asked(const Field& body, const daemon::Target& target, const daemon::Devices& devices) {
   const auto selector = body.find("device");
   return {target.workload, portable_selector(selector ? selector->string() : "auto", target, devices),
           read_constraints(body)};
@@ -33,12 +33,12 @@ double read_wait(const Field& body) {
   if (wait && !body.find("better_than")) {
     wait->fail(R"("wait_s" goes with "better_than"; to wait for a tune, use "tune": "wait" and "budget_s")");
   }
-  return wait ? wait->number(0, kMaxSeconds) : kDefaultWaitSeconds;
+  return wait ? wait->number(0, kMaxSeconds) : daemon::kDefaultWaitSeconds;
 }
 
 /// Put together from text that is known to need no escaping, since every hit comes through here.
-Response response_to(const Answer& answer) {
-  const Cached& cached = *answer.cached;
+Response response_to(const daemon::Answer& answer) {
+  const daemon::Cached& cached = *answer.cached;
   const std::string_view quotes = answer.job.empty() ? "" : "\"";
   const std::string_view job = answer.job.empty() ? std::string_view("null") : answer.job;
   const std::initializer_list<std::string_view> parts = {
@@ -64,7 +64,7 @@ std::optional<std::string> why_not_cached(const std::exception_ptr& failure) {
 /// Ends a request to /v1/compile, and keeps what there is to keep of it.
 class Conclusion {
  public:
-  Conclusion(const Call& call, const CompileRequest& request, Asked asked, Reply reply)
+  Conclusion(const Call& call, const daemon::CompileRequest& request, daemon::Asked asked, Reply reply)
       : shortcuts_(call.shortcuts),
         metrics_(call.metrics),
         traffic_(call.traffic),
@@ -79,15 +79,15 @@ class Conclusion {
                              .tune = request.tune,
                              .cached_only = request.cached_only},
                 .to_compile = scope_to_compile(asked_.workload),
-                .stale_at = caller_.arrived + std::chrono::seconds(Traffic::kFreshSeconds)} {}
+                .stale_at = caller_.arrived + std::chrono::seconds(daemon::Traffic::kFreshSeconds)} {}
 
-  void operator()(const Resolver::Outcome& outcome) {
-    const auto* answer = std::get_if<Answer>(&outcome);
+  void operator()(const daemon::Resolver::Outcome& outcome) {
+    const auto* answer = std::get_if<daemon::Answer>(&outcome);
     reply_(answer ? served(*answer) : refused(std::get<std::exception_ptr>(outcome)));
   }
 
  private:
-  Response served(const Answer& answer) {
+  Response served(const daemon::Answer& answer) {
     if (!bytes_.empty()) {
       traffic_.note(asked_, usage_.now());
       repeat_.shortcut.key = answer.cached->entry.key;
@@ -108,21 +108,21 @@ class Conclusion {
     // Whoever warms the manifest would run this kernel, so only those who may run one get it listed.
     if (!bytes_.empty() && (may_compile || !is_custom)) traffic_.note(asked_, usage_.now());
     if (may_compile || repeat_.shortcut.cached_only) return problem(failure);
-    return lacks_scope(
-        caller_, repeat_.to_compile,
-        fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "", label_of(asked_.workload)),
-        *cause);
+    return lacks_scope(caller_, repeat_.to_compile,
+                       fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "",
+                                   daemon::label_of(asked_.workload)),
+                       *cause);
   }
 
   Shortcuts& shortcuts_;
-  Metrics& metrics_;
-  Traffic& traffic_;
-  const Usage& usage_;
+  daemon::Metrics& metrics_;
+  daemon::Traffic& traffic_;
+  const daemon::Usage& usage_;
   Reply reply_;
   Request caller_;
   /// Empty for a poll, which is no traffic, has no shortcut, and whose time says nothing.
   std::string bytes_;
-  Asked asked_;
+  daemon::Asked asked_;
   Repeat repeat_;
 };
 
@@ -161,14 +161,14 @@ Constraints read_constraints(const Field& body) {
 
 double read_budget(const Field& body) {
   const auto budget = body.find("budget_s");
-  return budget ? budget->number(0, kMaxSeconds) : kDefaultBudgetSeconds;
+  return budget ? budget->number(0, kMaxSeconds) : daemon::kDefaultBudgetSeconds;
 }
 
 Scope scope_to_compile(const Workload& workload) {
   return is_custom(workload) ? Scope::custom : Scope::compile;
 }
 
-CompileRequest read_compile_request(const Field& body, const Devices& devices) {
+daemon::CompileRequest read_compile_request(const Field& body, const daemon::Devices& devices) {
   if (body.find("op") && !body.find("workload")) {
     throw Error(ErrorCode::invalid_request,
                 R"(this is a bare workload; send it as {"workload": {"op": ...}})", "/workload");
@@ -176,13 +176,13 @@ CompileRequest read_compile_request(const Field& body, const Devices& devices) {
   body.allow_only({"workload", "device", "tune", "budget_s", "cached_only", "features", "max_scratch_bytes",
                    "better_than", "wait_s"});
   const auto tune = body.find("tune");
-  CompileRequest request{
-      .target = read_target(body, devices),
-      .tune = tune ? tune->choice<TuneMode>({"background", "wait", "off"}) : TuneMode::background,
-      .budget_s = read_budget(body),
-      .cached_only = body.flag("cached_only")};
+  daemon::CompileRequest request{.target = read_target(body, devices),
+                                 .tune = tune ? tune->choice<daemon::TuneMode>({"background", "wait", "off"})
+                                              : daemon::TuneMode::background,
+                                 .budget_s = read_budget(body),
+                                 .cached_only = body.flag("cached_only")};
   if (const auto held = body.find("better_than")) {
-    if (request.tune == TuneMode::wait)
+    if (request.tune == daemon::TuneMode::wait)
       held->fail(R"("better_than" and "tune": "wait" are two ways to wait; use one)");
     request.better_than = held->string();
   }
@@ -192,7 +192,7 @@ CompileRequest read_compile_request(const Field& body, const Devices& devices) {
 void compile(const Call& call, const Reply& reply) {
   const Json json = parse_json(call.request.body);
   const Field body(json);
-  CompileRequest request = read_compile_request(body, call.daemon.devices());
+  daemon::CompileRequest request = read_compile_request(body, call.daemon.devices());
   request.wait_s = read_wait(body);
   request.stop_after = begin_wait(call.request);
   if (hides::workload(call, request.target.workload)) {
@@ -217,11 +217,11 @@ std::optional<Response> compile_again(const Call& call) {
   if (repeat->to_compile == Scope::custom &&
       !(request.scopes.is_settled() && request.scopes.sees_custom_kernels()))
     return std::nullopt;
-  std::optional<Answer> answer;
+  std::optional<daemon::Answer> answer;
   if (request.scopes.has(repeat->to_compile)) {
     answer = call.daemon.resolver().try_hit(repeat->shortcut);
   } else {
-    Resolver::Shortcut narrowed = repeat->shortcut;
+    daemon::Resolver::Shortcut narrowed = repeat->shortcut;
     narrowed.cached_only = true;
     answer = call.daemon.resolver().try_hit(narrowed);
   }
@@ -255,4 +255,4 @@ Response get_binary(const Call& call) {
               fmt::format("there is no binary {}; ask /v1/compile for the present plan", call.name));
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

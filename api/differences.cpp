@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 constexpr size_t kMaxValueTold = 80;
@@ -63,7 +63,7 @@ std::string Difference::summary() const {
   return fmt::format(kForm, pointer, excerpt(had, offset), excerpt(asked, offset));
 }
 
-std::vector<Difference> differences_between(const Target& target, const Entry& entry) {
+std::vector<Difference> differences_between(const daemon::Target& target, const Entry& entry) {
   std::vector<Difference> found;
   const auto note = [&](const char* pointer, const Json& requested, const Json& cached) {
     compare(Json::json_pointer(pointer), requested, cached, found);
@@ -94,4 +94,4 @@ std::vector<Difference> differences_between(const Target& target, const Entry& e
   return found;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -9,7 +9,7 @@
 
 #include "daemon/target.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 struct Difference {
   std::string pointer;
@@ -21,6 +21,6 @@ struct Difference {
   std::string summary() const;
 };
 
-std::vector<Difference> differences_between(const Target& target, const Entry& entry);
+std::vector<Difference> differences_between(const daemon::Target& target, const Entry& entry);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

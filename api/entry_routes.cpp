@@ -14,7 +14,7 @@
 #include "api/routes.hpp"
 #include "api/views.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 namespace {
 
 constexpr int64_t kDefaultPage = 100;
@@ -30,15 +30,15 @@ Error no_such_entry(const Call& call) {
               quote(call.name))};
 }
 
-Response entry_response(const Call& call, const CachedPtr& cached) {
+Response entry_response(const Call& call, const daemon::CachedPtr& cached) {
   if (!cached) throw no_such_entry(call);
   return json_response(entry_view(cached->entry));
 }
 
 bool has_words(const Entry& entry, const std::vector<std::string>& words) {
   if (words.empty()) return true;
-  const std::string text = lower_case(
-      fmt::format("{} {} {}", label_of(workload_of(entry)), entry.plan.workload, entry.plan.device.name));
+  const std::string text = lower_case(fmt::format("{} {} {}", daemon::label_of(daemon::workload_of(entry)),
+                                                  entry.plan.workload, entry.plan.device.name));
   return std::ranges::all_of(words, [&](const std::string& word) {
     return text.find(word) != std::string::npos || entry.key.starts_with(word);
   });
@@ -52,7 +52,7 @@ Response list_entries(const Call& call) {
   std::istringstream search(lower_case(query.text("search").value_or("")));
   const std::vector<std::string> words(std::istream_iterator<std::string>(search), {});
   const size_t most = words.empty() ? limit : kMaxSearched;
-  const Store& store = call.daemon.catalog().store();
+  const cache::Store& store = call.daemon.catalog().store();
   const std::vector<std::string> keys = store.keys(query.text("after").value_or(""), most + 1);
 
   Json entries = Json::array();
@@ -60,7 +60,7 @@ Response list_entries(const Call& call) {
   for (size_t bytes = 0;
        read < std::min(keys.size(), most) && entries.size() < limit && bytes < kMaxPageBytes;) {
     const auto entry = store.entry(keys[read++]);
-    if (!entry || hides::workload(call, workload_of(*entry))) continue;
+    if (!entry || hides::workload(call, daemon::workload_of(*entry))) continue;
     if (!has_words(*entry, words)) continue;
     entries.push_back(entry_view(*entry));
     bytes += entry->plan.workload.size();
@@ -79,7 +79,7 @@ Response delete_entry(const Call& call) {
 }
 
 Response pin_entry(const Call& call) {
-  const CachedPtr cached = call.daemon.catalog().set_pinned(call.name, true);
+  const daemon::CachedPtr cached = call.daemon.catalog().set_pinned(call.name, true);
   call.daemon.scheduler().forget(call.name, "its entry was pinned");
   return entry_response(call, cached);
 }
@@ -94,12 +94,12 @@ Response tune_entry(const Call& call) {
   body.allow_only({"budget_s"});
   const double budget_s = read_budget(body);
 
-  const CachedPtr cached = call.daemon.catalog().find(call.name);
+  const daemon::CachedPtr cached = call.daemon.catalog().find(call.name);
   if (!cached) throw no_such_entry(call);
   const Entry& entry = cached->entry;
-  const Workload workload = workload_of(entry);
+  const Workload workload = daemon::workload_of(entry);
   if (const Scope needed = scope_to_compile(workload); !call.request.scopes.has(needed)) {
-    return lacks_scope(call.request, needed, "tune " + label_of(workload));
+    return lacks_scope(call.request, needed, "tune " + daemon::label_of(workload));
   }
   if (entry.pinned) {
     return problem(409, "conflict",
@@ -108,17 +108,18 @@ Response tune_entry(const Call& call) {
   if (!call.daemon.resolver().may_compile()) {
     return problem(409, "conflict", "this daemon was started with --no-compile, and tunes nothing");
   }
-  const Devices& devices = call.daemon.devices();
+  const daemon::Devices& devices = call.daemon.devices();
   const DeviceInfo* device = devices.own_or_lent(entry.plan.device.fingerprint);
   if (!device) {
     throw Error(ErrorCode::no_device,
                 fmt::format("the entry is for {} with driver {}. {}", entry.plan.device.name,
                             entry.provenance.driver, devices.describe()));
   }
-  const Job job = call.daemon.scheduler().order({entry, *device, label_of(workload), budget_s});
+  const cache::Job job =
+      call.daemon.scheduler().order({entry, *device, daemon::label_of(workload), budget_s});
   Response response = json_response(job_view(job), 202);
   response.headers.emplace_back("Location", "/v1/jobs/" + job.id);
   return response;
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

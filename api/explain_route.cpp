@@ -10,7 +10,7 @@
 #include "api/views.hpp"
 #include "daemon/roofline.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 namespace {
 
 constexpr size_t kMaxDifferencesTold = 3;
@@ -27,7 +27,7 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-std::optional<Nearest> nearest_to(const Target& target, const Catalog& catalog) {
+std::optional<Nearest> nearest_to(const daemon::Target& target, const daemon::Catalog& catalog) {
   std::vector<Entry> candidates = catalog.neighbours(target);
   std::ranges::move(catalog.lookalikes(target), std::back_inserter(candidates));
   std::optional<Nearest> nearest;
@@ -50,7 +50,7 @@ std::string reason_for_miss(const Differences& differences) {
   return reason + ".";
 }
 
-std::string reason_for_hit(const Cached& cached, const Catalog& catalog) {
+std::string reason_for_hit(const daemon::Cached& cached, const daemon::Catalog& catalog) {
   const Entry& entry = cached.entry;
   std::string reason =
       entry.plan.tuned ? "A tuned plan is cached." : "A plan is cached, and is not tuned yet.";
@@ -68,9 +68,9 @@ std::string reason_for_hit(const Cached& cached, const Catalog& catalog) {
   return reason;
 }
 
-Json roofline_view(const Roofline& line) {
+Json roofline_view(const daemon::Roofline& line) {
   Json bound;
-  if (line.bound) bound = *line.bound == Roofline::Bound::memory ? "memory" : "compute";
+  if (line.bound) bound = *line.bound == daemon::Roofline::Bound::memory ? "memory" : "compute";
   return {{"flops", line.effort.flops},
           {"bytes", line.effort.bytes},
           {"gflop_per_s", or_null(line.gflop_per_s)},
@@ -89,7 +89,8 @@ Json blank_view(const std::string& key, const DeviceInfo* device, bool is_hit) {
 }
 
 /// With no device there is neither a source nor a roofline to show.
-Json hit_view(Daemon& daemon, const Cached& cached, const DeviceInfo* device, std::string_view remark = {}) {
+Json hit_view(daemon::Daemon& daemon, const daemon::Cached& cached, const DeviceInfo* device,
+              std::string_view remark = {}) {
   const Entry& entry = cached.entry;
   Json view = blank_view(entry.key, device, true);
   view["reason"] = reason_for_hit(cached, daemon.catalog()).append(remark);
@@ -98,18 +99,18 @@ Json hit_view(Daemon& daemon, const Cached& cached, const DeviceInfo* device, st
   view.update(trials_view(daemon.catalog().store().trials(entry.key)));
   if (!device) return view;
 
-  const Target target = target_of(entry, *device);
+  const daemon::Target target = daemon::target_of(entry, *device);
   for (const Source& source : daemon.workshop().sources(target, entry.plan.config)) {
     view["sources"].push_back({{"kernel", source.kernel},
                                {"text", source.text},
                                {"headers", source.headers},
                                {"options", source.options}});
   }
-  view["roofline"] = roofline_view(roofline_of(target.workload, target.device, entry.plan.time_us));
+  view["roofline"] = roofline_view(daemon::roofline_of(target.workload, target.device, entry.plan.time_us));
   return view;
 }
 
-Json miss_view(const Call& call, const Target& target) {
+Json miss_view(const Call& call, const daemon::Target& target) {
   Json view = blank_view(target.key, &target.device, false);
   const auto nearest = nearest_to(target, call.daemon.catalog());
   if (!nearest) {
@@ -127,7 +128,7 @@ Json miss_view(const Call& call, const Target& target) {
   return view;
 }
 
-void add_upstream(const std::string& url, const Replicator::Preview& preview, Json& view) {
+void add_upstream(const std::string& url, const daemon::Replicator::Preview& preview, Json& view) {
   std::string news = fmt::format("The upstream {} has no plan for it.", url);
   if (const std::optional<Entry>& entry = preview.entry) {
     const bool is_twin = view.at("device").at("fingerprint") != entry->plan.device.fingerprint;
@@ -141,10 +142,10 @@ void add_upstream(const std::string& url, const Replicator::Preview& preview, Js
   view["upstream"] = {{"url", url}, {"has_plan", preview.entry.has_value()}, {"trouble", preview.trouble}};
 }
 
-Json key_view(Daemon& daemon, const Field& body) {
+Json key_view(daemon::Daemon& daemon, const Field& body) {
   body.allow_only({"key"});
   const std::string key = body.at("key").string();
-  const CachedPtr cached = daemon.catalog().find(key);
+  const daemon::CachedPtr cached = daemon.catalog().find(key);
   if (!cached) {
     throw Error(ErrorCode::not_found,
                 fmt::format("there is no entry {}; GET /v1/entries lists them", quote(key)), "/key");
@@ -157,16 +158,16 @@ Json key_view(Daemon& daemon, const Field& body) {
 }  // namespace
 
 void explain(const Call& call, const Reply& reply) {
-  Daemon& daemon = call.daemon;
+  daemon::Daemon& daemon = call.daemon;
   const Json json = parse_json(call.request.body);
   const Field body(json);
   if (body.find("key")) {
     reply(json_response(key_view(daemon, body)));
     return;
   }
-  const CompileRequest request = read_compile_request(body, daemon.devices());
-  const Target& target = request.target;
-  if (const CachedPtr cached =
+  const daemon::CompileRequest request = read_compile_request(body, daemon.devices());
+  const daemon::Target& target = request.target;
+  if (const daemon::CachedPtr cached =
           request.cached_only ? daemon.catalog().find_usable(target) : daemon.catalog().find(target)) {
     const bool stands_in = cached->entry.key != target.key;
     reply(json_response(
@@ -175,17 +176,17 @@ void explain(const Call& call, const Reply& reply) {
     return;
   }
   Json view = miss_view(call, target);
-  const std::optional<Replicator::State> upstream = daemon.replicator().state();
+  const std::optional<daemon::Replicator::State> upstream = daemon.replicator().state();
   if (!upstream) {
     reply(json_response(view));
     return;
   }
-  daemon.replicator().preview(
-      target, call.request.stop,
-      [reply, url = upstream->name, view = std::move(view)](const Replicator::Preview& preview) mutable {
-        add_upstream(url, preview, view);
-        reply(json_response(view));
-      });
+  daemon.replicator().preview(target, call.request.stop,
+                              [reply, url = upstream->name,
+                               view = std::move(view)](const daemon::Replicator::Preview& preview) mutable {
+                                add_upstream(url, preview, view);
+                                reply(json_response(view));
+                              });
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

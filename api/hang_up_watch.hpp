@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// Stops a request whose client goes while its answer is awaited. For the connection's own thread.
 ///
@@ -52,4 +52,4 @@ class HangUpWatch {
   size_t sent_ahead_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -14,7 +14,7 @@
 
 #include "api/scopes.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The fields come from the header alone, never from a chunked body's trailer.
 struct Request {
@@ -69,4 +69,4 @@ inline std::chrono::duration<double> since(std::chrono::steady_clock::time_point
 /// "Not Found"
 std::string_view reason_phrase(int status);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

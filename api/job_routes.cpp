@@ -13,12 +13,12 @@
 #include "api/routes.hpp"
 #include "api/views.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 namespace {
 
 constexpr int64_t kAll = std::numeric_limits<int32_t>::max();
 
-Response job_response(Scheduler& scheduler, std::string_view id, const std::optional<Job>& job,
+Response job_response(daemon::Scheduler& scheduler, std::string_view id, const std::optional<cache::Job>& job,
                       int64_t skip) {
   if (!job) {
     return problem(404, "not_found", fmt::format("there is no job {}; GET /v1/jobs lists them", quote(id)));
@@ -28,11 +28,11 @@ Response job_response(Scheduler& scheduler, std::string_view id, const std::opti
   return json_response(view);
 }
 
-std::vector<JobState> read_states(const std::string& list) {
-  std::vector<JobState> states;
+std::vector<cache::JobState> read_states(const std::string& list) {
+  std::vector<cache::JobState> states;
   std::istringstream names(list);
   for (std::string name; std::getline(names, name, ',');) {
-    const auto state = job_state_named(name);
+    const auto state = cache::job_state_named(name);
     if (!state) {
       throw Error(ErrorCode::invalid_request,
                   unknown_name("state", name, {"queued", "running", "done", "failed", "cancelled"}));
@@ -49,7 +49,7 @@ Response list_jobs(const Call& call) {
   const auto states = read_states(query.text("state").value_or(""));
   const int64_t limit = query.integer("limit", 1, kAll).value_or(kAll);
   Json jobs = Json::array();
-  for (const Job& job : call.daemon.scheduler().jobs()) {
+  for (const cache::Job& job : call.daemon.scheduler().jobs()) {
     if (std::ssize(jobs) == limit) break;
     const bool is_wanted = states.empty() || std::ranges::count(states, job.state) > 0;
     if (is_wanted && !hides::entry(call, job.key)) jobs.push_back(job_view(job));
@@ -61,7 +61,7 @@ void get_job(const Call& call, const Reply& reply) {
   const Query query(call.request.query, {"after", "wait_s"});
   const auto after = query.integer("after", 0, kAll);
   const auto wait = query.number("wait_s", 0, kMaxSeconds);
-  Scheduler& scheduler = call.daemon.scheduler();
+  daemon::Scheduler& scheduler = call.daemon.scheduler();
   const auto answer = [&scheduler, id = std::string(call.name), after, reply] {
     reply(job_response(scheduler, id, scheduler.job(id), after.value_or(0)));
   };
@@ -74,8 +74,8 @@ void get_job(const Call& call, const Reply& reply) {
 }
 
 Response cancel_job(const Call& call) {
-  Scheduler& scheduler = call.daemon.scheduler();
+  daemon::Scheduler& scheduler = call.daemon.scheduler();
   return job_response(scheduler, call.name, scheduler.cancel(call.name), 0);
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

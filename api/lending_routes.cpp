@@ -3,18 +3,18 @@
 #include "api/problem.hpp"
 #include "api/routes.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 
 void offer_devices(const Call& call, const Reply& reply) {
   if (!call.daemon.resolver().may_compile()) {
     reply(problem(409, "conflict", "this daemon was started with --no-compile, and takes no lenders"));
     return;
   }
-  const Keyring& keyring = call.daemon.catalog().keyring();
-  Lenders& lenders = call.daemon.lenders();
-  const lending::Offer offer = lending::unpack_offer(call.request.body, keyring);
+  const cache::Keyring& keyring = call.daemon.catalog().keyring();
+  daemon::Lenders& lenders = call.daemon.lenders();
+  const daemon::lending::Offer offer = daemon::lending::unpack_offer(call.request.body, keyring);
   call.request.stop_after(lenders.hold());
-  lenders.hear(offer, call.request.stop, [&keyring, reply](const lending::Orders& orders) {
+  lenders.hear(offer, call.request.stop, [&keyring, reply](const daemon::lending::Orders& orders) {
     try {
       reply({.content_type = "application/zstd", .body = pack(orders, keyring)});
     } catch (const std::exception&) {
@@ -24,8 +24,9 @@ void offer_devices(const Call& call, const Reply& reply) {
 }
 
 Response report_work(const Call& call) {
-  call.daemon.lenders().hear(lending::unpack_report(call.request.body, call.daemon.catalog().keyring()));
+  call.daemon.lenders().hear(
+      daemon::lending::unpack_report(call.request.body, call.daemon.catalog().keyring()));
   return {.status = 204};
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

@@ -19,7 +19,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 struct Authority {
@@ -135,4 +135,4 @@ std::string Listener::authority() const {
 
 int Listener::release() { return std::exchange(fd_, -1); }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

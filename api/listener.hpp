@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace kernmill {
+namespace kernmill::api {
 
 struct ListenAddress {
   std::string host;  ///< A name or an IP address, with no brackets.
@@ -40,4 +40,4 @@ class Listener {
   int fd_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -7,7 +7,7 @@
 
 #include "net/peer.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// Whoever is at the other end of one connection. Thread-safe.
 class LocalCaller {
@@ -22,7 +22,7 @@ class LocalCaller {
   /// Whether it is the daemon's user or root. Only the first call asks Linux.
   bool is_privileged() const {
     if (!is_known()) {
-      const uid_t user = peer_.value().user().value_or(Peer::kUnknownUser);
+      const uid_t user = peer_.value().user().value_or(net::Peer::kUnknownUser);
       kind_ = user == 0 || user == geteuid() ? Kind::privileged : Kind::other;
     }
     return kind_ == Kind::privileged;
@@ -33,8 +33,8 @@ class LocalCaller {
   enum class Kind { unknown, privileged, other };
 
   int socket_;
-  mutable std::optional<Peer> peer_;
+  mutable std::optional<net::Peer> peer_;
   mutable std::atomic<Kind> kind_ = Kind::unknown;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

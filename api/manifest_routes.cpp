@@ -9,9 +9,10 @@
 #include "api/views.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 
-std::string portable_selector(std::string_view selector, const Target& target, const Devices& devices) {
+std::string portable_selector(std::string_view selector, const daemon::Target& target,
+                              const daemon::Devices& devices) {
   const DeviceInfo& device = target.device;
   std::string word = lower_case(selector);
   if (word == "auto" || word == to_string(device.backend)) return word;
@@ -23,10 +24,10 @@ std::string portable_selector(std::string_view selector, const Target& target, c
 }
 
 Response get_manifest(const Call& call) {
-  std::multimap<std::string, Asked> by_name;
-  for (Asked& asked : call.traffic.requests()) {
+  std::multimap<std::string, daemon::Asked> by_name;
+  for (daemon::Asked& asked : call.traffic.requests()) {
     if (hides::workload(call, asked.workload)) continue;
-    std::string name = label_of(asked.workload);
+    std::string name = daemon::label_of(asked.workload);
     by_name.emplace(std::move(name), std::move(asked));
   }
   Json workloads = Json::array();
@@ -37,4 +38,4 @@ Response get_manifest(const Call& call) {
   return json_response({{"workloads", std::move(workloads)}});
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

@@ -7,7 +7,7 @@
 
 #include "api/routes.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 std::string_view embedded_api_file(std::string_view path);
 
@@ -51,4 +51,4 @@ Response get_openapi(const Call&) { return file_response("application/json", "op
 Response get_schema(const Call&) { return file_response("application/json", "schema.json"); }
 
 }  // namespace routes
-}  // namespace kernmill
+}  // namespace kernmill::api

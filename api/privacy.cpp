@@ -4,15 +4,15 @@
 
 #include <nlohmann/json.hpp>
 
-namespace kernmill::hides {
+namespace kernmill::api::hides {
 namespace {
 
 bool sees_all(const Call& call) { return call.request.scopes.sees_custom_kernels(); }
-const Store& store_of(const Call& call) { return call.daemon.catalog().store(); }
+const cache::Store& store_of(const Call& call) { return call.daemon.catalog().store(); }
 
 bool is_custom_entry(const Call& call, std::string_view key) {
   const auto found = store_of(call).entry(key);
-  return found && is_custom(workload_of(*found));
+  return found && is_custom(daemon::workload_of(*found));
 }
 
 bool is_custom_plan(const Call& call, std::string_view id) {
@@ -27,7 +27,7 @@ bool workload(const Call& call, const Workload& workload) { return is_custom(wor
 bool entry(const Call& call, std::string_view key) {
   if (sees_all(call)) return false;
   const auto found = store_of(call).entry(key);
-  return !found || is_custom(workload_of(*found));
+  return !found || is_custom(daemon::workload_of(*found));
 }
 
 bool named_entry(const Call& call) { return !sees_all(call) && is_custom_entry(call, call.name); }
@@ -54,4 +54,4 @@ bool explained(const Call& call) {
   return given && is_custom(Workload::parse(given->json(), given->pointer()));
 }
 
-}  // namespace kernmill::hides
+}  // namespace kernmill::api::hides

@@ -7,7 +7,7 @@
 
 #include "api/routes.hpp"
 
-namespace kernmill::hides {
+namespace kernmill::api::hides {
 
 bool workload(const Call& call, const Workload& workload);
 /// Also if it is gone, since nothing then tells whose its jobs were.
@@ -22,4 +22,4 @@ bool named_job(const Call& call);
 /// The workload or the key in the request's body.
 bool explained(const Call& call);
 
-}  // namespace kernmill::hides
+}  // namespace kernmill::api::hides

@@ -6,7 +6,7 @@
 #include "cache/log.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 int status_of(ErrorCode code) {
@@ -54,4 +54,4 @@ Response problem(const std::exception_ptr& failure) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

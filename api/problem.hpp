@@ -5,7 +5,7 @@
 
 #include "api/http.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// An RFC 9457 problem document. A 503 says when to ask again.
 Response problem(int status, std::string_view code, std::string_view detail);
@@ -13,4 +13,4 @@ Response problem(int status, std::string_view code, std::string_view detail);
 /// An Error has the status that its code calls for. Anything else is our own bug: a 500, and logged.
 Response problem(const std::exception_ptr& failure);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

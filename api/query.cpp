@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 /// Takes what comes before the first `separator`, or everything, off the front of `text`.
@@ -76,4 +76,4 @@ std::optional<double> Query::number(std::string_view name, double min, double ma
   return read(name, text(name), min, max);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -8,7 +8,7 @@
 
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The parameters of a URL. Whatever is unknown, repeated or out of range throws Error(invalid_request).
 class Query {
@@ -23,4 +23,4 @@ class Query {
   std::map<std::string, std::string, std::less<>> values_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -9,7 +9,7 @@
 #include "cache/log.hpp"
 #include "cache/parcel.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 constexpr size_t kShortcutBytes = size_t{16} << 20;
@@ -46,12 +46,13 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"DELETE", "/v1/entries/{key}/pin", routes::unpin_entry, Scope::admin},
     {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read, hides::named_entry},
     {"POST", "/v1/export", routes::export_entries, Scope::read, nullptr, kMaxExportRequestBytes},
-    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
+    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, cache::Parcel::kMaxPackedBytes},
     {"GET", "/v1/records/{key}", routes::get_record, Scope::read, hides::named_entry},
-    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
+    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr, cache::Parcel::kMaxPackedBytes},
     {"GET", "/v1/twins/{key}", routes::get_twin, Scope::read},
     {"POST", "/v1/lending/offers", routes::offer_devices, Scope::publish},
-    {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, nullptr, Parcel::kMaxPackedBytes},
+    {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, nullptr,
+     cache::Parcel::kMaxPackedBytes},
     {"POST", "/v1/verify", routes::verify_store, Scope::admin},
     {"GET", "/v1/stats", routes::get_stats, Scope::read},
     {"GET", "/v1/manifest", routes::get_manifest, Scope::read},
@@ -114,7 +115,7 @@ Response unknown_route(const Request& request) {
 
 }  // namespace
 
-Router::Router(Daemon& daemon, const Access& access)
+Router::Router(daemon::Daemon& daemon, const Access& access)
     : daemon_(daemon), traffic_(daemon.traffic()), access_(access), shortcuts_(kShortcutBytes) {}
 
 std::vector<std::pair<std::string, Scope>> Router::table() {
@@ -149,7 +150,7 @@ void Router::answer_later(Request request, Reply reply) {
     metrics_.observe_request(name_of(route), response.status, since(arrived));
     reply(std::move(response));
   };
-  TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_work() : daemon_.errands();
+  daemon::TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_work() : daemon_.errands();
   pool.post([this, request = std::move(request), reply = std::move(timed)] {
     try {
       if (request.stop.stop_requested())
@@ -178,4 +179,4 @@ void Router::dispatch(const Request& request, const Reply& reply) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

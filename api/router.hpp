@@ -8,13 +8,13 @@
 #include "api/http.hpp"
 #include "api/routes.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The API of one daemon. Thread-safe. Stop the daemon before its router goes.
 class Router final : public Service {
  public:
   /// Both must outlive it.
-  Router(Daemon& daemon, const Access& access);
+  Router(daemon::Daemon& daemon, const Access& access);
 
   /// Each route, as "GET /v1/jobs/{id}", with the scope that it needs.
   static std::vector<std::pair<std::string, Scope>> table();
@@ -26,11 +26,11 @@ class Router final : public Service {
  private:
   void dispatch(const Request& request, const Reply& reply);
 
-  Daemon& daemon_;
-  Traffic& traffic_;
+  daemon::Daemon& daemon_;
+  daemon::Traffic& traffic_;
   const Access& access_;
   Shortcuts shortcuts_;
-  Metrics metrics_;
+  daemon::Metrics metrics_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

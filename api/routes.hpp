@@ -15,35 +15,31 @@
 #include "daemon/metrics.hpp"
 #include "daemon/traffic.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The longest search, and the longest wait for news.
 inline constexpr double kMaxSeconds = 3600;
 
 /// What a repeat of an answered request needs.
 struct Repeat {
-  Resolver::Shortcut shortcut;
+  daemon::Resolver::Shortcut shortcut;
   Scope to_compile = Scope::compile;
   /// After this it goes the long way again, so that Traffic hears of it.
   std::chrono::steady_clock::time_point stale_at;
 };
 
 /// By the exact bytes of a request's body.
-using Shortcuts = BoundedMap<Repeat>;
+using Shortcuts = daemon::BoundedMap<Repeat>;
 
 /// Lasts until the handler returns; what it refers to, but for the request, lasts until it has replied.
 struct Call {
-  Daemon& daemon;
+  daemon::Daemon& daemon;
   Shortcuts& shortcuts;
-  Metrics& metrics;
-  Traffic& traffic;
+  daemon::Metrics& metrics;
+  daemon::Traffic& traffic;
   const Request& request;
   std::string_view name;  ///< The part of the path that stands for an id, a key or a digest.
 };
-
-inline bool is_custom(const Workload& workload) {
-  return std::holds_alternative<CustomKernel>(workload.op());
-}
 
 namespace routes {
 
@@ -53,7 +49,7 @@ void compile(const Call& call, const Reply& reply);
 std::optional<Response> compile_again(const Call& call);
 Response get_plan(const Call& call);
 Response get_binary(const Call& call);
-CompileRequest read_compile_request(const Field& body, const Devices& devices);
+daemon::CompileRequest read_compile_request(const Field& body, const daemon::Devices& devices);
 Constraints read_constraints(const Field& body);
 double read_budget(const Field& body);
 Scope scope_to_compile(const Workload& workload);
@@ -85,7 +81,8 @@ Response get_twin(const Call& call);
 Response get_manifest(const Call& call);
 /// Names the device that `selector` chose in words that hold on another machine, as a UUID or a fingerprint
 /// does not.
-std::string portable_selector(std::string_view selector, const Target& target, const Devices& devices);
+std::string portable_selector(std::string_view selector, const daemon::Target& target,
+                              const daemon::Devices& devices);
 
 // lending_routes.cpp
 void offer_devices(const Call& call, const Reply& reply);
@@ -106,4 +103,4 @@ Response get_openapi(const Call& call);
 Response get_schema(const Call& call);
 
 }  // namespace routes
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 /// In the order of Scope.
@@ -48,4 +48,4 @@ Scopes Scopes::held_by(std::shared_ptr<const LocalCaller> caller) const {
 bool Scopes::sees_custom_kernels() const { return !caller_ || caller_->is_privileged(); }
 bool Scopes::is_settled() const { return !caller_ || caller_->is_known(); }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-namespace kernmill {
+namespace kernmill::api {
 
 class LocalCaller;
 
@@ -45,4 +45,4 @@ class Scopes {
 
 std::string_view to_string(Scope scope);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -13,7 +13,7 @@
 #include "cache/log.hpp"
 #include "daemon/data_folder.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 [[noreturn]] void refuse_without_tokens(std::string_view address) {
@@ -25,11 +25,11 @@ namespace {
 }
 
 /// A socket from systemd takes the place of the `listen` setting.
-Listener open_listener(const Settings& settings, const Access& access, bool has_tls) {
+Listener open_listener(const daemon::Settings& settings, const Access& access, bool has_tls) {
   std::optional<Listener> inherited = Listener::inherited();
   const std::string authority = inherited ? inherited->authority() : settings.listen;
   const ListenAddress address = parse_listen_address(authority);
-  if (inherited && settings.listen != Settings().listen && settings.listen != authority) {
+  if (inherited && settings.listen != daemon::Settings().listen && settings.listen != authority) {
     log::warning("the socket unit's address takes the place of the setting {}", quote(settings.listen));
   }
   if (!names_loopback(authority)) {
@@ -56,9 +56,9 @@ Server::Limits limits_within_descriptors() {
 /// own peak, outside any bound.
 void return_large_buffers_when_freed() { mallopt(M_MMAP_THRESHOLD, 256 << 10); }
 
-void log_what_there_is(Daemon& daemon, const std::filesystem::path& data) {
+void log_what_there_is(daemon::Daemon& daemon, const std::filesystem::path& data) {
   log::info("{} entries in {}", daemon.catalog().store().totals().entries, data.string());
-  const Devices& devices = daemon.devices();
+  const daemon::Devices& devices = daemon.devices();
   for (const DeviceInfo& device : devices.all())
     log::info("{}: {}, driver {}", device.id, device.name, device.driver);
   for (const std::string& note : devices.notes()) {
@@ -67,7 +67,7 @@ void log_what_there_is(Daemon& daemon, const std::filesystem::path& data) {
   }
 }
 
-void run(const Settings& settings) {
+void run(const daemon::Settings& settings) {
   log::start(settings.log_level);
   catch_signals();
   return_large_buffers_when_freed();
@@ -76,19 +76,20 @@ void run(const Settings& settings) {
   if (!settings.tls_certificate.empty() || !settings.tls_key.empty()) {
     tls.emplace(settings.tls_certificate, settings.tls_key);
   }
-  const Daemon::Options options = Daemon::options_of(settings);
-  const auto data = std::filesystem::absolute(settings.data.empty() ? default_data_folder() : settings.data);
+  const daemon::Daemon::Options options = daemon::Daemon::options_of(settings);
+  const auto data =
+      std::filesystem::absolute(settings.data.empty() ? daemon::default_data_folder() : settings.data);
 
   Server server(open_listener(settings, access, tls.has_value()), limits_within_descriptors(),
                 tls ? &*tls : nullptr);
   umask(S_IRWXG | S_IRWXO);
-  make_own_folder(data);
-  make_own_folder(data / "store");
-  Database database(data / "store");
-  make_own_folder(data / "workers");
-  make_private(data);
-  const auto workshop = local_workshop(settings, data / "workers");
-  Daemon daemon(database, *workshop, options);
+  daemon::make_own_folder(data);
+  daemon::make_own_folder(data / "store");
+  cache::Database database(data / "store");
+  daemon::make_own_folder(data / "workers");
+  daemon::make_private(data);
+  const auto workshop = daemon::local_workshop(settings, data / "workers");
+  daemon::Daemon daemon(database, *workshop, options);
   Router router(daemon, access);
   log_what_there_is(daemon, data);
 
@@ -113,7 +114,7 @@ void run(const Settings& settings) {
 
 }  // namespace
 
-int serve(const Settings& settings) {
+int serve(const daemon::Settings& settings) {
   try {
     run(settings);
     return 0;
@@ -126,4 +127,4 @@ int serve(const Settings& settings) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

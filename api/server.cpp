@@ -30,7 +30,7 @@
 #include "api/wire.hpp"
 #include "cache/log.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 namespace asio = boost::asio;
@@ -405,4 +405,4 @@ void Server::probe(std::function<void()> done) { impl_->probe(std::move(done)); 
 void Server::drain() { impl_->drain(); }
 void Server::finish() { impl_->finish(); }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

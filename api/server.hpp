@@ -11,7 +11,7 @@
 #include "api/tls.hpp"
 #include "core/allowance.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// An HTTP/1.1 server. Each I/O thread has its own event loop and its own share of the connections.
 class Server {
@@ -56,4 +56,4 @@ class Server {
   std::unique_ptr<Impl> impl_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -5,10 +5,10 @@
 #include "api/routes.hpp"
 #include "api/views.hpp"
 
-namespace kernmill::routes {
+namespace kernmill::api::routes {
 
 Response list_devices(const Call& call) {
-  const Devices& devices = call.daemon.devices();
+  const daemon::Devices& devices = call.daemon.devices();
   Json list = devices.all();
   for (const auto& [device, hosts] : devices.lent()) {
     if (!hosts.empty()) list.emplace_back(*device)["lenders"] = hosts;
@@ -17,8 +17,8 @@ Response list_devices(const Call& call) {
 }
 
 Response get_stats(const Call& call) {
-  Daemon& daemon = call.daemon;
-  const Store::Totals totals = daemon.catalog().store().totals();
+  daemon::Daemon& daemon = call.daemon;
+  const cache::Store::Totals totals = daemon.catalog().store().totals();
   Json upstream;
   if (const auto state = daemon.replicator().state()) {
     upstream = {{"url", state->name},
@@ -33,13 +33,13 @@ Response get_stats(const Call& call) {
                         {"trials", daemon.workshop().trials()},
                         {"entries", totals.entries},
                         {"bytes", totals.bytes},
-                        {"jobs_queued", daemon.scheduler().count(JobState::queued)},
-                        {"jobs_running", daemon.scheduler().count(JobState::running)},
+                        {"jobs_queued", daemon.scheduler().count(cache::JobState::queued)},
+                        {"jobs_running", daemon.scheduler().count(cache::JobState::running)},
                         {"upstream", std::move(upstream)}});
 }
 
 Response verify_store(const Call& call) {
-  const Catalog::Findings findings = call.daemon.catalog().scrub(call.request.stop);
+  const daemon::Catalog::Findings findings = call.daemon.catalog().scrub(call.request.stop);
   return json_response(
       {{"entries", findings.kept}, {"dropped", findings.dropped}, {"repaired", findings.repaired}});
 }
@@ -54,7 +54,7 @@ Response get_readiness(const Call& call) {
   if (const std::string trouble = call.daemon.trouble(); !trouble.empty()) {
     throw Error(ErrorCode::unavailable, trouble);
   }
-  const Devices& devices = call.daemon.devices();
+  const daemon::Devices& devices = call.daemon.devices();
   const auto or_ok = [](const std::string& trouble) { return trouble.empty() ? "ok" : trouble; };
   const auto upstream = call.daemon.replicator().state();
   return json_response({{"ready", true},
@@ -64,4 +64,4 @@ Response get_readiness(const Call& call) {
                         {"notes", devices.notes()}});
 }
 
-}  // namespace kernmill::routes
+}  // namespace kernmill::api::routes

@@ -9,7 +9,7 @@
 
 #include <systemd/sd-daemon.h>
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using Time = std::chrono::steady_clock;
@@ -69,4 +69,4 @@ void supervise(const char* status, const Duties& duties) {
   notify("STOPPING=1");
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// Makes SIGTERM, SIGINT and SIGHUP wait for supervise(). A second signal to stop ends the process at once.
 void catch_signals();
@@ -19,4 +19,4 @@ struct Duties {
 /// come back. Returns on SIGTERM or SIGINT.
 void supervise(const char* status, const Duties& duties);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

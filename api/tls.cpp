@@ -8,7 +8,7 @@
 #include "cache/log.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 [[noreturn]] void refuse(std::string_view kind, const std::filesystem::path& file, std::string_view wanted) {
@@ -64,4 +64,4 @@ SSL* Tls::new_session() const {
   return session;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

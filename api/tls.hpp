@@ -6,7 +6,7 @@
 
 #include <openssl/types.h>
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The server's certificate and key, for TLS 1.2 and later. Thread-safe.
 class Tls {
@@ -29,4 +29,4 @@ class Tls {
   std::shared_ptr<SSL_CTX> context_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

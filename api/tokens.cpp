@@ -13,7 +13,7 @@
 #include "core/encoding.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 constexpr size_t kMaxFileBytes = size_t{1} << 20;
@@ -80,4 +80,4 @@ std::optional<Scopes> Tokens::find(std::string_view token) const {
   return found;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

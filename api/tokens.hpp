@@ -8,7 +8,7 @@
 
 #include "api/scopes.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// The contents of a token file. It keeps only digests, and none of its messages quotes the file.
 class Tokens {
@@ -33,4 +33,4 @@ class Tokens {
   std::vector<Grant> grants_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -7,7 +7,7 @@
 
 #include "daemon/target.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 /// A compiler's first error; of any other message, the first line.
@@ -57,8 +57,8 @@ Json failures_view(const std::vector<Trial>& trials) {
   return view;
 }
 
-double progress_of(const Job& job) {
-  if (job.state == JobState::done) return 1;
+double progress_of(const cache::Job& job) {
+  if (job.state == cache::JobState::done) return 1;
   // The finalists are timed after the budget is spent.
   return job.budget_s > 0 ? std::min(job.searched_s / job.budget_s, 0.99) : 0;
 }
@@ -72,11 +72,11 @@ Response json_response(const Json& body, int status) {
 Json entry_view(const Entry& entry) {
   Json view = entry;
   view.erase("source_digests");
-  view["label"] = label_of(workload_of(entry));
+  view["label"] = daemon::label_of(daemon::workload_of(entry));
   return view;
 }
 
-Json job_view(const Job& job) {
+Json job_view(const cache::Job& job) {
   Json view = job;
   view.erase("fingerprint");
   view.erase("ordered");
@@ -92,4 +92,4 @@ Json trials_view(const std::vector<Trial>& trials, size_t skip) {
   return {{"trials", std::move(shown)}, {"failures", failures_view(trials)}};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

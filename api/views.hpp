@@ -10,13 +10,13 @@
 #include "core/entry.hpp"
 #include "core/json.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 Response json_response(const Json& body, int status = 200);
 
 Json entry_view(const Entry& entry);
-Json job_view(const Job& job);
+Json job_view(const cache::Job& job);
 /// An object with `trials`, less the first `skip`, and all their `failures` grouped by cause.
 Json trials_view(const std::vector<Trial>& trials, size_t skip = 0);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -15,7 +15,7 @@
 
 #include "api/problem.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 namespace http = boost::beast::http;
@@ -228,4 +228,4 @@ void write_head(const Response& response, bool keep_alive, std::string& head) {
   head.append("\r\n\r\n");
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -10,7 +10,7 @@
 
 #include "api/http.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 /// Makes requests of the bytes of one connection.
 class RequestReader {
@@ -52,4 +52,4 @@ class RequestReader {
 /// The status line and the header fields, with the empty line after them. Reuses `head`'s memory.
 void write_head(const Response& response, bool keep_alive, std::string& head);
 
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -8,7 +8,7 @@
 
 #include "core/parse/field.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 constexpr size_t kMaxNameBytes = 200;
@@ -82,4 +82,4 @@ std::string Bundle::pack() const {
   return parcel.pack();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

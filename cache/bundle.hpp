@@ -9,7 +9,7 @@
 #include "cache/parcel.hpp"
 #include "cache/record.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// Records with their binaries, as one Parcel. Its files are the records' texts and the binaries, and its
 /// index is
@@ -41,4 +41,4 @@ struct Bundle {
   std::shared_ptr<Parcel::Room> room = std::make_shared<Parcel::Room>();
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -11,7 +11,7 @@
 #include "cache/rocks.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -155,4 +155,4 @@ void Database::Cursor::seek_back(std::string_view name) {
   walk_->check();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

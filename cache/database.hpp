@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// Changes that are applied together or not at all, in order.
 class Batch {
@@ -110,4 +110,4 @@ class Database {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

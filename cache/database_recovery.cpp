@@ -7,7 +7,7 @@
 #include "cache/salvage.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -226,4 +226,4 @@ bool Database::repair(const std::function<void()>& put_in_order) {
 
 bool Database::is_being_repaired() const { return state_->salvaging; }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -9,7 +9,7 @@
 #include "cache/rocks.hpp"
 #include "cache/store_folder.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 struct Database::State {
   /// Both locks, at a time when nobody else has `db`.
@@ -65,4 +65,4 @@ rocksdb::Status write_changes(rocksdb::DB& db, const auto& changes, Keep keep) {
   return db.Write(options, &batch);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

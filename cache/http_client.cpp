@@ -12,7 +12,7 @@
 #include "core/error.hpp"
 #include "net/this_host.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using namespace std::chrono_literals;
@@ -120,7 +120,7 @@ HttpClient::HttpClient(Options options) : options_(std::move(options)) {
         "password or query; a bucket's is s3://BUCKET/PREFIX");
   }
   base.erase(base.find_last_not_of('/') + 1);
-  is_loopback_ = stays_on_this_host(part_of(url, CURLUPART_HOST));
+  is_loopback_ = net::stays_on_this_host(part_of(url, CURLUPART_HOST));
   checked_credentials();
 }
 
@@ -234,4 +234,4 @@ HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& 
   return std::move(transfer.reply);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

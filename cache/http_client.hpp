@@ -12,7 +12,7 @@
 
 #include "core/allowance.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 class RemoteError : public std::runtime_error {
  public:
@@ -96,4 +96,4 @@ class HttpClient {
   std::vector<Handle> idle_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

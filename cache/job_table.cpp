@@ -6,7 +6,7 @@
 
 #include "cache/rows.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 constexpr std::array<std::string_view, 5> kStateNames{"queued", "running", "done", "failed", "cancelled"};
@@ -100,4 +100,4 @@ std::vector<Trial> JobTable::trials(const Job& job) const {
   return trials;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

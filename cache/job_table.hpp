@@ -10,7 +10,7 @@
 #include "core/json.hpp"
 #include "core/trial.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 enum class JobState { queued, running, done, failed, cancelled };
 
@@ -69,4 +69,4 @@ class JobTable {
   Database& database_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

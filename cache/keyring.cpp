@@ -13,7 +13,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using Key = std::shared_ptr<EVP_PKEY>;
@@ -113,4 +113,4 @@ bool Keyring::accepts(std::string_view statement, const std::string& signature) 
   return trusted_.empty() || std::ranges::any_of(trusted_, signed_it);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

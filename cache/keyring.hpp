@@ -8,7 +8,7 @@
 
 struct evp_pkey_st;
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// The Ed25519 key that this machine signs with, and those whose signatures it accepts. Immutable.
 /// Signatures are 128 hexadecimal digits.
@@ -33,4 +33,4 @@ class Keyring {
   std::vector<Key> trusted_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using namespace std::string_view_literals;
@@ -211,4 +211,4 @@ Binaries Parcel::binaries_of(const Plan& plan) const {
   return binaries;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

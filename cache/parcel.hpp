@@ -8,7 +8,7 @@
 #include "core/allowance.hpp"
 #include "core/plan.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// A JSON text and the files that it names by their digests, as one run of bytes: the form of bundles, and of
 /// what a hub and its lenders tell each other. It is a tar archive, compressed with zstd:
@@ -59,4 +59,4 @@ struct Parcel {
   std::shared_ptr<Room> room = std::make_shared<Room>();
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

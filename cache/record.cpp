@@ -9,7 +9,7 @@
 #include "core/parse/field.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 /// Leaves room to count on from any generation that is let in.
@@ -93,4 +93,4 @@ std::string model_key(const Entry& entry) {
                    entry.constraints);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -8,7 +8,7 @@
 
 #include "core/entry.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// What is left of a deleted entry, so that no copy of it comes back.
 struct Tombstone {
@@ -72,4 +72,4 @@ void from_json(const Json& json, Tombstone& tombstone);
 /// differ in their driver alone.
 std::string model_key(const Entry& entry);
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -15,7 +15,7 @@
 #include "core/digest.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using Reply = HttpClient::Reply;
@@ -201,4 +201,4 @@ std::unique_ptr<Remote> open_remote(const std::string& url) {
   return std::make_unique<Bucket>(bucket_options(url.substr(kBucketScheme.size())));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

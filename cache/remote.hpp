@@ -8,7 +8,7 @@
 #include "cache/http_client.hpp"
 #include "cache/record.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// A place where machines leave records for each other: a hub or a bucket. Nothing that it returns has been
 /// checked. Thread-safe. Its calls block, and throw RemoteError.
@@ -42,4 +42,4 @@ bool is_bucket(std::string_view url);
 /// Throws Error(invalid_request).
 std::unique_ptr<Remote> open_remote(const std::string& url);
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

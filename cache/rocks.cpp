@@ -18,7 +18,7 @@
 
 #include "cache/log.hpp"
 
-namespace kernmill::rocks {
+namespace kernmill::cache::rocks {
 namespace {
 
 namespace fs = std::filesystem;
@@ -159,4 +159,4 @@ std::optional<std::string> newer_writer(const fs::path& folder) {
   return std::nullopt;
 }
 
-}  // namespace kernmill::rocks
+}  // namespace kernmill::cache::rocks

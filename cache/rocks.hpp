@@ -9,7 +9,7 @@
 
 #include <rocksdb/db.h>
 
-namespace kernmill::rocks {
+namespace kernmill::cache::rocks {
 
 /// Memory, descriptors and the time to start are all bounded, whatever the store holds. After a failed write
 /// the database takes no other until it is opened again.
@@ -37,4 +37,4 @@ inline bool is_damage(const rocksdb::Status& status) {
   return status.IsCorruption() || status.IsPathNotFound();
 }
 
-}  // namespace kernmill::rocks
+}  // namespace kernmill::cache::rocks

@@ -14,7 +14,7 @@
 #include "cache/log.hpp"
 #include "core/json.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// The parts, with slashes between them.
 template <typename... Parts>
@@ -51,4 +51,4 @@ inline void write_row(Batch& batch, std::string name, const Json& value) {
   batch.put(std::move(name), dump_json(value));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

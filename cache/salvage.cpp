@@ -11,7 +11,7 @@
 
 #include "cache/log.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -149,4 +149,4 @@ std::shared_ptr<rocksdb::DB> salvage(const StoreFolder& folder) {
   return db;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

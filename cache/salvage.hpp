@@ -5,7 +5,7 @@
 #include "cache/rocks.hpp"
 #include "cache/store_folder.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// Makes a new database of every row that can be read from the files of the old one, which must be closed.
 /// It needs none of the old one's bookkeeping, and room for one more file. In exchange a row may be missing,
@@ -15,4 +15,4 @@ namespace kernmill {
 /// calling again goes on from where a kill or a failure left off. Throws std::exception.
 std::shared_ptr<rocksdb::DB> salvage(const StoreFolder& folder);
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

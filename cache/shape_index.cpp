@@ -9,7 +9,7 @@
 
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 constexpr int kBatchesEachWay = 8;
@@ -178,4 +178,4 @@ std::vector<std::string> ShapeIndex::lookalikes(const Workload& workload) const 
   return keys;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

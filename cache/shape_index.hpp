@@ -8,7 +8,7 @@
 #include "core/entry.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// Finds entries by what their workloads look like, in a fixed number of seeks whatever the store holds.
 ///
@@ -39,4 +39,4 @@ class ShapeIndex {
   const Database& database_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -10,7 +10,7 @@
 #include "core/digest.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 constexpr size_t kRefusalsKept = 8;
@@ -162,4 +162,4 @@ void Store::mark_used(const std::map<std::string, int64_t>& times) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

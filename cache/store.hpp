@@ -14,7 +14,7 @@
 #include "core/entry.hpp"
 #include "core/trial.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// What this machine knows of an entry. Unlike the entry, it is never passed on.
 struct Standing {
@@ -147,4 +147,4 @@ class Store {
   Totals totals_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -8,7 +8,7 @@
 #include "core/digest.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 inline int64_t size_of(const std::vector<Batch::Change>& rows) {
   int64_t bytes = 0;
@@ -109,4 +109,4 @@ class Store::Edit {
   std::map<std::string, Digests> released_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -14,7 +14,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -114,4 +114,4 @@ void StoreFolder::refuse_as_in_use() const {
          /*may_pass=*/true);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// A store's folder, which no other process can take while this lives. The kernel lets go of it when its
 /// owner dies.
@@ -50,4 +50,4 @@ class StoreFolder {
   int descriptor_ = -1;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

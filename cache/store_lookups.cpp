@@ -6,7 +6,7 @@
 #include "cache/store_rows.hpp"
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 /// What `read` makes of each of the first rows whose names come after `after`, all as of one moment.
@@ -138,4 +138,4 @@ std::vector<std::string> Store::least_used(size_t limit) const {
   return last_parts(names(database_, "used/", {}, limit));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 constexpr size_t kErasuresAtOnce = 4096;
@@ -79,4 +79,4 @@ bool Store::restore(std::string_view key, int64_t now) {
   return true;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

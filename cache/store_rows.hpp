@@ -8,7 +8,7 @@
 
 #include "cache/rows.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 using Digests = std::set<std::string>;
 
@@ -37,4 +37,4 @@ struct Refused {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Refused, plans, generation)
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

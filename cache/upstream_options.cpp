@@ -9,7 +9,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 /// The first of the variables that is set, without the white space that files and shells leave around it.
@@ -102,4 +102,4 @@ HttpClient::Options bucket_options(const std::string& place) {
           .allows_plain_http = allows_plain_http()};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

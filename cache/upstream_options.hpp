@@ -6,11 +6,11 @@
 
 #include "cache/http_client.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// Reads KERNMILL_UPSTREAM_TOKEN and KERNMILL_CA_FILE.
 HttpClient::Options hub_options(const std::string& url);
 /// `place` is BUCKET/PREFIX. Reads the usual AWS_* variables, and the credentials file that they may name.
 HttpClient::Options bucket_options(const std::string& place);
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

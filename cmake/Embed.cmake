@@ -1,11 +1,11 @@
 # Source files that are made from other files. Each defines one function, which the caller declares.
 #
-# kernmill_embed(<target> <function> <file>...)
-#   std::string_view kernmill::<function>(std::string_view path);
+# kernmill_embed(<target> <namespace> <function> <file>...)
+#   std::string_view kernmill::<namespace>::<function>(std::string_view path);
 #   returns the file with that path, relative to the calling folder, and throws std::out_of_range for any other.
 #
-# kernmill_digest(<target> <function> <file>...)
-#   std::string kernmill::<function>();
+# kernmill_digest(<target> <namespace> <function> <file>...)
+#   std::string kernmill::<namespace>::<function>();
 #   returns 12 hex digits that change whenever one of the files does.
 
 if(CMAKE_SCRIPT_MODE_FILE)
@@ -29,16 +29,17 @@ if(CMAKE_SCRIPT_MODE_FILE)
     set(definition "std::string ${FUNCTION}() { return \"${digest}\"; }\n")
   endif()
   file(WRITE ${OUTPUT}
-       "#include <stdexcept>\n#include <string>\n#include <string_view>\n\nnamespace kernmill {\n${definition}}\n")
+       "#include <stdexcept>\n#include <string>\n#include <string_view>\n\nnamespace kernmill::${NAMESPACE} {\n${definition}}\n")
   return()
 endif()
 
-function(kernmill_generate kind target function)
+function(kernmill_generate kind target namespace function)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DKIND=${kind} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} "-DFILES=${ARGN}"
-            -DFUNCTION=${function} -DOUTPUT=${output} -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+            -DNAMESPACE=${namespace} -DFUNCTION=${function} -DOUTPUT=${output}
+            -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})

@@ -5,5 +5,5 @@ file(GLOB_RECURSE generators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_D
 
 add_library(kernmill_compiler STATIC ${sources})
 target_link_libraries(kernmill_compiler PUBLIC kernmill_core)
-kernmill_embed(kernmill_compiler embedded_kernel ${kernels})
-kernmill_digest(kernmill_compiler compiler_revision ${kernels} ${generators})
+kernmill_embed(kernmill_compiler compiler embedded_kernel ${kernels})
+kernmill_digest(kernmill_compiler compiler compiler_revision ${kernels} ${generators})

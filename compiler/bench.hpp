@@ -11,7 +11,7 @@
 #include "core/trial.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 struct Build {
   TrialStatus status = TrialStatus::ok;  ///< Or compile_error, timeout, crashed.
@@ -88,4 +88,4 @@ class Bench {
                     std::stop_token stop) = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -14,7 +14,7 @@
 #include "core/artifact.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A digest of the built-in kernels and their generators, taken at build time. Plans from another revision
 /// are still served, and are tuned again.
@@ -65,4 +65,4 @@ Verdict revalidate(const Task& task, const Artifact& artifact);
 /// The source of each launch of a configuration, for people to read. Empty if it no longer lowers.
 std::vector<Source> sources_of(const Workload& workload, const DeviceInfo& device, const Config& config);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -11,7 +11,7 @@
 #include "core/source.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A launch before its kernel is built: `launch.binary` and `launch.kernel` are still empty.
 struct Step {
@@ -70,4 +70,4 @@ class Space {
 std::unique_ptr<Space> space_for(const Workload& workload, const DeviceInfo& device,
                                  const Constraints& constraints);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -166,4 +166,6 @@ Workload Workload::only(std::string_view output) const {
   return parse(json);
 }
 
+bool is_custom(const Workload& workload) { return std::holds_alternative<CustomKernel>(workload.op()); }
+
 }  // namespace kernmill

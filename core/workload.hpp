@@ -80,6 +80,9 @@ class Workload {
   std::string sizeless_key_;
 };
 
+/// Whether the workload is a user's own kernel.
+bool is_custom(const Workload& workload);
+
 /// The least that any kernel must do, for rates and rooflines.
 struct Effort {
   double flops = 0;  ///< Zero if unknown, as for a user's kernel with no reference.

@@ -3,7 +3,7 @@
 #include "core/digest.hpp"
 #include "daemon/lenders.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using Kind = lending::Order::Kind;
@@ -25,7 +25,7 @@ class BorrowingWorkshop final : public Workshop {
  public:
   BorrowingWorkshop(Workshop& local, Lenders& lenders) : local_(local), lenders_(lenders) {}
 
-  Inventory probe() override { return local_.probe(); }
+  worker::Inventory probe() override { return local_.probe(); }
   std::string revision() const override { return local_.revision(); }
   bool busy_with_others(const DeviceInfo& device) override {
     return !is_lent(device) && local_.busy_with_others(device);
@@ -33,33 +33,35 @@ class BorrowingWorkshop final : public Workshop {
   int64_t compiles() const override { return local_.compiles(); }
   int64_t trials() const override { return local_.trials(); }
 
-  FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
-                           const Oversight& oversight) override {
+  compiler::FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                     const Oversight& oversight) override {
     if (!is_lent(target.device)) return local_.first_answer(target, neighbours, oversight);
     if (!oversight.may_compile) throw Error(ErrorCode::no_device, "a lender cannot be kept from compiling");
-    auto first = run<FirstAnswer>(
+    auto first = run<compiler::FirstAnswer>(
         {.kind = Kind::first_answer, .target = target, .artifacts = {neighbours.begin(), neighbours.end()}},
         oversight);
     require_fit(first.artifact, target);
     return first;
   }
 
-  Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-             std::chrono::duration<double> budget, const Oversight& oversight) override {
+  compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
+                       std::chrono::duration<double> budget, const Oversight& oversight) override {
     if (!is_lent(target.device)) return local_.tune(target, incumbent, seeds, budget, oversight);
-    auto tuned = run<Tuned>({.kind = Kind::tune,
-                             .target = target,
-                             .artifacts = {incumbent},
-                             .seeds = {seeds.begin(), seeds.end()},
-                             .budget_s = budget.count()},
-                            oversight);
+    auto tuned = run<compiler::Tuned>({.kind = Kind::tune,
+                                       .target = target,
+                                       .artifacts = {incumbent},
+                                       .seeds = {seeds.begin(), seeds.end()},
+                                       .budget_s = budget.count()},
+                                      oversight);
     require_fit(tuned.artifact, target);
     return tuned;
   }
 
-  Verdict revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) override {
+  compiler::Verdict revalidate(const Target& target, const Artifact& artifact,
+                               const Oversight& oversight) override {
     if (!is_lent(target.device)) return local_.revalidate(target, artifact, oversight);
-    return run<Verdict>({.kind = Kind::revalidate, .target = target, .artifacts = {artifact}}, oversight);
+    return run<compiler::Verdict>({.kind = Kind::revalidate, .target = target, .artifacts = {artifact}},
+                                  oversight);
   }
 
   std::vector<Source> sources(const Target& target, const Config& config) const override {
@@ -88,4 +90,4 @@ std::unique_ptr<Workshop> borrowing_workshop(Workshop& local, Lenders& lenders) 
   return std::make_unique<BorrowingWorkshop>(local, lenders);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

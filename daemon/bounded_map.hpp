@@ -10,7 +10,7 @@
 #include <string_view>
 #include <unordered_map>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Immutable values by name, within a budget of bytes. Thread-safe. It evicts by second chance, which
 /// unlike LRU lets readers share the lock.
@@ -87,4 +87,4 @@ class BoundedMap {
   size_t bytes_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

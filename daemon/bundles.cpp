@@ -13,15 +13,15 @@
 #include "core/respelling.hpp"
 #include "daemon/daemon.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
-Bundle gather(Catalog& catalog, const EntryFilter& is_taken, const std::stop_token& stop) {
-  Bundle bundle;
+cache::Bundle gather(Catalog& catalog, const EntryFilter& is_taken, const std::stop_token& stop) {
+  cache::Bundle bundle;
   size_t bytes = 0;
   for (const std::string& key : catalog.store().keys({}, std::numeric_limits<size_t>::max())) {
     if (stop.stop_requested()) throw Error(ErrorCode::unavailable, "the export was broken off");
-    std::optional<Record> record = catalog.record(key);
+    std::optional<cache::Record> record = catalog.record(key);
     const Entry* entry = record ? record->entry() : nullptr;
     if (entry == nullptr || !is_taken(*entry)) continue;
     const std::optional<Artifact> artifact = catalog.artifact(*entry);
@@ -30,7 +30,7 @@ Bundle gather(Catalog& catalog, const EntryFilter& is_taken, const std::stop_tok
     for (const auto& binary : artifact->binaries) {
       if (bundle.binaries.insert(binary).second) more += binary.second->size();
     }
-    Parcel::check_size(0, bytes += more);
+    cache::Parcel::check_size(0, bytes += more);
     bundle.room->grow_by(more);
     bundle.records.push_back(std::move(*record));
   }
@@ -44,9 +44,9 @@ std::vector<std::string> workload_digests(const Entry& entry) {
   return digests;
 }
 
-void require_all(const std::vector<Wanted>& wanted, const Bundle& bundle) {
+void require_all(const std::vector<Wanted>& wanted, const cache::Bundle& bundle) {
   std::map<std::string, std::vector<const Entry*>> held;
-  for (const Record& record : bundle.records) {
+  for (const cache::Record& record : bundle.records) {
     for (const std::string& digest : workload_digests(*record.entry()))
       held[digest].push_back(record.entry());
   }
@@ -66,8 +66,8 @@ void require_all(const std::vector<Wanted>& wanted, const Bundle& bundle) {
       first->pointer);
 }
 
-void add_validators(const Bundle& bundle, const Keyring& keyring, Workshop& workshop) {
-  for (const Bundle::Validator& validator : bundle.validators) {
+void add_validators(const cache::Bundle& bundle, const cache::Keyring& keyring, Workshop& workshop) {
+  for (const cache::Bundle::Validator& validator : bundle.validators) {
     // A hub passes on entries that others signed, and may have no key to sign its own validators with.
     if (!keyring.accepts(validator.statement(), validator.signature)) continue;
     workshop.add_validator(validator.name, *bundle.binaries.at(validator.binary));
@@ -106,7 +106,7 @@ std::string export_bundle(Catalog& catalog, const Workshop& workshop,
     for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
   }
   const auto is_wanted = [&](const std::string& digest) { return digests.contains(digest); };
-  Bundle bundle = gather(
+  cache::Bundle bundle = gather(
       catalog,
       [&](const Entry& entry) {
         return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
@@ -116,7 +116,8 @@ std::string export_bundle(Catalog& catalog, const Workshop& workshop,
   if (wanted) require_all(*wanted, bundle);
   for (auto& [name, binary] : workshop.validators()) {
     bundle.room->grow_by(binary.size());
-    Bundle::Validator& validator = bundle.validators.emplace_back(Bundle::Validator{name, sha256(binary)});
+    cache::Bundle::Validator& validator =
+        bundle.validators.emplace_back(cache::Bundle::Validator{name, sha256(binary)});
     validator.signature = catalog.keyring().sign(validator.statement());
     bundle.binaries.emplace(validator.binary, std::make_shared<const std::string>(std::move(binary)));
   }
@@ -124,7 +125,7 @@ std::string export_bundle(Catalog& catalog, const Workshop& workshop,
 }
 
 Imported import_bundle(Catalog& catalog, Workshop& workshop, std::string_view bytes) {
-  const Bundle bundle = Bundle::unpack(bytes);
+  const cache::Bundle bundle = cache::Bundle::unpack(bytes);
   const size_t taken = catalog.adopt(bundle.records, bundle.binaries, {.lifts_pins = false});
   add_validators(bundle, catalog.keyring(), workshop);
   log::info("imported {} of a bundle's {} entries", taken, bundle.records.size());
@@ -132,10 +133,10 @@ Imported import_bundle(Catalog& catalog, Workshop& workshop, std::string_view by
 }
 
 Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
-  const Bundle bundle = Bundle::unpack(bytes);
+  const cache::Bundle bundle = cache::Bundle::unpack(bytes);
   Catalog& catalog = daemon.catalog();
   std::vector<Entry> entries;
-  for (const Record& record : bundle.records) {
+  for (const cache::Record& record : bundle.records) {
     if (record.entry() == nullptr) throw Error(ErrorCode::invalid_request, "a deletion must come by itself");
     catalog.verify(record);
     // With no device, it goes back only for the sake of other machines.
@@ -160,4 +161,4 @@ Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
   return {bundle.records.size(), std::min(changed, bundle.records.size())};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -12,7 +12,7 @@
 #include "daemon/catalog.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 class Daemon;
 
@@ -43,4 +43,4 @@ Imported import_bundle(Catalog& catalog, Workshop& workshop, std::string_view by
 /// The same, but the bundle's plans win: see Catalog::restore(). Their tunes are cancelled.
 Imported restore_bundle(Daemon& daemon, std::string_view bytes);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

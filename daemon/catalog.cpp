@@ -8,14 +8,14 @@
 
 #include "cache/log.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kEntryMemoryBytes = size_t{48} << 20;
 constexpr size_t kBinaryMemoryBytes = size_t{16} << 20;
 constexpr size_t kMaxSiblings = 64;
 
-CachedPtr make_cached(Entry entry, Standing standing, std::shared_ptr<LastUse> last_use) {
+CachedPtr make_cached(Entry entry, cache::Standing standing, std::shared_ptr<LastUse> last_use) {
   const auto cached = std::make_shared<Cached>();
   cached->standing = standing;
   cached->last_use = std::move(last_use);
@@ -29,7 +29,7 @@ CachedPtr make_cached(Entry entry, Standing standing, std::shared_ptr<LastUse> l
 
 int64_t unix_seconds() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
 
-Catalog::Catalog(Database& database, TaskPool& errands, std::string revision, Options options)
+Catalog::Catalog(cache::Database& database, TaskPool& errands, std::string revision, Options options)
     : database_(database),
       options_(std::move(options)),
       store_(database),
@@ -97,17 +97,17 @@ CachedPtr Catalog::admit(const Admission& admission) {
                                 : store_.first_generation(target.key),
               .pinned = old && old->entry.pinned};
   // A tune that only confirms another machine's plan leaves it that machine's word.
-  const bool confirmed = old && Record(entry).statement() == Record(old->entry).statement();
+  const bool confirmed = old && cache::Record(entry).statement() == cache::Record(old->entry).statement();
   if (confirmed) entry.signature = old->entry.signature;
   // A check at the whole shape does not make it anybody else's, as a tune does.
   const bool for_reader = admission.for_reader || (old && old->standing.for_reader && !entry.plan.tuned);
-  const Store::Placement placement{
+  const cache::Store::Placement placement{
       entry,
       admission.trials,
       {.received = confirmed && old->standing.received, .for_reader = for_reader},
       !for_reader};
   if (admission.for_reader && options_.max_bytes &&
-      store_.totals().bytes + Store::bytes_of(placement) > bytes_after_eviction()) {
+      store_.totals().bytes + cache::Store::bytes_of(placement) > bytes_after_eviction()) {
     return make_cached(std::move(entry), placement.standing, std::make_shared<LastUse>());
   }
   store_.put({&placement, 1}, admission.artifact.binaries, usage_.now());
@@ -124,11 +124,11 @@ CachedPtr Catalog::set_pinned(std::string_view key, bool pinned) {
   entry.pinned = pinned;
   if (!old->standing.pinned_here) {
     ++entry.generation;
-    entry.signature = keyring().sign(Record(entry).statement());
+    entry.signature = keyring().sign(cache::Record(entry).statement());
   }
-  const Store::Placement placement{
+  const cache::Store::Placement placement{
       entry, store_.trials(key), {old->standing.received, old->standing.unchecked}};
-  store_.put({&placement, 1}, {}, usage_.now(), Keep::synced);
+  store_.put({&placement, 1}, {}, usage_.now(), cache::Keep::synced);
   log::info("{} is {}", describe(entry), pinned ? "pinned" : "unpinned");
   return publish(std::move(entry), placement.standing);
 }
@@ -137,8 +137,8 @@ bool Catalog::remove(std::string_view key) {
   const std::scoped_lock lock(mutex_);
   const CachedPtr old = load(key);
   if (!old) return store_.remove(key);
-  Tombstone tombstone{old->entry.key, old->entry.generation + 1};
-  tombstone.signature = keyring().sign(Record(tombstone).statement());
+  cache::Tombstone tombstone{old->entry.key, old->entry.generation + 1};
+  tombstone.signature = keyring().sign(cache::Record(tombstone).statement());
   store_.bury(tombstone, /*announce=*/true);
   forget(key);
   if (on_news_) on_news_();
@@ -228,7 +228,7 @@ CachedPtr Catalog::load(std::string_view key) {
   return stored ? remember(std::move(*stored), store_.standing(key)) : nullptr;
 }
 
-CachedPtr Catalog::publish(Entry entry, Standing standing) {
+CachedPtr Catalog::publish(Entry entry, cache::Standing standing) {
   CachedPtr cached = remember(std::move(entry), standing);
   cached->last_use->touch();
   latest_key_ = cached->entry.key;
@@ -237,7 +237,7 @@ CachedPtr Catalog::publish(Entry entry, Standing standing) {
   return cached;
 }
 
-CachedPtr Catalog::remember(Entry entry, Standing standing) {
+CachedPtr Catalog::remember(Entry entry, cache::Standing standing) {
   auto last_use = usage_.of(entry.key);
   CachedPtr cached = make_cached(std::move(entry), standing, std::move(last_use));
   // The parsed plan takes about three times the room of its text.
@@ -245,4 +245,4 @@ CachedPtr Catalog::remember(Entry entry, Standing standing) {
   return cached;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -19,7 +19,7 @@
 #include "daemon/usage.hpp"
 #include "daemon/watchers.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// The wall clock, which may step either way. Usage::now() is for times that are compared.
 int64_t unix_seconds();
@@ -32,7 +32,7 @@ struct Cached {
   Entry entry;
   std::string plan_id;
   std::string plan_json;
-  Standing standing;
+  cache::Standing standing;
   std::shared_ptr<LastUse> last_use;
 };
 using CachedPtr = std::shared_ptr<const Cached>;
@@ -55,7 +55,7 @@ struct Admission {
 class Catalog {
  public:
   struct Options {
-    Keyring keyring;
+    cache::Keyring keyring;
     std::optional<int64_t> max_bytes;
   };
 
@@ -64,7 +64,7 @@ class Catalog {
     bool checked = false;    ///< They have passed the gates on a device here.
     bool announce = true;    ///< The upstream may not have them.
     bool lifts_pins = true;  ///< A plan that is not pinned may replace one that is.
-    Keep keep = Keep::synced;
+    cache::Keep keep = cache::Keep::synced;
   };
 
   /// What a scrub found.
@@ -74,7 +74,7 @@ class Catalog {
     bool repaired = false;  ///< The store's files were damaged.
   };
 
-  Catalog(Database& database, TaskPool& errands, std::string revision, Options options);
+  Catalog(cache::Database& database, TaskPool& errands, std::string revision, Options options);
 
   /// Neither reads the store nor waits for its writers.
   CachedPtr in_memory(std::string_view key) const { return memory_.find(key); }
@@ -102,13 +102,13 @@ class Catalog {
 
   /// What others may be told about the key, signed if it is this machine's own work. A plan of reduced
   /// coverage is never told.
-  std::optional<Record> record(std::string_view key);
+  std::optional<cache::Record> record(std::string_view key);
   /// The only way in for entries from elsewhere. Takes those that outrank what their keys have, all together
   /// or not at all, and says how many. Throws Error(invalid_request) if one lacks a trusted signature, and
   /// Error(too_large) if they would not fit.
-  size_t adopt(std::span<const Record> records, const Binaries& binaries, Delivery delivery);
+  size_t adopt(std::span<const cache::Record> records, const Binaries& binaries, Delivery delivery);
   /// The same for one record, which may be a deletion.
-  bool adopt(const Record& record, const Binaries& binaries, Delivery delivery);
+  bool adopt(const cache::Record& record, const Binaries& binaries, Delivery delivery);
   /// Goes back to these entries at a user's word, whatever their keys have, all together or not at all. Each
   /// is pinned and raised above what it replaces, so that tunes leave it and other machines take it. One that
   /// would lose its signature by that is pinned here alone. `copies` are for this machine's own drivers, and
@@ -117,9 +117,9 @@ class Catalog {
   size_t restore(std::vector<Entry> entries, std::vector<Entry> copies, const Binaries& binaries);
   /// Whether the key was restored here, and the record would change its plan or lift its pin. Until it is
   /// unpinned here, adopt() then leaves the record out whatever its rank.
-  bool is_restored_against(const Record& record);
+  bool is_restored_against(const cache::Record& record);
   /// Throws as adopt() does for the want of a signature.
-  void verify(const Record& record) const;
+  void verify(const cache::Record& record) const;
   /// An unchecked entry has passed the gates, or has failed them and goes. Nothing happens if it has been
   /// replaced since.
   void conclude_check(const Cached& seen, bool passed);
@@ -127,13 +127,13 @@ class Catalog {
   /// The entries for the target's workload, in any spelling, on its model of device under other drivers, the
   /// best first. None if the target's own entry was deleted, since they would bring its launches back.
   std::vector<CachedPtr> twins(const Target& target);
-  void mark_sent(const Store::News& news) { store_.mark_sent(news); }
+  void mark_sent(const cache::Store::News& news) { store_.mark_sent(news); }
   /// `listener` is called, with locks held, whenever the outbox may have grown.
   void on_news(std::function<void()> listener);
   /// `listener` is called, with no lock held, with each key that another machine deletes, and with the entry
   /// that it had here, if any.
   void on_deletion(std::function<void(std::string_view key, const Entry* entry)> listener);
-  const Keyring& keyring() const { return options_.keyring; }
+  const cache::Keyring& keyring() const { return options_.keyring; }
 
   // catalog_upkeep.cpp
 
@@ -163,16 +163,17 @@ class Catalog {
   /// Calls `wake` from another thread once `seen` has been replaced or removed, or `stop` is requested.
   void watch(const Cached& seen, const std::stop_token& stop, std::function<void()> wake);
 
-  const Store& store() const { return store_; }
+  const cache::Store& store() const { return store_; }
 
  private:
   CachedPtr load(std::string_view key);
-  CachedPtr remember(Entry entry, Standing standing);
+  CachedPtr remember(Entry entry, cache::Standing standing);
   /// Makes a change known that the store has taken.
-  CachedPtr publish(Entry entry, Standing standing);
-  std::optional<Record> record_of(std::string_view key);
-  void put_all(std::span<const Store::Placement> placements, const Binaries& binaries, Keep keep);
-  void check_room(std::span<const Store::Placement> placements, const Binaries& binaries) const;
+  CachedPtr publish(Entry entry, cache::Standing standing);
+  std::optional<cache::Record> record_of(std::string_view key);
+  void put_all(std::span<const cache::Store::Placement> placements, const Binaries& binaries,
+               cache::Keep keep);
+  void check_room(std::span<const cache::Store::Placement> placements, const Binaries& binaries) const;
   /// What eviction frees the store down to: a tenth under its limit, so that a full cache does not pay for
   /// that at every miss. Needs a limit.
   int64_t bytes_after_eviction() const { return *options_.max_bytes - *options_.max_bytes / 10; }
@@ -183,10 +184,10 @@ class Catalog {
   /// For the log.
   static std::string describe(const Entry& entry);
 
-  Database& database_;
+  cache::Database& database_;
   Options options_;
-  Store store_;
-  ShapeIndex index_;
+  cache::Store store_;
+  cache::ShapeIndex index_;
   std::string revision_;
   /// Writers own it. Readers share it from reading the store to filling memory_, which so is never stale.
   std::shared_mutex mutex_;
@@ -202,4 +203,4 @@ class Catalog {
   int64_t evictions_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

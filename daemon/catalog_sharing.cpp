@@ -11,12 +11,12 @@
 #include "core/error.hpp"
 #include "daemon/catalog.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kMaxTwins = 64;
 
-bool holds_against(const CachedPtr& own, const Rank& offered) {
+bool holds_against(const CachedPtr& own, const cache::Rank& offered) {
   return own && own->standing.restored && (own->plan_id != offered.plan_id || !offered.pinned);
 }
 
@@ -28,22 +28,22 @@ bool is_better_twin(const Entry& one, const Entry& other) {
   return strverscmp(one.provenance.driver.c_str(), other.provenance.driver.c_str()) > 0;
 }
 
-std::optional<Record> Catalog::record(std::string_view key) {
+std::optional<cache::Record> Catalog::record(std::string_view key) {
   const std::shared_lock lock(mutex_);
   return record_of(key);
 }
 
-std::optional<Record> Catalog::record_of(std::string_view key) {
+std::optional<cache::Record> Catalog::record_of(std::string_view key) {
   const CachedPtr cached = load(key);
   if (!cached || cached->entry.plan.validation.coverage == Validation::Coverage::reduced) {
     auto tombstone = store_.tombstone(key);
-    return tombstone ? std::optional(Record(std::move(*tombstone))) : std::nullopt;
+    return tombstone ? std::optional(cache::Record(std::move(*tombstone))) : std::nullopt;
   }
-  const Standing& standing = cached->standing;
+  const cache::Standing& standing = cached->standing;
   if (standing.restored && standing.unchecked && !standing.received) return std::nullopt;
   Entry entry = cached->entry;
   if (standing.pinned_here) entry.pinned = false;
-  Record record(std::move(entry));
+  cache::Record record(std::move(entry));
   // Signing only now covers the entries that are older than the key.
   if (record.signature().empty() && !standing.received) {
     record.set_signature(keyring().sign(record.statement()));
@@ -51,7 +51,7 @@ std::optional<Record> Catalog::record_of(std::string_view key) {
   return record;
 }
 
-void Catalog::verify(const Record& record) const {
+void Catalog::verify(const cache::Record& record) const {
   if (keyring().accepts(record.statement(), record.signature())) return;
   throw Error(ErrorCode::invalid_request,
               fmt::format("the entry {} {}", record.key(),
@@ -60,16 +60,16 @@ void Catalog::verify(const Record& record) const {
                               : "was changed after it was signed, or its signer's key is not trusted"));
 }
 
-size_t Catalog::adopt(std::span<const Record> records, const Binaries& binaries, Delivery delivery) {
-  for (const Record& record : records) {
+size_t Catalog::adopt(std::span<const cache::Record> records, const Binaries& binaries, Delivery delivery) {
+  for (const cache::Record& record : records) {
     if (record.entry() == nullptr) throw Error(ErrorCode::invalid_request, "a deletion must come by itself");
     verify(record);
   }
   const std::scoped_lock lock(mutex_);
-  std::vector<Store::Placement> placements;
-  for (const Record& record : records) {
-    const Rank rank = record.rank();
-    if (rank <= rank_of(record_of(record.key()))) continue;
+  std::vector<cache::Store::Placement> placements;
+  for (const cache::Record& record : records) {
+    const cache::Rank rank = record.rank();
+    if (rank <= cache::rank_of(record_of(record.key()))) continue;
     const CachedPtr old = load(record.key());
     if (holds_against(old, rank) || (old && old->entry.pinned && !rank.pinned && !delivery.lifts_pins))
       continue;
@@ -87,7 +87,7 @@ size_t Catalog::adopt(std::span<const Record> records, const Binaries& binaries,
 
 size_t Catalog::restore(std::vector<Entry> entries, std::vector<Entry> copies, const Binaries& binaries) {
   const std::scoped_lock lock(mutex_);
-  std::vector<Store::Placement> placements;
+  std::vector<cache::Store::Placement> placements;
   const auto place = [&](Entry& entry, bool is_copy) {
     const CachedPtr old = load(entry.key);
     const bool same_plan = old && old->plan_id == entry.plan.id();
@@ -98,7 +98,7 @@ size_t Catalog::restore(std::vector<Entry> entries, std::vector<Entry> copies, c
     // One that needs no change keeps its signer's word too.
     if (!keeps_signature && (!was_pinned || entry.generation < next)) {
       entry.generation = std::max(entry.generation + 1, next);
-      entry.signature = keyring().sign(Record(entry).statement());
+      entry.signature = keyring().sign(cache::Record(entry).statement());
     }
     placements.push_back({.entry = entry,
                           .trials = same_plan ? store_.trials(entry.key) : std::vector<Trial>(),
@@ -110,23 +110,24 @@ size_t Catalog::restore(std::vector<Entry> entries, std::vector<Entry> copies, c
   };
   for (Entry& entry : entries) place(entry, /*is_copy=*/false);
   for (Entry& copy : copies) place(copy, /*is_copy=*/true);
-  put_all(placements, binaries, Keep::synced);
+  put_all(placements, binaries, cache::Keep::synced);
   return placements.size();
 }
 
-bool Catalog::is_restored_against(const Record& record) {
+bool Catalog::is_restored_against(const cache::Record& record) {
   return holds_against(find(record.key()), record.rank());
 }
 
-void Catalog::put_all(std::span<const Store::Placement> placements, const Binaries& binaries, Keep keep) {
+void Catalog::put_all(std::span<const cache::Store::Placement> placements, const Binaries& binaries,
+                      cache::Keep keep) {
   if (placements.empty()) return;
   check_room(placements, binaries);
   store_.put(placements, binaries, usage_.now(), keep);
-  for (const Store::Placement& placement : placements) publish(placement.entry, placement.standing);
+  for (const cache::Store::Placement& placement : placements) publish(placement.entry, placement.standing);
   evict();
 }
 
-bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery delivery) {
+bool Catalog::adopt(const cache::Record& record, const Binaries& binaries, Delivery delivery) {
   if (const Entry* entry = record.entry()) {
     if (adopt({&record, 1}, binaries, delivery) == 0) return false;
     log::info("{} has a {}plan from another machine", describe(*entry), entry->pinned ? "pinned " : "");
@@ -134,10 +135,11 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   }
   verify(record);
   std::unique_lock lock(mutex_);
-  const std::optional<Record> own = record_of(record.key());
+  const std::optional<cache::Record> own = record_of(record.key());
   const CachedPtr cached = load(record.key());
   // A plan of reduced coverage has no record, and may yet be newer than the deletion.
-  if (record.rank() <= rank_of(own) || (cached && cached->entry.generation > record.rank().generation)) {
+  if (record.rank() <= cache::rank_of(own) ||
+      (cached && cached->entry.generation > record.rank().generation)) {
     return false;
   }
   if (holds_against(cached, record.rank())) return false;
@@ -152,12 +154,13 @@ bool Catalog::adopt(const Record& record, const Binaries& binaries, Delivery del
   return true;
 }
 
-void Catalog::check_room(std::span<const Store::Placement> placements, const Binaries& binaries) const {
+void Catalog::check_room(std::span<const cache::Store::Placement> placements,
+                         const Binaries& binaries) const {
   if (!options_.max_bytes || placements.size() == 1) return;
   int64_t bytes = 0;
   std::set<std::string_view> counted;
-  for (const Store::Placement& placement : placements) {
-    bytes += Store::bytes_of(placement);
+  for (const cache::Store::Placement& placement : placements) {
+    bytes += cache::Store::bytes_of(placement);
     for (const Launch& launch : placement.entry.plan.launches) {
       if (counted.insert(launch.binary).second) bytes += std::ssize(*binaries.at(launch.binary));
     }
@@ -176,7 +179,7 @@ void Catalog::conclude_check(const Cached& seen, bool passed) {
   if (!present || present->plan_id != seen.plan_id) return;
   if (passed) {
     store_.mark_checked(key);
-    Standing standing = present->standing;
+    cache::Standing standing = present->standing;
     standing.unchecked = false;
     remember(present->entry, standing);
   } else {
@@ -211,4 +214,4 @@ void Catalog::on_deletion(std::function<void(std::string_view key, const Entry* 
   on_deletion_ = std::move(listener);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

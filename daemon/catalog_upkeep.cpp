@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "daemon/catalog.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kVictimsAtOnce = 64;
@@ -92,7 +92,7 @@ void Catalog::on_loss(std::function<void(std::string_view key)> listener) {
 void Catalog::evict() {
   if (!options_.max_bytes || store_.totals().bytes <= *options_.max_bytes) return;
   const auto has_room = [&] { return store_.totals().bytes <= bytes_after_eviction(); };
-  const Store::Totals before = store_.totals();
+  const cache::Store::Totals before = store_.totals();
   save_usage();
   store_.collect(std::numeric_limits<int64_t>::max());
   binaries_.clear();
@@ -108,11 +108,11 @@ void Catalog::evict() {
       progress = true;
     }
   }
-  if (const Store::Totals after = store_.totals(); after.entries < before.entries) {
+  if (const cache::Store::Totals after = store_.totals(); after.entries < before.entries) {
     log::info(
         "evicted {} of {} entries, the least recently used, since {} bytes were over the --max-size of {}",
         before.entries - after.entries, before.entries, before.bytes, *options_.max_bytes);
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

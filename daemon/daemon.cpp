@@ -5,7 +5,7 @@
 #include "cache/log.hpp"
 #include "core/respelling.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kErrandThreads = 4;
@@ -24,21 +24,22 @@ std::string key_of(const Asked& asked, const Devices& devices) {
 }  // namespace
 
 Daemon::Options Daemon::options_of(const Settings& settings) {
-  if (settings.lend && (settings.upstream.empty() || is_bucket(settings.upstream))) {
+  if (settings.lend && (settings.upstream.empty() || cache::is_bucket(settings.upstream))) {
     throw Error(ErrorCode::invalid_request, "--lend needs a hub to lend to; name one with --upstream URL");
   }
   if (settings.lend && settings.no_compile) {
     throw Error(ErrorCode::invalid_request,
                 "--lend compiles for others, so it does not go with --no-compile");
   }
-  return {.devices = settings.devices,
-          .catalog = {Keyring(settings.signing_key, settings.trusted_keys), settings.max_size_bytes},
-          .replicator = {.remote = settings.upstream.empty() ? nullptr : open_remote(settings.upstream)},
-          .lend_to = settings.lend ? settings.upstream : "",
-          .resolver = {.may_compile = !settings.no_compile}};
+  return {
+      .devices = settings.devices,
+      .catalog = {cache::Keyring(settings.signing_key, settings.trusted_keys), settings.max_size_bytes},
+      .replicator = {.remote = settings.upstream.empty() ? nullptr : cache::open_remote(settings.upstream)},
+      .lend_to = settings.lend ? settings.upstream : "",
+      .resolver = {.may_compile = !settings.no_compile}};
 }
 
-Daemon::Daemon(Database& database, Workshop& workshop, const Options& options)
+Daemon::Daemon(cache::Database& database, Workshop& workshop, const Options& options)
     : database_(database),
       errands_(kErrandThreads),
       lenders_(errands_, options.lenders),
@@ -64,9 +65,6 @@ bool Daemon::forget_source(std::string_view key) {
 }
 
 bool Daemon::forget_source(std::string_view key, const Entry* entry) {
-  const auto is_custom = [](const Workload& workload) {
-    return std::holds_alternative<CustomKernel>(workload.op());
-  };
   const auto forget = [&](const Workload& workload) {
     bool was_there = traffic_.forget(workload);
     for (const Workload& other : respellings(workload)) was_there |= traffic_.forget(other);
@@ -159,4 +157,4 @@ void Daemon::check_reduced_plans(const std::stop_token& stop) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

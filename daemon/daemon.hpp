@@ -24,7 +24,7 @@
 #include "daemon/tuner.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Everything but the HTTP: owns the parts, starts and stops them in order, and does their upkeep.
 class Daemon {
@@ -44,7 +44,7 @@ class Daemon {
   static Options options_of(const Settings& settings);
 
   /// Both must outlive it. Throws Error(no_device) as Devices does.
-  Daemon(Database& database, Workshop& workshop, const Options& options);
+  Daemon(cache::Database& database, Workshop& workshop, const Options& options);
   ~Daemon() { stop(); }
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
@@ -85,7 +85,7 @@ class Daemon {
   void keep_up(const std::stop_token& stop, std::chrono::milliseconds period);
   void check_reduced_plans(const std::stop_token& stop);
 
-  Database& database_;
+  cache::Database& database_;
   TaskPool errands_;
   TaskPool bulk_work_{2};
   Lenders lenders_;
@@ -104,4 +104,4 @@ class Daemon {
   std::jthread upkeep_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -9,7 +9,7 @@
 #include "cache/log.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 namespace fs = std::filesystem;
@@ -61,4 +61,4 @@ void make_private(const fs::path& data) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

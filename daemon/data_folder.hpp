@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Makes the folder if it can. Throws Error(invalid_request) if it belongs to neither this user nor root,
 /// since its owner could choose the binaries that are served. Read-only mounts are exempt.
@@ -12,4 +12,4 @@ void make_own_folder(const std::filesystem::path& folder);
 /// only if it holds nothing else, since it may be one that the user shares. What cannot be closed is logged.
 void make_private(const std::filesystem::path& data);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

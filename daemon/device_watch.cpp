@@ -5,7 +5,7 @@
 #include "cache/log.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -15,7 +15,7 @@ constexpr std::string_view kPlainWorkload =
 
 /// A user's kernel that does not work says nothing about the device.
 bool may_be_the_device(const Error& error, const Workload& workload) {
-  const bool is_built_in = !std::holds_alternative<CustomKernel>(workload.op());
+  const bool is_built_in = !is_custom(workload);
   return error.code() == ErrorCode::unavailable ||
          (error.code() == ErrorCode::no_working_config && is_built_in);
 }
@@ -32,30 +32,32 @@ std::invoke_result_t<Work> DeviceWatch::watched(const Target& target, const Arti
     const std::scoped_lock lock(mutex_);
     Suspect& suspect = suspects_.try_emplace(target.device.id, Suspect{target.device}).first->second;
     suspect.failures = std::min(suspect.failures + 1, kSuspectAfter);
-    if (dynamic_cast<const DeviceUnusable*>(&error) != nullptr) condemn(suspect, error.what());
+    if (dynamic_cast<const worker::DeviceUnusable*>(&error) != nullptr) condemn(suspect, error.what());
     if (checked != nullptr) suspect.untried = Check{target, *checked};
     throw;
   }
 }
 
-FirstAnswer DeviceWatch::first_answer(const Target& target, std::span<const Artifact> neighbours,
-                                      const Oversight& oversight) {
-  FirstAnswer first =
+compiler::FirstAnswer DeviceWatch::first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                                const Oversight& oversight) {
+  compiler::FirstAnswer first =
       watched(target, nullptr, [&] { return workshop_.first_answer(target, neighbours, oversight); });
   clear(target.device);
   return first;
 }
 
-Tuned DeviceWatch::tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-                        std::chrono::duration<double> budget, const Oversight& oversight) {
-  Tuned tuned =
+compiler::Tuned DeviceWatch::tune(const Target& target, const Artifact& incumbent,
+                                  std::span<const Config> seeds, std::chrono::duration<double> budget,
+                                  const Oversight& oversight) {
+  compiler::Tuned tuned =
       watched(target, nullptr, [&] { return workshop_.tune(target, incumbent, seeds, budget, oversight); });
   clear(target.device);
   return tuned;
 }
 
-Verdict DeviceWatch::revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) {
-  Verdict verdict =
+compiler::Verdict DeviceWatch::revalidate(const Target& target, const Artifact& artifact,
+                                          const Oversight& oversight) {
+  compiler::Verdict verdict =
       watched(target, &artifact, [&] { return workshop_.revalidate(target, artifact, oversight); });
   if (verdict.status == TrialStatus::ok) clear(target.device);
   return verdict;
@@ -104,7 +106,8 @@ void DeviceWatch::condemn(Suspect& suspect, std::string_view fault) {
 
 /// Empty if nothing is found against the device.
 std::string DeviceWatch::fault_of(const Suspect& suspect, const std::stop_token& stop) {
-  const Oversight oversight{.stop = stop, .on_trial = [](const Trial&) {}, .urgency = Urgency::foreground};
+  const Oversight oversight{
+      .stop = stop, .on_trial = [](const Trial&) {}, .urgency = worker::Urgency::foreground};
   const Target plain = make_target(Workload::parse(parse_json(kPlainWorkload)), suspect.device, {});
   try {
     try {
@@ -119,4 +122,4 @@ std::string DeviceWatch::fault_of(const Suspect& suspect, const std::stop_token&
   return {};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -8,7 +8,7 @@
 
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Passes work on to this machine's workshop, and knows which of its devices keep failing. A run of failures
 /// only raises a suspicion, since the workloads may be at fault: a plain kernel of its own decides.
@@ -24,13 +24,14 @@ class DeviceWatch final : public Workshop {
   /// Tries the devices that are suspect or failing, so that one recovers even if no request comes its way.
   void examine(const std::stop_token& stop);
 
-  FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
-                           const Oversight& oversight) override;
-  Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-             std::chrono::duration<double> budget, const Oversight& oversight) override;
-  Verdict revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) override;
+  compiler::FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                     const Oversight& oversight) override;
+  compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
+                       std::chrono::duration<double> budget, const Oversight& oversight) override;
+  compiler::Verdict revalidate(const Target& target, const Artifact& artifact,
+                               const Oversight& oversight) override;
 
-  Inventory probe() override { return workshop_.probe(); }
+  worker::Inventory probe() override { return workshop_.probe(); }
   std::string revision() const override { return workshop_.revision(); }
   bool busy_with_others(const DeviceInfo& device) override { return workshop_.busy_with_others(device); }
   int64_t compiles() const override { return workshop_.compiles(); }
@@ -69,4 +70,4 @@ class DeviceWatch final : public Workshop {
   std::map<std::string, Suspect> suspects_;  ///< By their ids.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

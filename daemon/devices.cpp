@@ -10,7 +10,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// Lower-case words with a space on each side, so that "h100" is found in "NVIDIA H100-SXM" and "a10" is
@@ -83,7 +83,7 @@ Devices::Devices(Workshop& workshop, std::string_view wanted, const Lenders* len
     notes_.emplace_back("It was started with --devices none.");
     return;
   }
-  Inventory inventory = workshop.probe();
+  worker::Inventory inventory = workshop.probe();
   devices_ = std::move(inventory.devices);
   notes_ = std::move(inventory.notes);
   std::ranges::stable_sort(devices_, std::greater(), speed_rank);
@@ -160,4 +160,4 @@ std::string Devices::describe() const {
   return text;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -9,7 +9,7 @@
 #include "daemon/lenders.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// The devices that a daemon may use: its own, and those that are lent to it. Thread-safe. What it points to
 /// lasts as long as it does.
@@ -48,4 +48,4 @@ class Devices {
   const Lenders* lenders_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

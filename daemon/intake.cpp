@@ -3,7 +3,7 @@
 #include "cache/log.hpp"
 #include "daemon/recheck.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kTwinsTried = 2;
@@ -18,8 +18,8 @@ bool describes(const Entry& entry, const DeviceInfo& device) {
 
 bool Intake::passes(const Entry& entry, const Binaries& binaries, const DeviceInfo& device,
                     const Oversight& oversight) {
-  Verdict verdict{.status = TrialStatus::rejected,
-                  .message = "it describes another device than its fingerprint"};
+  compiler::Verdict verdict{.status = TrialStatus::rejected,
+                            .message = "it describes another device than its fingerprint"};
   if (describes(entry, device)) {
     verdict =
         recheck(workshop_, target_of(entry, device), {entry.plan, entry.source_digests, binaries}, oversight);
@@ -53,7 +53,7 @@ bool Intake::carry_over(const Entry& twin, const Target& target, const Oversight
   std::optional<Artifact> artifact = describes(twin, target.device) ? catalog_.artifact(twin) : std::nullopt;
   if (!artifact) return false;
   artifact->plan.device.fingerprint = target.device.fingerprint();
-  const Verdict verdict = workshop_.revalidate(target, *artifact, oversight);
+  const compiler::Verdict verdict = workshop_.revalidate(target, *artifact, oversight);
   if (verdict.status != TrialStatus::ok) throw Error(ErrorCode::no_working_config, verdict.message);
   artifact->plan.time_us = verdict.time_us;
   return catalog_.admit({.target = target,
@@ -68,4 +68,4 @@ void Intake::refuse(const Entry& entry, const std::string& why) {
   catalog_.refuse(entry);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -6,7 +6,7 @@
 #include "daemon/catalog.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Puts plans from elsewhere through gates 3 and 4 on this machine's devices. Thread-safe. Its calls block.
 class Intake {
@@ -31,4 +31,4 @@ class Intake {
   Workshop& workshop_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -6,7 +6,7 @@
 #include "cache/log.hpp"
 #include "daemon/catalog.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// A job that cannot be stored can still be run.
@@ -20,36 +20,36 @@ void try_to_store(auto write) {
 
 }  // namespace
 
-JobQueue::JobQueue(Database& database, const Devices& devices, Limits limits)
+JobQueue::JobQueue(cache::Database& database, const Devices& devices, Limits limits)
     : table_(database), limits_(limits) {
-  std::vector<Job> jobs = table_.all();
-  std::ranges::sort(jobs, {},
-                    [](const Job& job) { return std::tuple(!job.ended(), job.ended_at, job.created_at); });
-  for (Job& job : jobs) restore(std::move(job), devices);
+  std::vector<cache::Job> jobs = table_.all();
+  std::ranges::sort(
+      jobs, {}, [](const cache::Job& job) { return std::tuple(!job.ended(), job.ended_at, job.created_at); });
+  for (cache::Job& job : jobs) restore(std::move(job), devices);
 }
 
-void JobQueue::restore(Job job, const Devices& devices) {
+void JobQueue::restore(cache::Job job, const Devices& devices) {
   const TicketPtr ticket = enrol(std::move(job));
   if (ticket->job.ended()) {
-    ticket->rests = ticket->job.state != JobState::done;
+    ticket->rests = ticket->job.state != cache::JobState::done;
     ended_.push_back(ticket);
     return;
   }
   active_.push_back(ticket);
-  ticket->job.state = JobState::queued;
+  ticket->job.state = cache::JobState::queued;
   ticket->device = devices.with_fingerprint(ticket->job.fingerprint, ticket->job.device);
   if (!ticket->device) {
-    end(ticket, JobState::cancelled, "its device is gone, or has another driver");
+    end(ticket, cache::JobState::cancelled, "its device is gone, or has another driver");
   } else if (ticket->job.attempts >= limits_.attempts) {
     ticket->rests = true;
-    end(ticket, JobState::failed,
+    end(ticket, cache::JobState::failed,
         fmt::format("the daemon died during the last of its {} attempts", limits_.attempts));
   } else {
     ticket->job.device = ticket->device->id;
   }
 }
 
-TicketPtr JobQueue::enrol(Job job) {
+TicketPtr JobQueue::enrol(cache::Job job) {
   auto ticket = std::make_shared<Ticket>(Ticket{.job = std::move(job), .sequence = ++sequence_});
   by_id_[ticket->job.id] = ticket;
   by_key_[ticket->job.key] = ticket;
@@ -70,7 +70,7 @@ bool JobQueue::goes_before(const TicketPtr& a, const TicketPtr& b) {
   const auto rank = [](const Ticket& ticket) {
     const bool awaited = ticket.waiters > 0;
     // Those who wait are served in turn.
-    return std::tuple(ticket.job.state != JobState::running, !awaited, !awaited && !ticket.job.ordered,
+    return std::tuple(ticket.job.state != cache::JobState::running, !awaited, !awaited && !ticket.job.ordered,
                       awaited ? 0 : -ticket.job.requests, ticket.sequence);
   };
   return rank(*a) < rank(*b);
@@ -79,18 +79,18 @@ bool JobQueue::goes_before(const TicketPtr& a, const TicketPtr& b) {
 TicketPtr JobQueue::least_wanted() const {
   TicketPtr least;
   for (const TicketPtr& ticket : active_) {
-    if (ticket->job.state == JobState::running || ticket->waiters > 0 || ticket->job.ordered) continue;
+    if (ticket->job.state == cache::JobState::running || ticket->waiters > 0 || ticket->job.ordered) continue;
     if (!least || ticket->job.requests < least->job.requests) least = ticket;
   }
   return least;
 }
 
-TicketPtr JobQueue::add(Job job, const DeviceInfo& device) {
+TicketPtr JobQueue::add(cache::Job job, const DeviceInfo& device) {
   // A shape that keeps losing its place in a full queue still gathers requests, and in the end keeps it.
-  if (const TicketPtr last = latest_for(job.key); last && last->job.state == JobState::cancelled) {
+  if (const TicketPtr last = latest_for(job.key); last && last->job.state == cache::JobState::cancelled) {
     job.requests += last->job.requests;
   }
-  job.id = random_id();
+  job.id = cache::random_id();
   job.device = device.id;
   job.fingerprint = device.fingerprint();
   job.created_at = unix_seconds();
@@ -102,7 +102,7 @@ TicketPtr JobQueue::add(Job job, const DeviceInfo& device) {
 }
 
 void JobQueue::record(Ticket& ticket, const Trial& trial) {
-  Job& job = ticket.job;
+  cache::Job& job = ticket.job;
   ++job.trial_count;
   if (trial.status != TrialStatus::ok) {
     ++job.failed_count;
@@ -112,7 +112,7 @@ void JobQueue::record(Ticket& ticket, const Trial& trial) {
   try_to_store([&] { table_.save(job, trial); });
 }
 
-void JobQueue::end(const TicketPtr& ticket, JobState state, std::string message) {
+void JobQueue::end(const TicketPtr& ticket, cache::JobState state, std::string message) {
   ticket->job.state = state;
   ticket->job.message = std::move(message);
   ticket->job.ended_at = unix_seconds();
@@ -136,4 +136,4 @@ void JobQueue::save(Ticket& ticket) {
   });
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -13,13 +13,13 @@
 #include "cache/job_table.hpp"
 #include "daemon/devices.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 using Clock = std::chrono::steady_clock;
 
 /// A job, with what need not outlast the process.
 struct Ticket {
-  Job job;
+  cache::Job job;
   const DeviceInfo* device = nullptr;  ///< Null only if the job has ended.
   int64_t sequence = 0;
   int waiters = 0;
@@ -44,7 +44,7 @@ class JobQueue {
   };
 
   /// Takes up the stored jobs. One that was running has used an attempt, for it may be what killed us.
-  JobQueue(Database& database, const Devices& devices, Limits limits);
+  JobQueue(cache::Database& database, const Devices& devices, Limits limits);
 
   /// Null if there is none.
   TicketPtr with_id(std::string_view id) const;
@@ -53,7 +53,7 @@ class JobQueue {
   const std::vector<TicketPtr>& active() const { return active_; }
   /// The oldest first.
   const std::deque<TicketPtr>& ended() const { return ended_; }
-  std::vector<Trial> trials(const Job& job) const { return table_.trials(job); }
+  std::vector<Trial> trials(const cache::Job& job) const { return table_.trials(job); }
 
   /// Whether `a` should start before `b`.
   static bool goes_before(const TicketPtr& a, const TicketPtr& b);
@@ -62,16 +62,16 @@ class JobQueue {
   TicketPtr least_wanted() const;
 
   /// Gives the job an id. Its key must have no active job.
-  TicketPtr add(Job job, const DeviceInfo& device);
+  TicketPtr add(cache::Job job, const DeviceInfo& device);
   void record(Ticket& ticket, const Trial& trial);
-  void end(const TicketPtr& ticket, JobState state, std::string message);
+  void end(const TicketPtr& ticket, cache::JobState state, std::string message);
   void save(Ticket& ticket);
 
  private:
-  void restore(Job job, const Devices& devices);
-  TicketPtr enrol(Job job);
+  void restore(cache::Job job, const Devices& devices);
+  TicketPtr enrol(cache::Job job);
 
-  JobTable table_;
+  cache::JobTable table_;
   Limits limits_;
   std::vector<TicketPtr> active_;
   std::deque<TicketPtr> ended_;
@@ -80,4 +80,4 @@ class JobQueue {
   int64_t sequence_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

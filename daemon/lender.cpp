@@ -12,7 +12,7 @@
 #include "cache/remote.hpp"
 #include "cache/upstream_options.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using namespace std::chrono_literals;
@@ -34,12 +34,13 @@ std::string host_name() {
 
 }  // namespace
 
-Lender::Lender(const std::string& hub_url, const Keyring& keyring, const Devices& devices, Workshop& workshop)
-    : hub_(hub_options(hub_url)),
+Lender::Lender(const std::string& hub_url, const cache::Keyring& keyring, const Devices& devices,
+               Workshop& workshop)
+    : hub_(cache::hub_options(hub_url)),
       keyring_(keyring),
       devices_(devices),
       workshop_(workshop),
-      id_(random_id()),
+      id_(cache::random_id()),
       hands_(kHands) {
   if (devices.all().empty())
     throw Error(ErrorCode::no_device, "there is nothing to --lend. " + devices.describe());
@@ -146,11 +147,13 @@ bool Lender::send(const lending::Report& report, const std::stop_token& stop) {
 }
 
 std::string Lender::post(std::string path, const std::string& body, const std::stop_token& stop) {
-  HttpClient::Reply reply = hub_.send(
-      {.method = "POST", .path = std::move(path), .body = body, .max_reply_bytes = Parcel::kMaxPackedBytes},
-      {Time::now() + kTimeout, stop});
-  if (reply.status != 200 && reply.status != 204) throw error_in(reply);
+  cache::HttpClient::Reply reply = hub_.send({.method = "POST",
+                                              .path = std::move(path),
+                                              .body = body,
+                                              .max_reply_bytes = cache::Parcel::kMaxPackedBytes},
+                                             {Time::now() + kTimeout, stop});
+  if (reply.status != 200 && reply.status != 204) throw cache::error_in(reply);
   return std::move(reply.body);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

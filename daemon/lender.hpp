@@ -12,7 +12,7 @@
 #include "daemon/lending_messages.hpp"
 #include "daemon/task_pool.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Offers this machine's devices to a hub for as long as it lives, and carries out the hub's orders. It only
 /// makes connections, so the hub need not be able to reach it. It keeps none of the results.
@@ -20,7 +20,8 @@ class Lender {
  public:
   /// The keyring, the devices and the workshop must outlive it. Throws Error(invalid_request) if the URL is
   /// malformed, and Error(no_device) if there is nothing to lend.
-  Lender(const std::string& hub_url, const Keyring& keyring, const Devices& devices, Workshop& workshop);
+  Lender(const std::string& hub_url, const cache::Keyring& keyring, const Devices& devices,
+         Workshop& workshop);
   /// Drops the work in hand, which the hub then gives to another.
   ~Lender();
   Lender(const Lender&) = delete;
@@ -34,8 +35,8 @@ class Lender {
   bool send(const lending::Report& report, const std::stop_token& stop);
   std::string post(std::string path, const std::string& body, const std::stop_token& stop);
 
-  HttpClient hub_;
-  const Keyring& keyring_;
+  cache::HttpClient hub_;
+  const cache::Keyring& keyring_;
   const Devices& devices_;
   Workshop& workshop_;
   std::string id_;
@@ -45,4 +46,4 @@ class Lender {
   std::jthread thread_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

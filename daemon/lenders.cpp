@@ -6,7 +6,7 @@
 #include "cache/job_table.hpp"
 #include "cache/log.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr std::string_view kLentPrefix = "lent:";
@@ -147,7 +147,7 @@ bool Lenders::assign(Assignment& assignment) {
 }
 
 lending::Outcome Lenders::run(lending::Order order, const Oversight& oversight) {
-  order.id = random_id();
+  order.id = cache::random_id();
   Lock lock(mutex_);
   const auto assignment = assignments_.insert(assignments_.end(), {std::move(order)});
   lending::Outcome outcome = await(*assignment, oversight, lock);
@@ -195,4 +195,4 @@ lending::Outcome Lenders::await(Assignment& assignment, const Oversight& oversig
                   host, device.id, device.name));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -15,7 +15,7 @@
 #include "daemon/lending_messages.hpp"
 #include "daemon/watchers.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Whether the device is another machine's.
 bool is_lent(const DeviceInfo& device);
@@ -89,4 +89,4 @@ class Lenders {
 /// A Workshop that passes the work for lent devices to the lenders, and all else to `local`.
 std::unique_ptr<Workshop> borrowing_workshop(Workshop& local, Lenders& lenders);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -7,7 +7,7 @@
 #include "core/digest.hpp"
 #include "core/parse/field.hpp"
 
-namespace kernmill::lending {
+namespace kernmill::daemon::lending {
 namespace {
 
 constexpr int kProtocol = 1;
@@ -22,16 +22,16 @@ std::string statement_of(const Json& message) {
   return fmt::format("kernmill lending {}\nmessage {}\n", kProtocol, sha256(dump_json(message)));
 }
 
-std::string seal(const Json& message, Parcel parcel, const Keyring& keyring) {
+std::string seal(const Json& message, cache::Parcel parcel, const cache::Keyring& keyring) {
   parcel.index = dump_json(
       {{"protocol", kProtocol}, {"message", message}, {"signature", keyring.sign(statement_of(message))}});
   return parcel.pack();
 }
 
 template <class Read>
-auto open(std::string_view bytes, const Keyring& keyring, const Read& read) {
+auto open(std::string_view bytes, const cache::Keyring& keyring, const Read& read) {
   try {
-    const Parcel parcel = Parcel::unpack(bytes, kMaxMessageBytes);
+    const cache::Parcel parcel = cache::Parcel::unpack(bytes, kMaxMessageBytes);
     const Json json = parse_json(parcel.index);
     const Field index(json);
     if (index.at("protocol").integer() != kProtocol) index.fail("it is from another version of Kernmill");
@@ -60,12 +60,12 @@ std::vector<Item> read_list(const Field& list, size_t max = Field::kAnyLength) {
   return items;
 }
 
-Json write_artifact(const Artifact& artifact, Parcel& parcel) {
+Json write_artifact(const Artifact& artifact, cache::Parcel& parcel) {
   parcel.files.insert(artifact.binaries.begin(), artifact.binaries.end());
   return {{"plan", artifact.plan}, {"source_digests", artifact.source_digests}};
 }
 
-Artifact read_artifact(const Field& field, const Parcel& parcel) {
+Artifact read_artifact(const Field& field, const cache::Parcel& parcel) {
   Artifact artifact{field.at("plan").json().get<Plan>(),
                     read_strings<std::vector<std::string>>(field.at("source_digests"))};
   if (artifact.source_digests.size() != artifact.plan.launches.size()) {
@@ -75,7 +75,7 @@ Artifact read_artifact(const Field& field, const Parcel& parcel) {
   return artifact;
 }
 
-Json write_order(const Order& order, Parcel& parcel) {
+Json write_order(const Order& order, cache::Parcel& parcel) {
   const Constraints& constraints = order.target.constraints;
   Json json = {{"id", order.id},
                {"kind", kKinds.at(static_cast<size_t>(order.kind))},
@@ -92,7 +92,7 @@ Json write_order(const Order& order, Parcel& parcel) {
   return json;
 }
 
-Order read_order(const Field& field, const Parcel& parcel) {
+Order read_order(const Field& field, const cache::Parcel& parcel) {
   Constraints constraints{.features = read_strings<Features>(field.at("features"))};
   if (const auto cap = field.find("max_scratch_bytes")) constraints.max_scratch_bytes = cap->integer(0);
   Order order{.id = field.at("id").string(kMaxNameBytes),
@@ -107,15 +107,15 @@ Order read_order(const Field& field, const Parcel& parcel) {
   return order;
 }
 
-void write_outcome(const Outcome& outcome, Json& report, Parcel& parcel) {
-  if (const auto* first = std::get_if<FirstAnswer>(&outcome)) {
+void write_outcome(const Outcome& outcome, Json& report, cache::Parcel& parcel) {
+  if (const auto* first = std::get_if<compiler::FirstAnswer>(&outcome)) {
     report["first_answer"] = {{"artifact", write_artifact(first->artifact, parcel)},
                               {"adapted", first->adapted}};
-  } else if (const auto* tuned = std::get_if<Tuned>(&outcome)) {
+  } else if (const auto* tuned = std::get_if<compiler::Tuned>(&outcome)) {
     report["tuned"] = {{"artifact", write_artifact(tuned->artifact, parcel)},
                        {"improved", tuned->improved},
                        {"speedup", tuned->speedup}};
-  } else if (const auto* verdict = std::get_if<Verdict>(&outcome)) {
+  } else if (const auto* verdict = std::get_if<compiler::Verdict>(&outcome)) {
     report["verdict"] = Trial{{}, verdict->status, verdict->time_us, verdict->message};
   } else if (const auto* error = std::get_if<Error>(&outcome)) {
     report["error"] = {{"code", to_string(error->code())},
@@ -133,18 +133,18 @@ ErrorCode read_error_code(const Field& field) {
   return field.choice<ErrorCode>(names);
 }
 
-Outcome read_outcome(const Field& report, const Parcel& parcel) {
+Outcome read_outcome(const Field& report, const cache::Parcel& parcel) {
   if (const auto first = report.find("first_answer")) {
-    return FirstAnswer{read_artifact(first->at("artifact"), parcel), first->flag("adapted")};
+    return compiler::FirstAnswer{read_artifact(first->at("artifact"), parcel), first->flag("adapted")};
   }
   if (const auto tuned = report.find("tuned")) {
     const auto speedup = tuned->find("speedup");
-    return Tuned{read_artifact(tuned->at("artifact"), parcel), tuned->flag("improved"),
-                 speedup ? speedup->number(1) : 1};
+    return compiler::Tuned{read_artifact(tuned->at("artifact"), parcel), tuned->flag("improved"),
+                           speedup ? speedup->number(1) : 1};
   }
   if (const auto verdict = report.find("verdict")) {
     const auto trial = verdict->json().get<Trial>();
-    return Verdict{trial.status, trial.time_us.value_or(0), trial.message};
+    return compiler::Verdict{trial.status, trial.time_us.value_or(0), trial.message};
   }
   if (const auto error = report.find("error")) {
     return Error(read_error_code(error->at("code")), error->at("detail").string(),
@@ -155,7 +155,7 @@ Outcome read_outcome(const Field& report, const Parcel& parcel) {
 
 }  // namespace
 
-std::string pack(const Offer& offer, const Keyring& keyring) {
+std::string pack(const Offer& offer, const cache::Keyring& keyring) {
   return seal({{"lender", offer.lender},
                {"host", offer.host},
                {"devices", offer.devices},
@@ -163,41 +163,41 @@ std::string pack(const Offer& offer, const Keyring& keyring) {
               {}, keyring);
 }
 
-Offer unpack_offer(std::string_view bytes, const Keyring& keyring) {
-  return open(bytes, keyring, [](const Field& message, const Parcel&) {
+Offer unpack_offer(std::string_view bytes, const cache::Keyring& keyring) {
+  return open(bytes, keyring, [](const Field& message, const cache::Parcel&) {
     return Offer{message.at("lender").string(kMaxNameBytes), message.at("host").string(kMaxNameBytes),
                  read_list<DeviceInfo>(message.at("devices"), kMaxDevices),
                  read_strings<std::set<std::string>>(message.at("running"))};
   });
 }
 
-std::string pack(const Orders& orders, const Keyring& keyring) {
-  Parcel parcel;
+std::string pack(const Orders& orders, const cache::Keyring& keyring) {
+  cache::Parcel parcel;
   Json message = {{"start", Json::array()}, {"stop", orders.stop}};
   for (const Order& order : orders.start) message["start"].push_back(write_order(order, parcel));
   return seal(message, std::move(parcel), keyring);
 }
 
-Orders unpack_orders(std::string_view bytes, const Keyring& keyring) {
-  return open(bytes, keyring, [](const Field& message, const Parcel& parcel) {
+Orders unpack_orders(std::string_view bytes, const cache::Keyring& keyring) {
+  return open(bytes, keyring, [](const Field& message, const cache::Parcel& parcel) {
     Orders orders{.stop = read_strings<std::set<std::string>>(message.at("stop"))};
     for (const Field& order : message.at("start").items()) orders.start.push_back(read_order(order, parcel));
     return orders;
   });
 }
 
-std::string pack(const Report& report, const Keyring& keyring) {
-  Parcel parcel;
+std::string pack(const Report& report, const cache::Keyring& keyring) {
+  cache::Parcel parcel;
   Json message = {{"lender", report.lender}, {"order", report.order}, {"trials", report.trials}};
   write_outcome(report.outcome, message, parcel);
   return seal(message, std::move(parcel), keyring);
 }
 
-Report unpack_report(std::string_view bytes, const Keyring& keyring) {
-  return open(bytes, keyring, [](const Field& message, const Parcel& parcel) {
+Report unpack_report(std::string_view bytes, const cache::Keyring& keyring) {
+  return open(bytes, keyring, [](const Field& message, const cache::Parcel& parcel) {
     return Report{message.at("lender").string(kMaxNameBytes), message.at("order").string(kMaxNameBytes),
                   read_list<Trial>(message.at("trials")), read_outcome(message, parcel)};
   });
 }
 
-}  // namespace kernmill::lending
+}  // namespace kernmill::daemon::lending

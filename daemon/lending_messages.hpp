@@ -14,7 +14,7 @@
 #include "cache/keyring.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill::lending {
+namespace kernmill::daemon::lending {
 
 struct Offer {
   std::string lender;  ///< Tells this run of a daemon from any other.
@@ -41,7 +41,8 @@ struct Orders {
 };
 
 /// Nothing while the work goes on.
-using Outcome = std::variant<std::monostate, FirstAnswer, Tuned, Verdict, Error>;
+using Outcome =
+    std::variant<std::monostate, compiler::FirstAnswer, compiler::Tuned, compiler::Verdict, Error>;
 
 struct Report {
   std::string lender;
@@ -51,13 +52,13 @@ struct Report {
 };
 
 /// Each message is a Parcel, signed as a whole: most hold code that the other side will run or serve.
-std::string pack(const Offer& offer, const Keyring& keyring);
-std::string pack(const Orders& orders, const Keyring& keyring);
-std::string pack(const Report& report, const Keyring& keyring);
+std::string pack(const Offer& offer, const cache::Keyring& keyring);
+std::string pack(const Orders& orders, const cache::Keyring& keyring);
+std::string pack(const Report& report, const cache::Keyring& keyring);
 
 /// These throw Error(invalid_request) if the message is malformed, or lacks a trusted signature.
-Offer unpack_offer(std::string_view bytes, const Keyring& keyring);
-Orders unpack_orders(std::string_view bytes, const Keyring& keyring);
-Report unpack_report(std::string_view bytes, const Keyring& keyring);
+Offer unpack_offer(std::string_view bytes, const cache::Keyring& keyring);
+Orders unpack_orders(std::string_view bytes, const cache::Keyring& keyring);
+Report unpack_report(std::string_view bytes, const cache::Keyring& keyring);
 
-}  // namespace kernmill::lending
+}  // namespace kernmill::daemon::lending

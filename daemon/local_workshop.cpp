@@ -2,10 +2,10 @@
 #include "compiler/worker/harness_cache.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
-Task task_of(const Target& target, Bench& bench, const Oversight& oversight) {
+compiler::Task task_of(const Target& target, compiler::Bench& bench, const Oversight& oversight) {
   return {.workload = target.workload,
           .constraints = target.constraints,
           .bench = bench,
@@ -17,70 +17,73 @@ Task task_of(const Target& target, Bench& bench, const Oversight& oversight) {
 Error may_not_compile() { return {ErrorCode::no_device, "this daemon was started with --no-compile"}; }
 
 /// A device as if it had no compiler: it still runs trials of the binaries that there are.
-class BenchWithoutCompiler final : public Bench {
+class BenchWithoutCompiler final : public compiler::Bench {
  public:
-  explicit BenchWithoutCompiler(std::unique_ptr<Bench> bench) : bench_(std::move(bench)) {}
+  explicit BenchWithoutCompiler(std::unique_ptr<compiler::Bench> bench) : bench_(std::move(bench)) {}
 
   const DeviceInfo& device() const override { return bench_->device(); }
   int parallel_builds() const override { return 1; }
-  Build build(const Source&, std::stop_token) override { throw may_not_compile(); }
-  Verdict trial(const TrialRequest& request, std::stop_token stop) override {
+  compiler::Build build(const Source&, std::stop_token) override { throw may_not_compile(); }
+  compiler::Verdict trial(const compiler::TrialRequest& request, std::stop_token stop) override {
     return bench_->trial(request, stop);
   }
-  Duel duel(const Workload&, const Runnable&, const Runnable&, std::stop_token) override {
+  compiler::Duel duel(const Workload&, const compiler::Runnable&, const compiler::Runnable&,
+                      std::stop_token) override {
     throw may_not_compile();
   }
 
  private:
-  std::unique_ptr<Bench> bench_;
+  std::unique_ptr<compiler::Bench> bench_;
 };
 
 class LocalWorkshop final : public Workshop {
  public:
-  LocalWorkshop(WorkerPool::Options options, bool may_compile)
+  LocalWorkshop(worker::WorkerPool::Options options, bool may_compile)
       : validators_(options.folder),
         imported_validators_(options.folder / "imported"),
         pool_(std::move(options)),
         may_compile_(may_compile) {}
 
-  Inventory probe() override { return pool_.probe(); }
-  std::string revision() const override { return compiler_revision(); }
+  worker::Inventory probe() override { return pool_.probe(); }
+  std::string revision() const override { return compiler::compiler_revision(); }
   bool busy_with_others(const DeviceInfo& device) override { return pool_.busy_with_others(device); }
   int64_t compiles() const override { return pool_.compiles(); }
   int64_t trials() const override { return pool_.trials(); }
 
-  FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
-                           const Oversight& oversight) override {
-    const auto bench = bench_for(target, Urgency::foreground, oversight);
+  compiler::FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                     const Oversight& oversight) override {
+    const auto bench = bench_for(target, worker::Urgency::foreground, oversight);
     return with_a_validator(
-        [&] { return kernmill::first_answer(task_of(target, *bench, oversight), neighbours); });
+        [&] { return compiler::first_answer(task_of(target, *bench, oversight), neighbours); });
   }
 
-  Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-             std::chrono::duration<double> budget, const Oversight& oversight) override {
+  compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
+                       std::chrono::duration<double> budget, const Oversight& oversight) override {
     if (!may_compile_) throw may_not_compile();
-    const auto bench = pool_.bench(target.device, Urgency::background, oversight.nobody_waits);
-    return kernmill::tune(task_of(target, *bench, oversight), incumbent, seeds, budget);
+    const auto bench = pool_.bench(target.device, worker::Urgency::background, oversight.nobody_waits);
+    return compiler::tune(task_of(target, *bench, oversight), incumbent, seeds, budget);
   }
 
-  Verdict revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) override {
+  compiler::Verdict revalidate(const Target& target, const Artifact& artifact,
+                               const Oversight& oversight) override {
     const auto bench = bench_for(target, oversight.urgency, oversight);
     return with_a_validator([&] {
       try {
-        return kernmill::revalidate(task_of(target, *bench, oversight), artifact);
+        return compiler::revalidate(task_of(target, *bench, oversight), artifact);
       } catch (const Error& error) {
         if (error.code() != ErrorCode::no_device) throw;
       }
       // Its reference is a user's kernel, which cannot be compiled here. All other checks still apply.
-      const Runnable candidate{artifact.plan, artifact.binaries};
-      return bench->trial(
-          {.workload = target.workload, .candidate = candidate, .timing = TrialRequest::Timing::glance},
-          oversight.stop);
+      const compiler::Runnable candidate{artifact.plan, artifact.binaries};
+      return bench->trial({.workload = target.workload,
+                           .candidate = candidate,
+                           .timing = compiler::TrialRequest::Timing::glance},
+                          oversight.stop);
     });
   }
 
   std::vector<Source> sources(const Target& target, const Config& config) const override {
-    return sources_of(target.workload, target.device, config);
+    return compiler::sources_of(target.workload, target.device, config);
   }
 
   std::map<std::string, std::string> validators() const override {
@@ -95,8 +98,9 @@ class LocalWorkshop final : public Workshop {
   }
 
  private:
-  std::unique_ptr<Bench> bench_for(const Target& target, Urgency urgency, const Oversight& oversight) {
-    std::unique_ptr<Bench> bench = pool_.bench(target.device, urgency);
+  std::unique_ptr<compiler::Bench> bench_for(const Target& target, worker::Urgency urgency,
+                                             const Oversight& oversight) {
+    std::unique_ptr<compiler::Bench> bench = pool_.bench(target.device, urgency);
     if (may_compile_ && oversight.may_compile) return bench;
     return std::make_unique<BenchWithoutCompiler>(std::move(bench));
   }
@@ -119,22 +123,22 @@ class LocalWorkshop final : public Workshop {
     return !imported.empty();
   }
 
-  HarnessCache validators_;
-  HarnessCache imported_validators_;
-  WorkerPool pool_;
+  worker::HarnessCache validators_;
+  worker::HarnessCache imported_validators_;
+  worker::WorkerPool pool_;
   bool may_compile_;
 };
 
-Confinement confinement_of(const Settings& settings) {
-  if (settings.confinement == "off") return Confinement::off;
-  return settings.confinement == "optional" ? Confinement::optional : Confinement::required;
+worker::Confinement confinement_of(const Settings& settings) {
+  if (settings.confinement == "off") return worker::Confinement::off;
+  return settings.confinement == "optional" ? worker::Confinement::optional : worker::Confinement::required;
 }
 
 }  // namespace
 
 std::unique_ptr<Workshop> local_workshop(const Settings& settings, const std::filesystem::path& folder) {
   return std::make_unique<LocalWorkshop>(
-      WorkerPool::Options{
+      worker::WorkerPool::Options{
           .program = std::filesystem::read_symlink("/proc/self/exe"),
           .folder = folder,
           .background_cores = settings.tune_cores,
@@ -145,4 +149,4 @@ std::unique_ptr<Workshop> local_workshop(const Settings& settings, const std::fi
       !settings.no_compile);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -10,7 +10,7 @@
 
 #include "daemon/daemon.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using prometheus::MetricFamily;
@@ -30,7 +30,7 @@ MetricFamily reading(MetricType type, const char* name, const char* help, double
 std::vector<MetricFamily> readings(Daemon& daemon) {
   constexpr auto kCounter = MetricType::Counter;
   constexpr auto kGauge = MetricType::Gauge;
-  const Store::Totals totals = daemon.catalog().store().totals();
+  const cache::Store::Totals totals = daemon.catalog().store().totals();
   const Scheduler& scheduler = daemon.scheduler();
   return {
       reading(kCounter, "kernmill_hits_total", "Requests that found a plan.", daemon.resolver().hits()),
@@ -39,8 +39,8 @@ std::vector<MetricFamily> readings(Daemon& daemon) {
       reading(kCounter, "kernmill_trials_total", "Runs of a plan on a device.", daemon.workshop().trials()),
       reading(kGauge, "kernmill_entries", "Entries in the store.", totals.entries),
       reading(kGauge, "kernmill_store_bytes", "Size of the entries and their binaries.", totals.bytes),
-      reading(kGauge, "kernmill_jobs_queued", "Tunes that wait.", scheduler.count(JobState::queued)),
-      reading(kGauge, "kernmill_jobs_running", "Tunes that run.", scheduler.count(JobState::running)),
+      reading(kGauge, "kernmill_jobs_queued", "Tunes that wait.", scheduler.count(cache::JobState::queued)),
+      reading(kGauge, "kernmill_jobs_running", "Tunes that run.", scheduler.count(cache::JobState::running)),
       reading(kGauge, "kernmill_devices", "Devices in use.", daemon.devices().all().size()),
       reading(kGauge, "kernmill_ready", "1 while /readyz answers 200.", daemon.trouble().empty() ? 1 : 0)};
 }
@@ -99,4 +99,4 @@ std::string Metrics::text(Daemon& daemon) const {
   return prometheus::TextSerializer().Serialize(families);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

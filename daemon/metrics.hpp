@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 class Daemon;
 
@@ -34,4 +34,4 @@ class Metrics {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 bool a_new_plan_passes(Workshop& workshop, const Target& target, const std::stop_token& stop) {
   try {
-    const FirstAnswer first =
+    const compiler::FirstAnswer first =
         workshop.first_answer(target, {}, {.stop = stop, .on_trial = [](const Trial&) {}});
     return first.artifact.plan.validation.coverage == Validation::Coverage::full;
   } catch (const Error& error) {
@@ -23,9 +23,9 @@ bool condemns(TrialStatus status) {
          status == TrialStatus::launch_error || status == TrialStatus::crashed;
 }
 
-Verdict recheck(Workshop& workshop, const Target& target, const Artifact& artifact,
-                const Oversight& oversight) {
-  Verdict verdict = workshop.revalidate(target, artifact, oversight);
+compiler::Verdict recheck(Workshop& workshop, const Target& target, const Artifact& artifact,
+                          const Oversight& oversight) {
+  compiler::Verdict verdict = workshop.revalidate(target, artifact, oversight);
   if (verdict.status == TrialStatus::timeout && oversight.may_compile &&
       a_new_plan_passes(workshop, target, oversight.stop)) {
     verdict = workshop.revalidate(target, artifact, oversight);
@@ -38,4 +38,4 @@ Verdict recheck(Workshop& workshop, const Target& target, const Artifact& artifa
                   label_of(target.workload), target.device.id, verdict.message));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

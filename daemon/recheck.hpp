@@ -4,7 +4,7 @@
 
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Whether a trial of a stored plan's own binaries that ends so shows the plan to be bad. A crash or a failed
 /// launch has been repeated in a new worker by then. A timeout may be the work of other programs.
@@ -15,7 +15,7 @@ bool condemns(TrialStatus status);
 ///
 /// If the oversight allows a compile, a hang is told from a busy device: the plan hangs if it times out both
 /// before and after a new plan for the same target has passed.
-Verdict recheck(Workshop& workshop, const Target& target, const Artifact& artifact,
-                const Oversight& oversight);
+compiler::Verdict recheck(Workshop& workshop, const Target& target, const Artifact& artifact,
+                          const Oversight& oversight);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

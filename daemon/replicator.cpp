@@ -11,7 +11,7 @@
 #include "core/allowance.hpp"
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kAgreementBytes = size_t{8} << 20;
@@ -35,7 +35,7 @@ std::shared_ptr<const std::string> counted(std::string bytes) {
 }
 
 /// Whether the record is for the target's own device, and so no twin.
-bool is_for(const Record& record, const Target& target) {
+bool is_for(const cache::Record& record, const Target& target) {
   const auto is_its_own = [&](const Target& one) { return key_stem(record.key()) == key_stem(one.key); };
   return is_its_own(target) || std::ranges::any_of(respellings(target), is_its_own);
 }
@@ -97,12 +97,13 @@ std::optional<Replicator::State> Replicator::state() const {
 bool Replicator::read_through(const Target& target, const std::stop_token& stop, bool may_compile) {
   if (!is_up()) return false;
   try {
-    const std::optional<Record> record = find(target, stop);
+    const std::optional<cache::Record> record = find(target, stop);
     const bool taken =
-        record && take(*record, {.stop = stop, .urgency = Urgency::foreground, .may_compile = may_compile});
+        record &&
+        take(*record, {.stop = stop, .urgency = worker::Urgency::foreground, .may_compile = may_compile});
     unusable_.erase(target.key);
     return taken && record->entry() != nullptr && is_for(*record, target);
-  } catch (const RemoteError& error) {
+  } catch (const cache::RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
   } catch (const Error& error) {
     if (stop.stop_requested()) return false;
@@ -132,10 +133,10 @@ void Replicator::preview(Target target, std::stop_token stop, std::function<void
 Replicator::Preview Replicator::look_at(const Target& target, const std::stop_token& stop) {
   if (!is_up()) return {.trouble = excuse_for(target)};
   try {
-    const std::optional<Record> record = find(target, stop);
+    const std::optional<cache::Record> record = find(target, stop);
     if (!record || record->entry() == nullptr || !is_wanted(*record)) return {};
     return {.entry = *record->entry()};
-  } catch (const RemoteError& error) {
+  } catch (const cache::RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
   } catch (const std::exception& error) {
     note_unusable(target.key, error.what());
@@ -145,12 +146,12 @@ Replicator::Preview Replicator::look_at(const Target& target, const std::stop_to
 
 /// The target's own record, or else one that stands in for it, or else a twin's. Throws as read() does, and
 /// RemoteError.
-std::optional<Record> Replicator::find(const Target& target, const std::stop_token& stop) {
-  Remote& remote = *options_.remote;
-  const Patience patience{Clock::now() + options_.record_timeout, stop};
+std::optional<cache::Record> Replicator::find(const Target& target, const std::stop_token& stop) {
+  cache::Remote& remote = *options_.remote;
+  const cache::Patience patience{Clock::now() + options_.record_timeout, stop};
   const auto fetch = [&](const std::string& key) { return read(key, remote.record(key, "", patience)); };
 
-  std::optional<Record> record = fetch(target.key);
+  std::optional<cache::Record> record = fetch(target.key);
   {
     const std::scoped_lock lock(mutex_);
     if (is_up()) outage_.clear();
@@ -174,17 +175,17 @@ std::optional<Record> Replicator::find(const Target& target, const std::stop_tok
         entry_key(spelling.workload.key(), target.device.model(), plain.constraints);
     const std::optional<std::string> twin = remote.twin(model_key, patience);
     record = twin && key_stem(*twin) != key_stem(spelling.key) ? fetch(*twin) : std::nullopt;
-    if (record && (record->entry() == nullptr || kernmill::model_key(*record->entry()) == model_key))
+    if (record && (record->entry() == nullptr || cache::model_key(*record->entry()) == model_key))
       return record;
   }
   return std::nullopt;
 }
 
 /// Nothing if the key has no record there. Throws Error if it has one that makes no sense.
-std::optional<Record> Replicator::read(const std::string& key, const Remote::Fetched& fetched) {
+std::optional<cache::Record> Replicator::read(const std::string& key, const cache::Remote::Fetched& fetched) {
   if (fetched.version.empty()) return std::nullopt;
   try {
-    Record record = Record::parse(fetched.text);
+    cache::Record record = cache::Record::parse(fetched.text);
     if (record.key() == key) return record;
   } catch (const Error& error) {
     throw Error(ErrorCode::invalid_request,
@@ -194,8 +195,8 @@ std::optional<Record> Replicator::read(const std::string& key, const Remote::Fet
 }
 
 /// Whether it would replace ours. Throws Error if it would, but may not be used.
-bool Replicator::is_wanted(const Record& record) {
-  if (record.rank() <= rank_of(catalog_.record(record.key())) || catalog_.is_restored_against(record))
+bool Replicator::is_wanted(const cache::Record& record) {
+  if (record.rank() <= cache::rank_of(catalog_.record(record.key())) || catalog_.is_restored_against(record))
     return false;
   catalog_.verify(record);
   if (record.entry() != nullptr && catalog_.store().has_refused(*record.entry())) {
@@ -207,13 +208,13 @@ bool Replicator::is_wanted(const Record& record) {
 
 /// A plan for a device of this machine replaces ours only once it has passed the gates there. Throws Error if
 /// the record cannot be used, and RemoteError.
-bool Replicator::take(const Record& record, const Oversight& oversight) {
+bool Replicator::take(const cache::Record& record, const Oversight& oversight) {
   if (!is_wanted(record)) return false;
   Binaries binaries;
   const DeviceInfo* device = nullptr;
   if (const Entry* entry = record.entry()) {
     device = devices_.with_fingerprint(entry->plan.device.fingerprint);
-    const bool urgent = oversight.urgency == Urgency::foreground;
+    const bool urgent = oversight.urgency == worker::Urgency::foreground;
     binaries = download(*entry, {Clock::now() + (urgent ? options_.binary_timeout : options_.errand_timeout),
                                  oversight.stop});
     if (device != nullptr && !intake_.passes(*entry, binaries, *device, oversight)) {
@@ -222,7 +223,7 @@ bool Replicator::take(const Record& record, const Oversight& oversight) {
     }
   }
   if (!catalog_.adopt(record, binaries,
-                      {.checked = device != nullptr, .announce = false, .keep = Keep::anyhow})) {
+                      {.checked = device != nullptr, .announce = false, .keep = cache::Keep::anyhow})) {
     return false;
   }
   ++received_;
@@ -231,7 +232,7 @@ bool Replicator::take(const Record& record, const Oversight& oversight) {
   return true;
 }
 
-Binaries Replicator::download(const Entry& entry, const Patience& patience) {
+Binaries Replicator::download(const Entry& entry, const cache::Patience& patience) {
   Binaries binaries;
   size_t total = 0;
   for (const Launch& launch : entry.plan.launches) {
@@ -262,7 +263,7 @@ void Replicator::note_unusable(const std::string& key, const std::string& why) {
     log::warning("{}: {}", options_.remote->name(), trouble);
 }
 
-void Replicator::go_down(const RemoteError& error) {
+void Replicator::go_down(const cache::RemoteError& error) {
   const std::scoped_lock lock(mutex_);
   ++errors_;
   outage_ = error.what();
@@ -284,4 +285,4 @@ Replicator::Clock::duration Replicator::pause_after(Clock::duration pause) const
   return std::clamp<Clock::duration>(2 * pause, options_.shortest_pause, options_.longest_pause);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

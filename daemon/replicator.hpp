@@ -18,7 +18,7 @@
 #include "daemon/intake.hpp"
 #include "daemon/task_pool.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Keeps the catalog in agreement with an upstream. Misses read through it; its own thread sends the outbox,
 /// and looks for better plans for the entries in use. After a failure only that thread tries the upstream,
@@ -26,7 +26,7 @@ namespace kernmill {
 class Replicator {
  public:
   struct Options {
-    std::shared_ptr<Remote> remote;                    ///< Null for a daemon with no upstream.
+    std::shared_ptr<cache::Remote> remote;             ///< Null for a daemon with no upstream.
     std::chrono::milliseconds record_timeout{2000};    ///< For all the records that one miss looks at.
     std::chrono::milliseconds binary_timeout{5000};    ///< For one plan's binaries, while a miss waits.
     std::chrono::milliseconds errand_timeout{60'000};  ///< For a transfer that nobody waits for.
@@ -83,7 +83,7 @@ class Replicator {
 
   /// What both sides had when a key was last compared. While neither changes, nothing is transferred.
   struct Agreement {
-    Rank own;
+    cache::Rank own;
     std::string version;
     Clock::duration pause{};
     Clock::time_point due_at;
@@ -91,14 +91,14 @@ class Replicator {
   };
 
   // replicator.cpp
-  std::optional<Record> find(const Target& target, const std::stop_token& stop);
+  std::optional<cache::Record> find(const Target& target, const std::stop_token& stop);
   Preview look_at(const Target& target, const std::stop_token& stop);
-  static std::optional<Record> read(const std::string& key, const Remote::Fetched& fetched);
-  bool is_wanted(const Record& record);
-  bool take(const Record& record, const Oversight& oversight);
-  Binaries download(const Entry& entry, const Patience& patience);
+  static std::optional<cache::Record> read(const std::string& key, const cache::Remote::Fetched& fetched);
+  bool is_wanted(const cache::Record& record);
+  bool take(const cache::Record& record, const Oversight& oversight);
+  Binaries download(const Entry& entry, const cache::Patience& patience);
   void note_unusable(const std::string& key, const std::string& why);
-  void go_down(const RemoteError& error);
+  void go_down(const cache::RemoteError& error);
   Clock::duration pause_after(Clock::duration pause) const;
 
   // replicator_thread.cpp
@@ -107,17 +107,19 @@ class Replicator {
   void probe(const std::stop_token& stop);
   void greet(const std::stop_token& stop);
   void refresh(const std::stop_token& stop);
-  bool try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news = nullptr);
+  bool try_settle(const std::string& key, const std::stop_token& stop,
+                  const cache::Store::News* news = nullptr);
   bool settle(const std::string& key, const std::stop_token& stop);
-  std::optional<Record> read_or_ignore(const std::string& key, const Remote::Fetched& fetched) const;
-  void try_take(const Record& record, const std::stop_token& stop);
+  std::optional<cache::Record> read_or_ignore(const std::string& key,
+                                              const cache::Remote::Fetched& fetched) const;
+  void try_take(const cache::Record& record, const std::stop_token& stop);
   void agree(const std::string& key, Agreement agreement);
 
   // replicator_outbox.cpp
   enum class Offer { settled, lost_race, failed };
   bool send_outbox(const std::stop_token& stop);
-  Offer offer(const Record& record, const std::string& seen_version, const std::stop_token& stop);
-  void put_off(const Record& record, const RemoteError& error);
+  Offer offer(const cache::Record& record, const std::string& seen_version, const std::stop_token& stop);
+  void put_off(const cache::Record& record, const cache::RemoteError& error);
   void flush(const std::stop_token& stop);
 
   Catalog& catalog_;
@@ -157,4 +159,4 @@ class Replicator {
   std::jthread thread_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

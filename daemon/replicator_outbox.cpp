@@ -7,7 +7,7 @@
 #include "cache/log.hpp"
 #include "daemon/replicator.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// After so many forbidden writes in a row, it is the credentials that are refused and not the records.
@@ -22,12 +22,12 @@ constexpr int kRefusalPauses = 10;
 bool Replicator::send_outbox(const std::stop_token& stop) {
   resend_at_ = Clock::now() + options_.longest_pause;
   bool is_empty = true;
-  const Store& store = catalog_.store();
+  const cache::Store& store = catalog_.store();
   const std::string start = last_tried_;
   for (const bool wrapped : {false, true}) {
     for (auto next = store.outbox(wrapped ? "" : start, 1); !next.empty();
          next = store.outbox(last_tried_, 1)) {
-      const Store::News& news = next.front();
+      const cache::Store::News& news = next.front();
       if (wrapped && news.key > start) break;
       if (stop.stop_requested() || Clock::now() < write_at_) {
         resend_at_ = write_at_;
@@ -46,7 +46,7 @@ bool Replicator::send_outbox(const std::stop_token& stop) {
   return is_empty;
 }
 
-Replicator::Offer Replicator::offer(const Record& record, const std::string& seen_version,
+Replicator::Offer Replicator::offer(const cache::Record& record, const std::string& seen_version,
                                     const std::stop_token& stop) {
   if (Clock::now() < write_at_) {
     agree(record.key(), {.pause = options_.longest_pause});
@@ -55,15 +55,15 @@ Replicator::Offer Replicator::offer(const Record& record, const std::string& see
   const auto artifact = record.entry() != nullptr ? catalog_.artifact(*record.entry()) : Artifact();
   if (!artifact) return Offer::settled;
   try {
-    const Patience patience{Clock::now() + options_.errand_timeout, stop};
+    const cache::Patience patience{Clock::now() + options_.errand_timeout, stop};
     if (!options_.remote->send(record, artifact->binaries, seen_version, patience)) return Offer::lost_race;
     ++sent_;
     write_pause_ = {};
     return Offer::settled;
-  } catch (const RemoteError& error) {
+  } catch (const cache::RemoteError& error) {
     if (stop.stop_requested()) throw;
     // An upstream that cannot be written, as when its disk is full, may still be worth reading.
-    if (error.kind() == RemoteError::Kind::unreachable) probe(stop);
+    if (error.kind() == cache::RemoteError::Kind::unreachable) probe(stop);
     put_off(record, error);
     return Offer::failed;
   }
@@ -71,8 +71,8 @@ Replicator::Offer Replicator::offer(const Record& record, const std::string& see
 
 /// Any refusal may be lifted: a proxy's limit, a hub's trusted keys, a token's scopes. A write that breaks
 /// off may be the fault of the record or of the upstream, so it pauses both.
-void Replicator::put_off(const Record& record, const RemoteError& error) {
-  using Kind = RemoteError::Kind;
+void Replicator::put_off(const cache::Record& record, const cache::RemoteError& error) {
+  using Kind = cache::RemoteError::Kind;
   if (error.kind() != Kind::forbidden) {
     const auto last = agreements_.find(record.key());
     const Clock::duration pause = last && last->refused ? 2 * last->pause : options_.shortest_pause;
@@ -106,13 +106,13 @@ void Replicator::flush(const std::stop_token& stop) {
         forbidden = sent_ > sent ? 1 : forbidden + 1;
         continue;
       }
-    } catch (const RemoteError& error) {
+    } catch (const cache::RemoteError& error) {
       if (!stop.stop_requested()) go_down(error);
-      if (error.kind() != RemoteError::Kind::unreachable) return;
+      if (error.kind() != cache::RemoteError::Kind::unreachable) return;
     }
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, stop, options_.shortest_pause / 2, [] { return false; });
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include "cache/log.hpp"
 #include "daemon/replicator.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// Each race that is lost raises the upstream's record, so a few turns end any but a crowded one.
@@ -35,7 +35,7 @@ void Replicator::catch_up(bool has_news, const std::stop_token& stop) {
     if (Clock::now() >= greet_at_) greet(stop);
     if (has_news || Clock::now() >= resend_at_) send_outbox(stop);
     refresh(stop);
-  } catch (const RemoteError& error) {
+  } catch (const cache::RemoteError& error) {
     if (!stop.stop_requested()) go_down(error);
   } catch (const Error& error) {
     log::warning("cannot catch up with {} for now: {}", options_.remote->name(), error.what());
@@ -45,7 +45,7 @@ void Replicator::catch_up(bool has_news, const std::stop_token& stop) {
 
 /// Throws RemoteError unless the upstream answers within the time limit of a miss.
 void Replicator::probe(const std::stop_token& stop) {
-  const Patience patience{Clock::now() + options_.record_timeout, stop};
+  const cache::Patience patience{Clock::now() + options_.record_timeout, stop};
   const std::string no_key(64, '0');
   options_.remote->record(no_key, "", patience);
   options_.remote->twin(no_key, patience);
@@ -60,7 +60,7 @@ void Replicator::probe(const std::stop_token& stop) {
 void Replicator::greet(const std::stop_token& stop) {
   try {
     probe(stop);
-  } catch (const RemoteError& error) {
+  } catch (const cache::RemoteError& error) {
     if (stop.stop_requested()) return;
     ++errors_;
     greet_at_ = Clock::now() + options_.longest_pause / 6;
@@ -82,12 +82,13 @@ void Replicator::refresh(const std::stop_token& stop) {
   }
 }
 
-bool Replicator::try_settle(const std::string& key, const std::stop_token& stop, const Store::News* news) {
+bool Replicator::try_settle(const std::string& key, const std::stop_token& stop,
+                            const cache::Store::News* news) {
   try {
     if (!settle(key, stop)) return false;
     if (news != nullptr) catalog_.mark_sent(*news);
     return true;
-  } catch (const RemoteError&) {
+  } catch (const cache::RemoteError&) {
     throw;
   } catch (const std::exception& error) {
     log::debug("entry {} cannot be settled with the upstream yet: {}", key, error.what());
@@ -99,23 +100,23 @@ bool Replicator::try_settle(const std::string& key, const std::stop_token& stop,
 /// Gives the side with the lower record the higher one. False if ours has yet to be sent.
 bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
   for (int race = 0; race < kMaxRaces; ++race) {
-    const std::optional<Record> own = catalog_.record(key);
+    const std::optional<cache::Record> own = catalog_.record(key);
     if (!own) return true;
     const auto agreed = agreements_.find(key);
     const bool unchanged = agreed && agreed->own == own->rank();
     if (unchanged && agreed->refused && Clock::now() < agreed->due_at) return false;
-    const Remote::Fetched fetched = options_.remote->record(key, unchanged ? agreed->version : "",
-                                                            {Clock::now() + options_.errand_timeout, stop});
+    const cache::Remote::Fetched fetched = options_.remote->record(
+        key, unchanged ? agreed->version : "", {Clock::now() + options_.errand_timeout, stop});
     if (unchanged && !fetched.version.empty() && fetched.version == agreed->version) {
       agree(key, {own->rank(), fetched.version, pause_after(agreed->pause)});
       return true;
     }
 
-    const std::optional<Record> theirs = read_or_ignore(key, fetched);
-    const auto is_trusted = [this](const Record& record) {
+    const std::optional<cache::Record> theirs = read_or_ignore(key, fetched);
+    const auto is_trusted = [this](const cache::Record& record) {
       return catalog_.keyring().accepts(record.statement(), record.signature());
     };
-    if (own->rank() <= rank_of(theirs)) {
+    if (own->rank() <= cache::rank_of(theirs)) {
       try_take(*theirs, stop);
     } else if (catalog_.store().standing(key).for_reader) {
       log::debug("entry {} is not sent, since it was made for a caller who may not compile", key);
@@ -133,8 +134,8 @@ bool Replicator::settle(const std::string& key, const std::stop_token& stop) {
 }
 
 /// A record that makes no sense is one to write over.
-std::optional<Record> Replicator::read_or_ignore(const std::string& key,
-                                                 const Remote::Fetched& fetched) const {
+std::optional<cache::Record> Replicator::read_or_ignore(const std::string& key,
+                                                        const cache::Remote::Fetched& fetched) const {
   try {
     return read(key, fetched);
   } catch (const Error& error) {
@@ -144,7 +145,7 @@ std::optional<Record> Replicator::read_or_ignore(const std::string& key,
 }
 
 /// A record that is at fault is not looked at again until it changes. Other failures are thrown.
-void Replicator::try_take(const Record& record, const std::stop_token& stop) {
+void Replicator::try_take(const cache::Record& record, const std::stop_token& stop) {
   try {
     take(record, {.stop = stop});
   } catch (const Error& error) {
@@ -158,4 +159,4 @@ void Replicator::agree(const std::string& key, Agreement agreement) {
   agreements_.put(key, std::make_shared<Agreement>(std::move(agreement)), 2 * sizeof(Agreement));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

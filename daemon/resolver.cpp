@@ -8,7 +8,7 @@
 #include "cache/log.hpp"
 #include "daemon/resolver_pending.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// How often one request may find its entry gone or untuned after a tune, and start over.
@@ -132,7 +132,7 @@ void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
     join(pending, "check " + cached->plan_id, fetchers_,
          [this, cached, may_compile](const Target& target, const std::stop_token& stop) {
            return check(*cached, target,
-                        {.stop = stop, .urgency = Urgency::foreground, .may_compile = may_compile});
+                        {.stop = stop, .urgency = worker::Urgency::foreground, .may_compile = may_compile});
          });
     return;
   }
@@ -148,9 +148,10 @@ void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
                                            : ", and this daemon was started with --no-compile; ask"));
     }
     request.stop_after(kLongestQueueing + std::chrono::duration<double>(request.budget_s));
-    scheduler_.wait(wish, pending->stop, [this, pending](const Job& job, const std::exception_ptr& failure) {
-      pending->take([&] { after_tune(pending, job, failure); });
-    });
+    scheduler_.wait(wish, pending->stop,
+                    [this, pending](const cache::Job& job, const std::exception_ptr& failure) {
+                      pending->take([&] { after_tune(pending, job, failure); });
+                    });
     return;
   }
   if (wants_tune(cached->entry, request.tune, pending->only_reads())) pending->job = scheduler_.request(wish);
@@ -163,7 +164,8 @@ void Resolver::serve(const PendingPtr& pending, const CachedPtr& cached) {
   pending->finish(Answer{cached, pending->origin, pending->job});
 }
 
-void Resolver::after_tune(const PendingPtr& pending, const Job& job, const std::exception_ptr& failure) {
+void Resolver::after_tune(const PendingPtr& pending, const cache::Job& job,
+                          const std::exception_ptr& failure) {
   pending->job = job.id;
   const CachedPtr cached = catalog_.find(pending->request.target);
   if (cached && is_settled(cached->entry)) {
@@ -174,7 +176,7 @@ void Resolver::after_tune(const PendingPtr& pending, const Job& job, const std::
     throw Error(ErrorCode::unavailable,
                 fmt::format("the wait for job {} was broken off; it stays queued, so ask again", job.id));
   }
-  if (job.state == JobState::cancelled && !failure) {
+  if (job.state == cache::JobState::cancelled && !failure) {
     throw Error(ErrorCode::cancelled, fmt::format("job {} was cancelled: {}", job.id, job.message));
   }
   const bool last_try = ++pending->tunes_awaited == kMaxTunesAwaited;
@@ -184,4 +186,4 @@ void Resolver::after_tune(const PendingPtr& pending, const Job& job, const std::
   look_up(pending);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -21,7 +21,7 @@
 #include "daemon/watchers.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 enum class TuneMode { background, wait, off };
 enum class Origin { cache, upstream, adapted, compiled };
@@ -110,7 +110,7 @@ class Resolver {
   /// The problem of a miss that may not be compiled, with what kept it from the upstream's plan.
   Error not_cached(const Target& target, const std::string& detail) const;
   void serve(const PendingPtr& pending, const CachedPtr& cached);
-  void after_tune(const PendingPtr& pending, const Job& job, const std::exception_ptr& failure);
+  void after_tune(const PendingPtr& pending, const cache::Job& job, const std::exception_ptr& failure);
   bool may_compile_for(const Pending& pending) const;
   bool wants_tune(const Entry& entry, TuneMode tune, bool cached_only) const;
 
@@ -144,4 +144,4 @@ class Resolver {
   TaskPool readers_{4};
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

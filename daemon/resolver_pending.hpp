@@ -4,7 +4,7 @@
 
 #include "daemon/resolver.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// A request on its way. One thread at a time takes it a step further.
 struct Resolver::Pending {
@@ -34,4 +34,4 @@ struct Resolver::Pending {
   void finish(Outcome outcome) { std::exchange(done, nullptr)(std::move(outcome)); }
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include "cache/log.hpp"
 #include "daemon/resolver_pending.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 Error shutting_down() { return {ErrorCode::unavailable, "the daemon is shutting down"}; }
@@ -116,7 +116,7 @@ Answer Resolver::check(const Cached& cached, const Target& target, const Oversig
 }
 
 Answer Resolver::fetch(bool may_compile, const Target& target, const std::stop_token& stop) {
-  const Oversight oversight{.stop = stop, .urgency = Urgency::foreground};
+  const Oversight oversight{.stop = stop, .urgency = worker::Urgency::foreground};
   Origin origin = Origin::upstream;
   if (!replicator_.read_through(target, oversight.stop, may_compile)) {
     if (catalog_.find(target) || !intake_.carry_over(target, oversight)) return {};
@@ -176,7 +176,7 @@ Answer Resolver::first_answer(const Target& asked, Oversight oversight, bool for
   if (neighbours.empty() && !oversight.may_compile) return {};
   std::vector<Trial> trials;
   oversight.on_trial = [&](const Trial& trial) { trials.push_back(trial); };
-  const FirstAnswer first = workshop_.first_answer(target, neighbours, oversight);
+  const compiler::FirstAnswer first = workshop_.first_answer(target, neighbours, oversight);
   scheduler_.forget(target.key, "its entry was made anew");
   // Null if an entry from elsewhere has come in meanwhile.
   CachedPtr cached = catalog_.admit(
@@ -196,4 +196,4 @@ void Resolver::stop() {
   for (TaskPool* pool : {&fetchers_, &compilers_, &readers_}) pool->finish();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

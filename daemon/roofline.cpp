@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 bool is_contraction(const Workload& workload) {
@@ -56,4 +56,4 @@ Roofline roofline_of(const Workload& workload, const DeviceInfo& device, double 
   return line;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include "core/device.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// A plan's speed beside the most that its device could do. What cannot be known is empty.
 struct Roofline {
@@ -22,4 +22,4 @@ struct Roofline {
 
 Roofline roofline_of(const Workload& workload, const DeviceInfo& device, double time_us);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

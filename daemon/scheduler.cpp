@@ -7,7 +7,7 @@
 #include <limits>
 #include <ranges>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 Scheduler::Miss::Miss(Scheduler& scheduler, const DeviceInfo& device)
     : scheduler_(scheduler), lane_(lane_name(device)) {
@@ -23,7 +23,7 @@ Scheduler::Miss::~Miss() {
   scheduler_.changed_.notify_all();
 }
 
-Scheduler::Scheduler(Database& database, const Devices& devices, Tuner& tuner, Workshop& workshop,
+Scheduler::Scheduler(cache::Database& database, const Devices& devices, Tuner& tuner, Workshop& workshop,
                      TaskPool& errands, Options options)
     : devices_(devices),
       tuner_(tuner),
@@ -65,7 +65,7 @@ std::optional<std::string> Scheduler::try_join(std::string_view key) {
   return ticket->job.id;
 }
 
-Job Scheduler::order(const Wish& wish) {
+cache::Job Scheduler::order(const Wish& wish) {
   const Lock lock(mutex_);
   const TicketPtr ticket = claim(wish);
   ticket->job.ordered = true;
@@ -74,7 +74,7 @@ Job Scheduler::order(const Wish& wish) {
 }
 
 void Scheduler::wait(const Wish& wish, const std::stop_token& stop,
-                     std::function<void(const Job&, std::exception_ptr)> done) {
+                     std::function<void(const cache::Job&, std::exception_ptr)> done) {
   const Lock lock(mutex_);
   const TicketPtr ticket = claim(wish);
   Lane& lane = lane_of(*ticket->device);
@@ -84,7 +84,7 @@ void Scheduler::wait(const Wish& wish, const std::stop_token& stop,
     Lock woken(mutex_);
     --ticket->waiters;
     make_room_for_waiters(lane);
-    const Job job = snapshot(*ticket);
+    const cache::Job job = snapshot(*ticket);
     const std::exception_ptr failure = ticket->failure;
     woken.unlock();
     done(job, failure);
@@ -100,7 +100,7 @@ TicketPtr Scheduler::join_or_add(const Wish& wish) {
   if (queue_.full()) {
     const TicketPtr victim = queue_.least_wanted();
     if (!victim) return nullptr;
-    end(victim, JobState::cancelled, "the queue was full, and this was its least requested job");
+    end(victim, cache::JobState::cancelled, "the queue was full, and this was its least requested job");
   }
   const DeviceInfo& device = *devices_.own_or_lent(wish.entry.plan.device.fingerprint, wish.device.id);
   lane_of(device);
@@ -118,7 +118,7 @@ TicketPtr Scheduler::join_or_add(const Wish& wish) {
 TicketPtr Scheduler::claim(const Wish& wish) {
   TicketPtr ticket = join_or_add(wish);
   if (!ticket) throw Error(ErrorCode::unavailable, "too many tunes are queued; ask again later");
-  if (Job& job = ticket->job; job.state == JobState::queued) {
+  if (cache::Job& job = ticket->job; job.state == cache::JobState::queued) {
     const bool claimed = ticket->waiters > 0 || job.ordered;
     job.budget_s = claimed ? std::max(job.budget_s, wish.budget_s) : wish.budget_s;
     ticket->retry_at = {};
@@ -150,13 +150,13 @@ void Scheduler::when(const TicketPtr& ticket, int64_t trials_seen, const std::st
   });
 }
 
-std::optional<Job> Scheduler::cancel(std::string_view id) {
+std::optional<cache::Job> Scheduler::cancel(std::string_view id) {
   const Lock lock(mutex_);
   const TicketPtr ticket = queue_.with_id(id);
   if (!ticket) return std::nullopt;
   if (!ticket->job.ended()) {
     ticket->rests = true;
-    end(ticket, JobState::cancelled, "a client cancelled it");
+    end(ticket, cache::JobState::cancelled, "a client cancelled it");
   }
   return ticket->job;
 }
@@ -166,7 +166,7 @@ void Scheduler::forget(std::string_view key, std::string why) {
   const TicketPtr ticket = queue_.latest_for(key);
   if (!ticket) return;
   ticket->rests = false;
-  if (!ticket->job.ended()) end(ticket, JobState::cancelled, std::move(why));
+  if (!ticket->job.ended()) end(ticket, cache::JobState::cancelled, std::move(why));
 }
 
 void Scheduler::lose(std::string_view key) {
@@ -178,10 +178,10 @@ void Scheduler::lose(std::string_view key) {
 void Scheduler::end_without_entry(const TicketPtr& ticket) {
   const Error gone(ErrorCode::not_found, "its entry is no longer in the cache");
   ticket->failure = std::make_exception_ptr(gone);
-  end(ticket, JobState::cancelled, gone.what());
+  end(ticket, cache::JobState::cancelled, gone.what());
 }
 
-void Scheduler::end(const TicketPtr& ticket, JobState state, std::string message) {
+void Scheduler::end(const TicketPtr& ticket, cache::JobState state, std::string message) {
   if (Lane& lane = lane_of(*ticket->device); lane.running == ticket) lane.interruption.request_stop();
   ticket->job.searched_s = snapshot(*ticket).searched_s;
   ticket->searching_since.reset();
@@ -190,8 +190,8 @@ void Scheduler::end(const TicketPtr& ticket, JobState state, std::string message
   changed_.notify_all();
 }
 
-Job Scheduler::snapshot(const Ticket& ticket) const {
-  Job job = ticket.job;
+cache::Job Scheduler::snapshot(const Ticket& ticket) const {
+  cache::Job job = ticket.job;
   if (ticket.searching_since) {
     job.searched_s += std::chrono::duration<double>(Clock::now() - *ticket.searching_since).count();
   } else if (!job.ended() && job.message.empty()) {
@@ -200,30 +200,30 @@ Job Scheduler::snapshot(const Ticket& ticket) const {
   return job;
 }
 
-std::optional<Job> Scheduler::job(std::string_view id) const {
+std::optional<cache::Job> Scheduler::job(std::string_view id) const {
   const Lock lock(mutex_);
   const TicketPtr ticket = queue_.with_id(id);
   return ticket ? std::optional(snapshot(*ticket)) : std::nullopt;
 }
 
-std::optional<Job> Scheduler::active_job_for(std::string_view key) const {
+std::optional<cache::Job> Scheduler::active_job_for(std::string_view key) const {
   const Lock lock(mutex_);
   const TicketPtr ticket = queue_.latest_for(key);
   return ticket && !ticket->job.ended() ? std::optional(snapshot(*ticket)) : std::nullopt;
 }
 
-std::vector<Job> Scheduler::jobs() const {
+std::vector<cache::Job> Scheduler::jobs() const {
   const Lock lock(mutex_);
   std::vector<TicketPtr> tickets = queue_.active();
   std::ranges::sort(tickets, JobQueue::goes_before);
   tickets.insert(tickets.end(), queue_.ended().rbegin(), queue_.ended().rend());
-  std::vector<Job> jobs;
+  std::vector<cache::Job> jobs;
   jobs.reserve(tickets.size());
   for (const TicketPtr& ticket : tickets) jobs.push_back(snapshot(*ticket));
   return jobs;
 }
 
-int64_t Scheduler::count(JobState state) const {
+int64_t Scheduler::count(cache::JobState state) const {
   const Lock lock(mutex_);
   return std::ranges::count(queue_.active(), state,
                             [](const TicketPtr& ticket) { return ticket->job.state; });
@@ -256,4 +256,4 @@ void Scheduler::stop() {
   save();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

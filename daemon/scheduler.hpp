@@ -15,7 +15,7 @@
 #include "daemon/tuner.hpp"
 #include "daemon/watchers.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Decides which entry is tuned when. Each physical device runs one job at a time, on a thread of its own.
 /// Misses come first, then jobs that a client waits for, then the most requested. Thread-safe; callbacks
@@ -57,8 +57,8 @@ class Scheduler {
     std::string lane_;
   };
 
-  Scheduler(Database& database, const Devices& devices, Tuner& tuner, Workshop& workshop, TaskPool& errands,
-            Options options);
+  Scheduler(cache::Database& database, const Devices& devices, Tuner& tuner, Workshop& workshop,
+            TaskPool& errands, Options options);
   ~Scheduler() { stop(); }
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
@@ -68,16 +68,16 @@ class Scheduler {
   /// The same where that takes neither a write nor a wait; else nothing.
   std::optional<std::string> try_join(std::string_view key);
   /// Has the entry tuned even if it has been. Throws Error(unavailable) if there is no room.
-  Job order(const Wish& wish);
+  cache::Job order(const Wish& wish);
   /// Queues or joins, and calls `done` when the job has ended or `stop` is requested. Throws as order() does.
   void wait(const Wish& wish, const std::stop_token& stop,
-            std::function<void(const Job&, std::exception_ptr failure)> done);
+            std::function<void(const cache::Job&, std::exception_ptr failure)> done);
 
   /// Calls `wake` once the job has more than `trials_seen` trials or has ended, or `stop` is requested.
   void follow(std::string_view id, int64_t trials_seen, const std::stop_token& stop,
               std::function<void()> wake);
   /// Nothing if there is no such job. One that has ended stays as it is.
-  std::optional<Job> cancel(std::string_view id);
+  std::optional<cache::Job> cancel(std::string_view id);
   /// Cancels the key's job, if it has one, and lets the next hit queue another.
   void forget(std::string_view key, std::string why);
 
@@ -85,12 +85,12 @@ class Scheduler {
   /// Error(not_found), and can start over.
   void lose(std::string_view key);
 
-  std::optional<Job> job(std::string_view id) const;
-  std::optional<Job> active_job_for(std::string_view key) const;
+  std::optional<cache::Job> job(std::string_view id) const;
+  std::optional<cache::Job> active_job_for(std::string_view key) const;
   /// Those that run, then the queued in their order, then the ended from the latest back.
-  std::vector<Job> jobs() const;
-  int64_t count(JobState state) const;
-  std::vector<Trial> trials(const Job& job) const { return queue_.trials(job); }
+  std::vector<cache::Job> jobs() const;
+  int64_t count(cache::JobState state) const;
+  std::vector<Trial> trials(const cache::Job& job) const { return queue_.trials(job); }
   /// Whether other work that can wait may use the device now.
   bool is_calm(const DeviceInfo& device);
 
@@ -121,11 +121,11 @@ class Scheduler {
   TicketPtr join_or_add(const Wish& wish);
   TicketPtr claim(const Wish& wish);
   bool rests(const Ticket& ticket) const;
-  void end(const TicketPtr& ticket, JobState state, std::string message);
+  void end(const TicketPtr& ticket, cache::JobState state, std::string message);
   void end_without_entry(const TicketPtr& ticket);
   void when(const TicketPtr& ticket, int64_t trials_seen, const std::stop_token& stop,
             std::function<void()> wake);
-  Job snapshot(const Ticket& ticket) const;
+  cache::Job snapshot(const Ticket& ticket) const;
 
   void work(Lane& lane);
   TicketPtr next_for(const Lane& lane) const;
@@ -151,4 +151,4 @@ class Scheduler {
   std::map<std::string, Lane, std::less<>> lanes_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

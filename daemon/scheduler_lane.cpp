@@ -5,7 +5,7 @@
 #include "cache/log.hpp"
 #include "daemon/scheduler.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// The longest that an awaited search stands still between two trials, so that a stream of misses slows it
@@ -49,7 +49,7 @@ TicketPtr Scheduler::next_for(const Lane& lane) const {
   const auto now = Clock::now();
   TicketPtr next;
   for (const TicketPtr& ticket : queue_.active()) {
-    if (ticket->job.state != JobState::queued || ticket->retry_at > now) continue;
+    if (ticket->job.state != cache::JobState::queued || ticket->retry_at > now) continue;
     if (next && !JobQueue::goes_before(ticket, next)) continue;
     if (&lanes_.at(lane_name(*ticket->device)) == &lane) next = ticket;
   }
@@ -93,13 +93,13 @@ void Scheduler::make_room_for_waiters(Lane& lane) {
 void Scheduler::run(Lane& lane, const TicketPtr& ticket, Lock& lock) {
   lane.running = ticket;
   lane.interruption = {};
-  ticket->job.state = JobState::running;
+  ticket->job.state = cache::JobState::running;
   ticket->job.message.clear();
   ++ticket->job.attempts;
   ticket->searching_since = Clock::now();
   queue_.save(*ticket);
 
-  const Job job = ticket->job;
+  const cache::Job job = ticket->job;
   const Oversight oversight = oversight_of(lane, ticket);
   Tuner::Result result;
   std::exception_ptr failure;
@@ -153,19 +153,19 @@ void Scheduler::give_way(Lane& lane, Ticket& ticket, Lock& lock) {
 }
 
 void Scheduler::succeed(const TicketPtr& ticket, const Tuner::Result& result) {
-  Job& job = ticket->job;
+  cache::Job& job = ticket->job;
   job.improved = result.improved;
   job.plan = result.cached->plan_id;
   job.best_time_us = result.cached->entry.plan.time_us;
   // The first plan's own time was taken at another moment, under another load.
   job.first_time_us = result.speedup * job.best_time_us;
-  end(ticket, JobState::done, {});
+  end(ticket, cache::JobState::done, {});
   log::info("tuned {} on {} in {} trials: {:.1f} us, from {:.1f} us", job.label, job.device, job.trial_count,
             job.best_time_us, job.first_time_us);
 }
 
 void Scheduler::fall_short(const TicketPtr& ticket, const std::exception_ptr& failure, bool interrupted) {
-  Job& job = ticket->job;
+  cache::Job& job = ticket->job;
   const Cause cause = cause_of(failure);
   if (cause.code == ErrorCode::not_found) {
     end_without_entry(ticket);
@@ -174,13 +174,13 @@ void Scheduler::fall_short(const TicketPtr& ticket, const std::exception_ptr& fa
   if (!interrupted && (!cause.is_passing() || job.attempts >= options_.limits.attempts)) {
     ticket->failure = failure;
     ticket->rests = true;
-    end(ticket, JobState::failed, cause.message);
+    end(ticket, cache::JobState::failed, cause.message);
     log::warning("could not tune {} on {}: {}", job.label, job.device, cause.message);
     return;
   }
   job.searched_s = snapshot(*ticket).searched_s;
   ticket->searching_since.reset();
-  job.state = JobState::queued;
+  job.state = cache::JobState::queued;
   if (interrupted) {
     --job.attempts;
   } else {
@@ -190,4 +190,4 @@ void Scheduler::fall_short(const TicketPtr& ticket, const std::exception_ptr& fa
   queue_.save(*ticket);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 std::filesystem::path default_data_folder() {
   // The XDG specification says to ignore a relative path.
@@ -18,4 +18,4 @@ std::filesystem::path default_data_folder() {
               "neither XDG_CACHE_HOME nor HOME is set; name a folder with --data");
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// What an operator decides about a daemon. The defaults suit one person's machine.
 struct Settings {
@@ -47,4 +47,4 @@ struct Settings {
 /// $XDG_CACHE_HOME/kernmill, or else ~/.cache/kernmill.
 std::filesystem::path default_data_folder();
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include "core/canonical.hpp"
 #include "core/respelling.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// ` groups=2 stride=[2,2]`: those of a built-in operator that are not as most workloads have them.
@@ -62,4 +62,4 @@ std::string label_of(const Workload& workload) {
   return label + attributes.substr(0, kMaxAttributesLength) + "..." + mark;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

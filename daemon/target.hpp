@@ -7,7 +7,7 @@
 #include "core/entry.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// A workload, on one device, under a caller's constraints: what a key stands for.
 struct Target {
@@ -29,4 +29,4 @@ Workload workload_of(const Entry& entry);
 /// user's source, is told apart by the start of the workload's key.
 std::string label_of(const Workload& workload);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

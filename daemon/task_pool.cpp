@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 void TaskPool::post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
@@ -46,4 +46,4 @@ void TaskPool::work() {
   --alive_;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Runs blocking tasks in the order given, on threads that start when they are first needed. Thread-safe.
 class TaskPool {
@@ -38,4 +38,4 @@ class TaskPool {
   bool finished_ = false;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -11,7 +11,7 @@
 #include "core/digest.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 const std::string kPrefix = "asked/";
@@ -84,7 +84,7 @@ void Traffic::keep(Extreme extreme, Asked asked, int64_t now) {
   }
   try {
     const std::string value = row_value(asked, now);
-    Batch batch;
+    cache::Batch batch;
     batch.put(kPrefix + name, value);
     database_.write(batch);
     Note& note = notes_[name];
@@ -100,7 +100,7 @@ void Traffic::keep(Extreme extreme, Asked asked, int64_t now) {
 std::vector<Asked> Traffic::requests() const {
   std::vector<Asked> requests;
   std::string previous;
-  for (Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
+  for (cache::Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
     const std::string_view value = row.value();
     const std::string_view request = value.substr(value.find(' ') + 1);
     if (request == previous) continue;  // One cap is both the least and the greatest.
@@ -119,14 +119,14 @@ bool Traffic::forget(const Workload& workload) {
   load();
   const auto first = notes_.lower_bound(workload.key());
   auto end = first;
-  Batch batch;
+  cache::Batch batch;
   size_t bytes = 0;
   for (; end != notes_.end() && end->first.starts_with(workload.key()); ++end) {
     batch.erase(kPrefix + end->first);
     bytes += end->second.bytes;
   }
   if (first == end) return false;
-  database_.write(batch, Keep::on_disk);
+  database_.write(batch, cache::Keep::on_disk);
   notes_.erase(first, end);
   bytes_ -= bytes;
   return true;
@@ -134,7 +134,7 @@ bool Traffic::forget(const Workload& workload) {
 
 void Traffic::load() {
   if (std::exchange(loaded_, true)) return;
-  for (Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
+  for (cache::Database::Cursor row(database_, kPrefix); row.valid(); row.next()) {
     const std::string_view value = row.value();
     Note& note = notes_[std::string(row.name())];
     std::from_chars(value.begin(), value.end(), note.asked_at);
@@ -150,7 +150,7 @@ void Traffic::trim() {
   by_age.reserve(notes_.size());
   for (const auto& [key, note] : notes_) by_age.emplace_back(note.asked_at, key);
   std::ranges::sort(by_age);
-  Batch batch;
+  cache::Batch batch;
   for (const auto& [asked_at, key] : by_age) {
     if (bytes_ <= budget_bytes_ - budget_bytes_ / 8) break;
     bytes_ -= notes_.extract(key).mapped().bytes;
@@ -159,4 +159,4 @@ void Traffic::trim() {
   database_.write(batch);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -12,7 +12,7 @@
 #include "core/plan.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// All of a request that decides its key.
 struct Asked {
@@ -36,7 +36,7 @@ class Traffic {
   /// A request that was noted this lately need not be noted again.
   static constexpr int64_t kFreshSeconds = 3600;
 
-  explicit Traffic(Database& database, size_t budget_bytes = size_t{8} << 20)
+  explicit Traffic(cache::Database& database, size_t budget_bytes = size_t{8} << 20)
       : database_(database), budget_bytes_(budget_bytes) {}
 
   /// Never fails a request: what cannot be written now is written when it is next asked for.
@@ -58,7 +58,7 @@ class Traffic {
   void load();
   void trim();
 
-  Database& database_;
+  cache::Database& database_;
   size_t budget_bytes_;
   std::mutex mutex_;
   bool loaded_ = false;  ///< The notes are read on first use, so that they do not slow the start.
@@ -66,4 +66,4 @@ class Traffic {
   size_t bytes_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

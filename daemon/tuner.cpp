@@ -5,13 +5,13 @@
 #include "cache/log.hpp"
 #include "daemon/recheck.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 constexpr size_t kSeedsFromEarlierTrials = 4;
 
 /// An interrupted search needs some time to find its way back, however little of its budget is left.
-std::chrono::duration<double> remaining_budget(const Job& job) {
+std::chrono::duration<double> remaining_budget(const cache::Job& job) {
   return std::chrono::duration<double>(std::max(job.budget_s - job.searched_s, job.budget_s / 4));
 }
 
@@ -34,7 +34,7 @@ bool has_failed_itself(const Error& error, const Plan& incumbent) {
 
 }  // namespace
 
-Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<Trial> earlier,
+Tuner::Result Tuner::tune(const cache::Job& job, const DeviceInfo& device, std::vector<Trial> earlier,
                           const Oversight& oversight) {
   const CachedPtr old = latest(job.key, device, oversight.stop);
   if (!old) throw Error(ErrorCode::not_found, "the job's entry is gone");
@@ -56,7 +56,7 @@ Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<
   };
   if (!old->entry.plan.tuned) std::ranges::for_each(catalog_.store().trials(job.key), recording.on_trial);
 
-  Tuned tuned;
+  compiler::Tuned tuned;
   try {
     tuned = workshop_.tune(target, incumbent, seeds, remaining_budget(job), recording);
   } catch (const Error& error) {
@@ -83,7 +83,7 @@ Tuner::Result Tuner::tune(const Job& job, const DeviceInfo& device, std::vector<
 void Tuner::check_in_full(const Cached& cached, const DeviceInfo& device, const std::stop_token& stop) {
   const Target target = target_of(cached.entry, device);
   Artifact artifact = artifact_of(cached.entry);
-  const Verdict verdict = recheck(workshop_, target, artifact, {.stop = stop});
+  const compiler::Verdict verdict = recheck(workshop_, target, artifact, {.stop = stop});
   if (verdict.status != TrialStatus::ok) {
     log::warning("the plan for {} failed at its whole shape, and is discarded: {}", label_of(target.workload),
                  verdict.message);
@@ -127,4 +127,4 @@ std::vector<Config> Tuner::seeds_for(const Target& target, std::vector<Trial> ea
   return seeds;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

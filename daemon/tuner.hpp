@@ -8,7 +8,7 @@
 #include "daemon/replicator.hpp"
 #include "daemon/workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Improves one entry at a time, and leaves it to the Scheduler to say when. Its calls block, and throw
 /// what the Workshop does.
@@ -25,7 +25,7 @@ class Tuner {
 
   /// Searches for what is left of the job's budget. `earlier` are the job's trials from before it was
   /// interrupted. The oversight hears of each configuration's fate once, the first answer's included.
-  Result tune(const Job& job, const DeviceInfo& device, std::vector<Trial> earlier,
+  Result tune(const cache::Job& job, const DeviceInfo& device, std::vector<Trial> earlier,
               const Oversight& oversight);
 
   /// Runs a plan of reduced coverage at its whole shape, then marks it as full or discards it.
@@ -41,4 +41,4 @@ class Tuner {
   Workshop& workshop_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

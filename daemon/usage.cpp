@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using namespace std::chrono_literals;
@@ -57,4 +57,4 @@ std::map<std::string, int64_t> Usage::take_changes() {
   return changes;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// When one entry was last used. Noting that takes no lock.
 class LastUse {
@@ -61,4 +61,4 @@ class Usage {
   Clock::time_point taken_at_ = started_at_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 struct Watchers::Watcher {
   std::function<void()> wake;
@@ -41,4 +41,4 @@ void Watchers::release(std::string_view topic, const Watcher* only) {
   for (auto& watcher : woken) pool_.post([kept = std::move(watcher)] { kept->wake(); });
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -10,7 +10,7 @@
 
 #include "daemon/task_pool.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Callers who wait for news of a topic, and hold no thread meanwhile. Thread-safe. To miss no news, check
 /// the condition and watch() under the same lock that its writer holds to notify().
@@ -33,4 +33,4 @@ class Watchers {
   std::multimap<std::string, std::shared_ptr<Watcher>, std::less<>> watchers_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

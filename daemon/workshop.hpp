@@ -14,7 +14,7 @@
 #include "daemon/settings.hpp"
 #include "daemon/target.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// How a piece of work is stopped, watched and paused. See Task for the meaning of each.
 struct Oversight {
@@ -22,7 +22,7 @@ struct Oversight {
   std::function<void(const Trial&)> on_trial;
   std::function<void()> give_way;
   std::function<bool()> nobody_waits;
-  Urgency urgency = Urgency::background;  ///< Of a revalidation.
+  worker::Urgency urgency = worker::Urgency::background;  ///< Of a revalidation.
   bool may_compile = true;  ///< If not, a first answer that needs a compiler is Error(no_device).
 };
 
@@ -32,18 +32,19 @@ class Workshop {
  public:
   virtual ~Workshop() = default;
 
-  virtual Inventory probe() = 0;
+  virtual worker::Inventory probe() = 0;
   virtual std::string revision() const = 0;
   virtual bool busy_with_others(const DeviceInfo& device) = 0;
   virtual int64_t compiles() const = 0;
   virtual int64_t trials() const = 0;
 
   /// Goes ahead of the two below.
-  virtual FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
-                                   const Oversight& oversight) = 0;
-  virtual Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-                     std::chrono::duration<double> budget, const Oversight& oversight) = 0;
-  virtual Verdict revalidate(const Target& target, const Artifact& artifact, const Oversight& oversight) = 0;
+  virtual compiler::FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                             const Oversight& oversight) = 0;
+  virtual compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
+                               std::chrono::duration<double> budget, const Oversight& oversight) = 0;
+  virtual compiler::Verdict revalidate(const Target& target, const Artifact& artifact,
+                                       const Oversight& oversight) = 0;
 
   virtual std::vector<Source> sources(const Target& target, const Config& config) const = 0;
 
@@ -55,4 +56,4 @@ class Workshop {
 /// This machine's devices, through worker processes that keep their files in `folder`.
 std::unique_ptr<Workshop> local_workshop(const Settings& settings, const std::filesystem::path& folder);
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

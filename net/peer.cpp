@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-namespace kernmill {
+namespace kernmill::net {
 namespace {
 
 /// In a user namespace, all the users that it does not map read as one overflow id.
@@ -35,4 +35,4 @@ std::optional<uid_t> Peer::user() const {
   return may_be_unmapped(theirs->owner) ? kUnknownUser : theirs->owner;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::net

@@ -7,7 +7,7 @@
 
 #include "net/tcp_table.hpp"
 
-namespace kernmill {
+namespace kernmill::net {
 
 /// The other end of a TCP connection within this machine.
 class Peer {
@@ -27,4 +27,4 @@ class Peer {
   uint32_t inode_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::net

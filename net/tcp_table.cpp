@@ -16,7 +16,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::net {
 namespace {
 
 std::optional<TcpAddress> address_by(decltype(getsockname) get, int socket) {
@@ -121,4 +121,4 @@ std::optional<TcpSocket> find_tcp_socket(const TcpAddress& local, const TcpAddre
   return has_inet_diag ? found : find_in_proc(local, remote);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::net

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace kernmill {
+namespace kernmill::net {
 
 /// An IPv4 address is held in its v4-mapped form, since a socket of either family can have it.
 struct TcpAddress {
@@ -33,4 +33,4 @@ std::optional<TcpSocket> find_tcp_socket(const TcpAddress& local, const TcpAddre
 std::optional<TcpSocket> find_by_sock_diag(const TcpAddress& local, const TcpAddress& remote);
 std::optional<TcpSocket> find_in_proc(const TcpAddress& local, const TcpAddress& remote);
 
-}  // namespace kernmill
+}  // namespace kernmill::net

@@ -6,7 +6,7 @@
 
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::net {
 
 bool stays_on_this_host(std::string_view host) {
   if (lower_case(host) == "localhost") return true;
@@ -20,4 +20,4 @@ bool stays_on_this_host(std::string_view host) {
   return IN6_IS_ADDR_LOOPBACK(&ip) || IN6_IS_ADDR_UNSPECIFIED(&ip);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::net

@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-namespace kernmill {
+namespace kernmill::net {
 
 /// Whether a connection to this host of a URL stays within the machine. Looks up no name.
 bool stays_on_this_host(std::string_view host);
 
-}  // namespace kernmill
+}  // namespace kernmill::net

@@ -11,7 +11,7 @@
 
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 std::vector<DeviceInfo> list_cuda_devices();
 std::unique_ptr<Device> open_cuda_device(int ordinal);
@@ -35,4 +35,4 @@ std::string format_uuid(std::span<const unsigned char, 16> bytes);
 /// Up to the first NUL, less outer white space.
 std::string trimmed(const std::string& text);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 /// Takes a number off the start of the text. Zero if there is none.
@@ -50,4 +50,4 @@ std::string overloaded_kernel(std::string_view name) {
   return fmt::format("'{}' is also the name of a built-in or another function; rename the kernel", name);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

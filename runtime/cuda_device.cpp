@@ -7,7 +7,7 @@
 #include "runtime/cuda_driver.hpp"
 #include "runtime/nvrtc.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace cuda {
 namespace {
 
@@ -198,4 +198,4 @@ std::unique_ptr<Device> attach_cuda_device(Queue stream) {
   return std::make_unique<cuda::CudaDevice>(ordinal, borrowed(context), borrowed(stream));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -6,7 +6,7 @@
 
 #include "runtime/backend.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace cuda {
 namespace {
 
@@ -166,4 +166,4 @@ std::vector<DeviceInfo> list_cuda_devices() {
   return devices;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

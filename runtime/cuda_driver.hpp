@@ -9,7 +9,7 @@
 #include "runtime/device.hpp"
 #include "runtime/library.hpp"
 
-namespace kernmill::cuda {
+namespace kernmill::runtime::cuda {
 
 /// Contexts, modules, functions, streams, events and graphs are all opaque pointers.
 using Handle = void*;
@@ -132,4 +132,4 @@ class Current {
 
 std::unique_ptr<Kernel> load_kernel(Handle context, const std::string& binary, const std::string& name);
 
-}  // namespace kernmill::cuda
+}  // namespace kernmill::runtime::cuda

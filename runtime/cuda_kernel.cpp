@@ -9,7 +9,7 @@
 #include "runtime/cuda_driver.hpp"
 #include "runtime/signature.hpp"
 
-namespace kernmill::cuda {
+namespace kernmill::runtime::cuda {
 namespace {
 
 // CUfunction_attribute
@@ -158,4 +158,4 @@ std::unique_ptr<Kernel> load_kernel(Handle context, const std::string& binary, c
   return std::make_unique<CudaKernel>(context, binary, name);
 }
 
-}  // namespace kernmill::cuda
+}  // namespace kernmill::runtime::cuda

@@ -11,7 +11,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/nvml.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 template <typename T>
@@ -124,4 +124,4 @@ std::string trimmed(const std::string& text) {
   return first == std::string::npos ? "" : kept.substr(first, kept.find_last_not_of(kSpace) - first + 1);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

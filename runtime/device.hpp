@@ -16,7 +16,7 @@
 #include "core/plan.hpp"
 #include "core/source.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 /// Whose fault a failed call was.
 enum class Fault {
@@ -124,4 +124,4 @@ std::unique_ptr<Device> open_device_for(const Plan& plan);
 /// Works on the caller's in-order queue and in its context. CUDA's null stream means the current context.
 std::unique_ptr<Device> attach_device(Backend backend, Queue queue);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -7,7 +7,7 @@
 
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 std::optional<Library> Library::find(const std::string& name) {
   void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -34,4 +34,4 @@ void Library::fail_for_lack_of(const char* name) const {
   throw DeviceError(Fault::environment, fmt::format("{} has no {}; install a newer version", name_, name));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 /// A shared library opened at run time. It is never closed: drivers keep threads running.
 class Library {
@@ -41,4 +41,4 @@ class Library {
   std::string name_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

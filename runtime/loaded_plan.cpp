@@ -7,7 +7,7 @@
 
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 std::shared_ptr<Kernel> load_checked(Device& device, const Launch& launch, const Binaries& binaries) {
@@ -82,4 +82,4 @@ double median(std::vector<double> values) {
   return (values.at(values.size() / 2) + values.at((values.size() - 1) / 2)) / 2;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -9,7 +9,7 @@
 #include "core/plan.hpp"
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 /// Loaded kernels by binary and name, for plans that share code.
 using KernelCache = std::map<std::pair<std::string, std::string>, std::shared_ptr<Kernel>>;
@@ -54,4 +54,4 @@ double run_plan(Device& device, const LoadedPlan& plan, const Bindings& buffers)
 /// Needs at least one value.
 double median(std::vector<double> values);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -2,7 +2,7 @@
 
 #include "runtime/library.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 struct Utilization {
@@ -53,4 +53,4 @@ bool is_in_exclusive_mode(const std::string& uuid) {
   return ask(uuid, "nvmlDeviceGetComputeMode", &mode) && mode == kExclusiveProcess;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

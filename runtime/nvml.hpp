@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 struct GpuActivity {
   int busy_percent = 0;  ///< Of the last sample, at most a second long, in which any program's kernel ran.
@@ -15,4 +15,4 @@ std::optional<GpuActivity> gpu_activity(const std::string& uuid);
 /// False where NVML cannot tell.
 bool is_in_exclusive_mode(const std::string& uuid);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -16,7 +16,7 @@
 #include "runtime/library.hpp"
 #include "runtime/signature.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -302,4 +302,4 @@ std::string nvrtc_version(const DeviceInfo& device) {
   return fmt::format("{}.{}", nvrtc.major, nvrtc.minor);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

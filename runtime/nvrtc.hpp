@@ -6,7 +6,7 @@
 
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 /// Compiles CUDA source to a cubin with NVRTC. It needs no GPU and no driver, and reads only the device's
 /// `compute_capability` and `driver`. Thread-safe. Throws DeviceError if no NVRTC here suits the device.
@@ -22,4 +22,4 @@ std::vector<std::filesystem::path> nvrtc_folders(const DeviceInfo& device);
 /// same major version. Empty if there are none.
 std::filesystem::path find_cuda_headers(const std::vector<std::string>& prefixes, int major, int minor);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

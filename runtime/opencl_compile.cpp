@@ -14,7 +14,7 @@
 #include "runtime/opencl_driver.hpp"
 #include "runtime/signature.hpp"
 
-namespace kernmill::opencl {
+namespace kernmill::runtime::opencl {
 namespace {
 
 namespace fs = std::filesystem;
@@ -238,4 +238,4 @@ Compiled compile(cl_context context, cl_device_id device, const Source& source) 
   return Compilation(context, device, source).run();
 }
 
-}  // namespace kernmill::opencl
+}  // namespace kernmill::runtime::opencl

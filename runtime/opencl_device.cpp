@@ -5,7 +5,7 @@
 
 #include "runtime/opencl_driver.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace opencl {
 namespace {
 
@@ -137,4 +137,4 @@ std::unique_ptr<Device> attach_opencl_device(Queue queue) {
   return std::make_unique<opencl::OpenClDevice>(static_cast<cl_command_queue>(queue));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

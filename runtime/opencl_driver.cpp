@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace opencl {
 namespace {
 
@@ -195,4 +195,4 @@ std::vector<DeviceInfo> list_opencl_devices() {
   return devices;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

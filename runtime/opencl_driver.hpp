@@ -14,7 +14,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/library.hpp"
 
-namespace kernmill::opencl {
+namespace kernmill::runtime::opencl {
 
 /// Throws DeviceError if there is none.
 const Library& loader();
@@ -67,4 +67,4 @@ Compiled compile(cl_context context, cl_device_id device, const Source& source);
 std::unique_ptr<Kernel> load_kernel(cl_context context, cl_device_id device, const std::string& binary,
                                     const std::string& name);
 
-}  // namespace kernmill::opencl
+}  // namespace kernmill::runtime::opencl

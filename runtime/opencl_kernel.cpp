@@ -8,7 +8,7 @@
 #include "runtime/opencl_driver.hpp"
 #include "runtime/signature.hpp"
 
-namespace kernmill::opencl {
+namespace kernmill::runtime::opencl {
 namespace {
 
 class OpenClKernel final : public Kernel {
@@ -144,4 +144,4 @@ std::unique_ptr<Kernel> load_kernel(cl_context context, cl_device_id device, con
   return std::make_unique<OpenClKernel>(context, device, binary, name);
 }
 
-}  // namespace kernmill::opencl
+}  // namespace kernmill::runtime::opencl

@@ -11,7 +11,7 @@
 
 #include "runtime/backend.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 /// The types follow, each ended by a comma, with "_2a" for "*" and likewise for all but letters and digits.
@@ -111,4 +111,4 @@ std::optional<std::vector<Parameter>> ptx_parameters(std::string_view binary, co
   return parameters;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -9,7 +9,7 @@
 
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 
 /// A cubin keeps no types. An empty kernel with the real one's type as its template argument puts them in
 /// the symbol table. This text follows the source, and signature_instance() names the instance to compile.
@@ -30,4 +30,4 @@ std::optional<std::vector<Parameter>> recorded_parameters(std::string_view kerne
 /// Empty if `binary` is not PTX with that kernel.
 std::optional<std::vector<Parameter>> ptx_parameters(std::string_view binary, const std::string& kernel);
 
-}  // namespace kernmill
+}  // namespace kernmill::runtime

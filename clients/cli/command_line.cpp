@@ -29,7 +29,7 @@ Exit status: 0 done, 1 failed, 2 bad input, 3 no daemon or a passing failure.)";
 
 /// Whatever the words of any command may set.
 struct Arguments {
-  Settings settings;
+  daemon::Settings settings;
   client::Endpoint endpoint;
   bool json = false;
   Selection selection;
@@ -317,7 +317,8 @@ int report_usage(CLI::App& app, const CLI::ParseError& error) {
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv, const std::function<int(const Settings&)>& serve) {
+int run_command_line(int argc, const char* const* argv,
+                     const std::function<int(const daemon::Settings&)>& serve) {
   Arguments arguments;
   Grammar grammar(arguments);
   try {

@@ -56,7 +56,7 @@ Range range_of(const Workload& workload, const Tensor& tensor) {
   return {is_float(tensor.dtype) ? -1.0 : 0.0, 1.0};
 }
 
-void fill_randomly(Device& device, MemoryHandle memory, const Tensor& tensor, Range range,
+void fill_randomly(runtime::Device& device, runtime::MemoryHandle memory, const Tensor& tensor, Range range,
                    std::mt19937_64& random) {
   const bool whole = !is_float(tensor.dtype);
   if (whole) range = {std::ceil(range[0]), std::floor(range[1]) + 1};
@@ -73,7 +73,8 @@ void fill_randomly(Device& device, MemoryHandle memory, const Tensor& tensor, Ra
   }
 }
 
-void fill_from_file(Device& device, MemoryHandle memory, const Tensor& tensor, const std::string& path) {
+void fill_from_file(runtime::Device& device, runtime::MemoryHandle memory, const Tensor& tensor,
+                    const std::string& path) {
   std::string bytes = read_bytes(path);
   try {
     bytes = decode_npy(bytes, tensor);
@@ -83,7 +84,8 @@ void fill_from_file(Device& device, MemoryHandle memory, const Tensor& tensor, c
   device.write(memory, 0, std::as_bytes(std::span(bytes)));
 }
 
-void save(Device& device, MemoryHandle memory, const Tensor& tensor, const std::string& path) {
+void save(runtime::Device& device, runtime::MemoryHandle memory, const Tensor& tensor,
+          const std::string& path) {
   std::string elements(tensor.bytes(), '\0');
   device.read(memory, 0, std::as_writable_bytes(std::span(elements)));
   write_bytes(path, encode_npy(elements, tensor));
@@ -95,17 +97,18 @@ struct Outcome {
   Paths outputs;
 };
 
-Outcome launch(const Context& context, Device& device, const Json& document, const RunOptions& options) {
+Outcome launch(const Context& context, runtime::Device& device, const Json& document,
+               const RunOptions& options) {
   const Workload workload = Workload::parse(document.at("workload"));
   const Paths inputs = assign_paths(options.inputs, workload.inputs(), "input");
   const Paths outputs = assign_paths(options.outputs, workload.outputs(), "output");
-  const LoadedPlan plan = client::load(context.daemon, device, document);
-  const PlanMemory memory(device, plan.plan());
+  const runtime::LoadedPlan plan = client::load(context.daemon, device, document);
+  const runtime::PlanMemory memory(device, plan.plan());
 
   std::mt19937_64 random(options.seed);
   for (const auto& [tensor, role] : plan.plan().buffers) {
     if (role != Role::input && role != Role::inout) continue;
-    MemoryHandle handle = memory.bindings.at(tensor.name);
+    runtime::MemoryHandle handle = memory.bindings.at(tensor.name);
     if (inputs.contains(tensor.name)) {
       fill_from_file(device, handle, tensor, inputs.at(tensor.name));
     } else {
@@ -115,12 +118,12 @@ Outcome launch(const Context& context, Device& device, const Json& document, con
     }
   }
   // The results are saved before the timing, whose runs would change an in-place buffer again.
-  run_plan(device, plan, memory.bindings);
+  runtime::run_plan(device, plan, memory.bindings);
   for (const Tensor& tensor : workload.outputs()) {
     if (outputs.contains(tensor.name))
       save(device, memory.bindings.at(tensor.name), tensor, outputs.at(tensor.name));
   }
-  return {time_plan(device, plan, memory.bindings, kTimingBudgetUs), effort_of(workload), outputs};
+  return {runtime::time_plan(device, plan, memory.bindings, kTimingBudgetUs), effort_of(workload), outputs};
 }
 
 void print_outcome(const Context& context, const FileRequest& request, Json answer, const Outcome& outcome) {
@@ -150,12 +153,12 @@ Status run(const Context& context, const Selection& selection, const RunOptions&
         fmt::format("--input and --output are for one workload, and {} holds {}; choose one with --only",
                     name_of(selection.file), requests.size()));
   }
-  std::map<std::string, std::unique_ptr<Device>> devices;
+  std::map<std::string, std::unique_ptr<runtime::Device>> devices;
   return for_each_request(context, selection, requests, [&](const FileRequest& request) {
     const Json answer = ask_for_plan(context, request.body);
     const Json& plan = answer.at("plan");
     auto& device = devices[text_of(plan.at("device"), "fingerprint")];
-    if (!device) device = open_device_for(plan);
+    if (!device) device = runtime::open_device_for(plan);
     print_outcome(context, request, answer, launch(context, *device, plan, options));
   });
 }

@@ -10,7 +10,7 @@
 namespace kernmill::cli {
 
 /// Gives `kernmill serve` an option for each setting, and --config.
-void add_serve_options(CLI::App& serve, Settings& settings);
+void add_serve_options(CLI::App& serve, daemon::Settings& settings);
 /// What the parsed command line left unset comes from the settings file, or else from the environment. Throws
 /// UsageError.
 void complete_settings(CLI::App& serve);

@@ -14,7 +14,27 @@
 
 #include "clients/cpp/connection.hpp"
 #include "core/plan.hpp"
+#include "runtime/device.hpp"
 #include "runtime/loaded_plan.hpp"
+
+// What programs need of the runtime.
+namespace kernmill {
+using runtime::attach_device;
+using runtime::Bindings;
+using runtime::Device;
+using runtime::DeviceError;
+using runtime::Fault;
+using runtime::list_devices;
+using runtime::LoadedPlan;
+using runtime::Memory;
+using runtime::MemoryHandle;
+using runtime::open_device;
+using runtime::open_device_for;
+using runtime::PlanMemory;
+using runtime::Queue;
+using runtime::run_plan;
+using runtime::time_plan;
+}  // namespace kernmill
 
 namespace kernmill::client {
 

@@ -102,7 +102,7 @@ Connection::Connection(Endpoint endpoint)
   is_default_ = url.empty();
   if (is_default_) url = kDefaultUrl;
   if (url.find("://") == std::string::npos) url.insert(0, "http://");
-  is_loopback_ = stays_on_this_host(host_of(url));
+  is_loopback_ = net::stays_on_this_host(host_of(url));
   url.erase(url.find_last_not_of('/') + 1);
   if (!std::ranges::all_of(endpoint_.token, [](char c) { return c > ' ' && c <= '~'; })) {
     throw std::invalid_argument("the token holds a space or a character that is not printable ASCII");

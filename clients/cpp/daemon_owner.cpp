@@ -38,7 +38,7 @@ bool has_hung_up(int socket) {
 }  // namespace
 
 std::string objection_to_owner(int socket) {
-  const Peer peer(socket);
+  const net::Peer peer(socket);
   const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
   std::optional<uid_t> user;
   for (auto pause = 50us; !(user = peer.user()); pause = std::min(2 * pause, 100'000us)) {
@@ -46,7 +46,7 @@ std::string objection_to_owner(int socket) {
       return "it did not accept the connection";
     std::this_thread::sleep_for(pause);
   }
-  if (*user == Peer::kUnknownUser) return "Linux does not tell whose it is";
+  if (*user == net::Peer::kUnknownUser) return "Linux does not tell whose it is";
   if (*user == geteuid() || *user == 0 || is_service(*user)) return "";
   return fmt::format("it belongs to another user, with the id {}", *user);
 }

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 bool continues(const Axis& outer, const Axis& inner) {
@@ -87,4 +87,4 @@ void define_offset(KernelWriter& writer, std::string_view name, const Axes& axes
                          move_code(writer, axes, "index")));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

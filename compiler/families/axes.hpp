@@ -6,7 +6,7 @@
 
 #include "compiler/families/kernel_writer.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A displacement in a tensor: in elements, and in the pixels that decide whether it lands in the padding.
 struct Move {
@@ -55,4 +55,4 @@ std::string move_code(KernelWriter& writer, const Axes& axes, std::string_view i
 /// Defines `index_t name(Args args, index_t index)`.
 void define_offset(KernelWriter& writer, std::string_view name, const Axes& axes);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -9,7 +9,7 @@
 #include "compiler/families/device_limits.hpp"
 #include "compiler/families/family.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr std::string_view kFamilyKnob = "family";
@@ -289,4 +289,4 @@ std::unique_ptr<Space> builtin_space(const Workload& workload, const DeviceInfo&
   return std::make_unique<BuiltinSpace>(workload, device, constraints);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -14,7 +14,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr size_t kMaxProposals = 256;
@@ -237,4 +237,4 @@ std::unique_ptr<Space> custom_space(const Workload& workload, const DeviceInfo& 
   return std::make_unique<CustomSpace>(workload, device, constraints);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

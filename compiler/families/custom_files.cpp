@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 namespace fs = std::filesystem;
@@ -159,4 +159,4 @@ CustomKernel self_contained(CustomKernel kernel, Backend backend) {
   return kernel;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -7,11 +7,11 @@
 
 #include "core/custom_kernel.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The kernel, with each `#include` that may reach past its `headers` turned into an `#error` on the same
 /// line, so that one in a branch that is left out does no harm. Throws Error(invalid_workload) for an option
 /// that names such a path, and for headers that the back end could not tell apart.
 CustomKernel self_contained(CustomKernel kernel, Backend backend);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -11,7 +11,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// In units of one knob or one character of a constraint: a few tens of milliseconds.
@@ -192,4 +192,4 @@ std::vector<Config> KnobGrid::neighbours(const Config& config) const {
   return configs;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 
 #include "core/custom_kernel.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The combinations of a user's knobs, which may be far too many to list, and the constraints on them.
 /// The work of each call is bounded, and its result is the same every time.
@@ -54,4 +54,4 @@ class KnobGrid {
   size_t allowance_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

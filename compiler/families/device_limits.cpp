@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr std::string_view kAxisNames = "xyz";
@@ -82,4 +82,4 @@ std::optional<Refusal> check_limits(const Candidate& candidate, const DeviceInfo
   return check_scratch(candidate, device.limits, constraints);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

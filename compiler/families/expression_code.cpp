@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Op = Expression::Op;
@@ -79,4 +79,4 @@ double instruction_count(const Expression& expression) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

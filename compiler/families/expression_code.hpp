@@ -5,7 +5,7 @@
 
 #include "core/expression.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Code for an expression in float32, valid in CUDA and OpenCL after the prelude. `input` gives the code of
 /// each name.
@@ -15,4 +15,4 @@ std::string expression_code(const Expression& expression,
 /// About how many instructions one evaluation takes.
 double instruction_count(const Expression& expression);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 int64_t Setting::operator[](std::string_view name) const {
   for (size_t knob = 0; knob < knobs_.size(); ++knob) {
@@ -47,4 +47,4 @@ Knob splits_knob() {
       .is_argument = true};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -10,7 +10,7 @@
 #include "compiler/families/problem.hpp"
 #include "compiler/space.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 struct Knob {
   std::string_view name;
@@ -80,4 +80,4 @@ Knob splits_knob();
 /// One binary serves a sum that is not split, and another all that are.
 inline Size splits_size(int64_t splits) { return splits == 1 ? Size(1) : Size::varying(splits); }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/families/problem.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A tensor of a convolution or a pooling with its axes named, whichever the layout. A filter's `n` is its
 /// first axis.
@@ -29,4 +29,4 @@ struct Image {
   }
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

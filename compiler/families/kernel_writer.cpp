@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 std::string_view embedded_kernel(std::string_view path);
 
@@ -121,4 +121,4 @@ Step KernelWriter::finish(std::string_view file, int64_t blocks, int64_t threads
   return step;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

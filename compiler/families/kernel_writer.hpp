@@ -7,7 +7,7 @@
 #include "compiler/families/problem.hpp"
 #include "compiler/space.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A buffer as a kernel sees it. Scratch holds float32 whatever the workload's dtype is.
 struct Memory {
@@ -65,4 +65,4 @@ class KernelWriter {
   std::string tables_code_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

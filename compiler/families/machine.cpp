@@ -6,7 +6,7 @@
 
 #include "core/tensor.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // The GPU's constants are fitted to the trials of tests/bench/sweep.cpp on an H200.
@@ -133,4 +133,4 @@ double warp_access_cycles(double bytes, double stride_bytes) {
   return std::max(1.0, 32 * std::clamp(stride_bytes, bytes, kLineBytes) / kLineBytes);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

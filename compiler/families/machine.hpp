@@ -7,7 +7,7 @@
 
 #include "core/device.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// What one launch asks of a device.
 struct Demand {
@@ -73,4 +73,4 @@ double lone_warp_cycles(double instructions);
 /// The L1 cycles of one access by a warp whose threads each touch `bytes`, `stride_bytes` apart.
 double warp_access_cycles(double bytes, double stride_bytes);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

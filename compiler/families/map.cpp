@@ -5,7 +5,7 @@
 #include "compiler/families/family.hpp"
 #include "compiler/families/pointwise.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 class Map final : public Family {
@@ -202,4 +202,4 @@ void offer_maps(const Problem& problem, Families& families) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -8,7 +8,7 @@
 #include "compiler/families/pointwise.hpp"
 #include "compiler/families/team.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr double kIdleShare = 0.2;
@@ -179,4 +179,4 @@ void offer_normalizations(const Problem& problem, Families& families) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

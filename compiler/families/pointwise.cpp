@@ -7,7 +7,7 @@
 
 #include "compiler/families/expression_code.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Op = Expression::Op;
@@ -155,4 +155,4 @@ void define_pointwise(KernelWriter& writer, std::string_view name, const Pointwi
       loads, width, result));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

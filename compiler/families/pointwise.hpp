@@ -9,7 +9,7 @@
 #include "compiler/families/transposed_sum.hpp"
 #include "core/expression.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// An expression to evaluate at each point of a shape: an elementwise operator, the terms of a reduction,
 /// or an epilogue. A name that is not among the inputs stands for the value that the kernel brings.
@@ -49,4 +49,4 @@ Expression input_expression(std::string name);
 /// The epilogue of a partial sum.
 inline Pointwise unchanged() { return {.expression = input_expression("out")}; }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 bool Problem::is_empty() const {
   return output().bytes() == 0 ||
@@ -33,4 +33,4 @@ Sizes Problem::shape_of(std::string_view tensor) const {
   return sizes;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -7,7 +7,7 @@
 #include "core/plan.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// What may change while one binary goes on serving.
 enum class Variation {
@@ -41,4 +41,4 @@ struct Problem {
   Sizes shape_of(std::string_view tensor) const;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

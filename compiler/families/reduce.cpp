@@ -2,7 +2,7 @@
 
 #include "compiler/families/reduction.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 class ReduceFamily final : public Family {
@@ -92,4 +92,4 @@ void offer_reductions(const Problem& problem, Families& families) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

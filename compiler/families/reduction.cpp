@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 std::string_view kind_macro(Reduce::Kind kind) {
@@ -144,4 +144,4 @@ void SplitSums::emit(int64_t splits, Candidate& candidate) const {
   reduction.emit(spread, candidate);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -8,7 +8,7 @@
 #include "compiler/families/pointwise.hpp"
 #include "compiler/families/team.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// One launch of kernels/reduce.cl.
 class Reduction {
@@ -72,4 +72,4 @@ class SplitSums {
   std::map<int64_t, Estimate> estimates_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

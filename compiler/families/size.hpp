@@ -6,7 +6,7 @@
 
 #include "core/tensor.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// An extent or a stride. A constant one is compiled into the kernel; a varying one, such as the batch and
 /// all that is computed from it, is passed as an argument. Code may depend on a varying size only through
@@ -79,4 +79,4 @@ inline Sizes broadcast_strides(const Sizes& tensor, const Sizes& whole) {
   return strides;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

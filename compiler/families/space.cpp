@@ -7,7 +7,7 @@
 #include "compiler/families/builtin_space.hpp"
 #include "compiler/families/custom.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// A built-in operator's spaces: the device's own, and one for each limit that kMaxThreadsKnob has named.
@@ -106,4 +106,4 @@ std::unique_ptr<Space> space_for(const Workload& workload, const DeviceInfo& dev
   return std::make_unique<ThreadLimitedSpace>(workload, device, constraints);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

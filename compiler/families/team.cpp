@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 double Team::combining_instructions(int64_t count) const {
   const bool crosses_warps = lanes > 1 && (lanes_adjacent ? lanes : threads) > 32;
@@ -27,4 +27,4 @@ void Team::define(KernelWriter& writer) const {
   writer.define("CHUNK", steps.derived(round_up(std::max(root, kShortestChunk), unroll)));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -2,7 +2,7 @@
 
 #include "compiler/families/kernel_writer.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The host's side of kernels/team.cl: how a block's threads share sums.
 struct Team {
@@ -26,4 +26,4 @@ struct Team {
   void define(KernelWriter& writer) const;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 
 #include "compiler/families/window_shape.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// The extent of `n` is left out, since one binary serves every batch.
@@ -51,4 +51,4 @@ std::string TransposedSum::define(KernelWriter& writer, int64_t width) const {
   return fmt::format("recompute_nans({}, {}, at, {}, values);", in, writer.read({"w"}), width);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -5,7 +5,7 @@
 
 #include "compiler/families/kernel_writer.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The host's side of kernels/transposed_sum.cl.
 class TransposedSum {
@@ -26,4 +26,4 @@ class TransposedSum {
   int64_t reach_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 #include "compiler/families/pointwise.hpp"
 #include "compiler/families/window_shape.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// The kernel adds a filter's taps in one chain, which is accurate only while it is short.
@@ -149,4 +149,4 @@ void offer_windows(const Problem& problem, Families& families) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

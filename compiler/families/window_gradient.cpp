@@ -5,7 +5,7 @@
 #include "compiler/families/reduction.hpp"
 #include "compiler/families/window_shape.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// A thread holds a sum for each tap.
@@ -131,4 +131,4 @@ void offer_window_gradients(const Problem& problem, Families& families) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

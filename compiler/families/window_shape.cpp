@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 WindowShape::WindowShape(const Problem& problem, std::string_view input, std::string_view output,
                          Layout layout, const Window& geometry, bool is_transposed)
@@ -64,4 +64,4 @@ std::optional<int64_t> small_group(const Problem& problem, const Convolution& co
   return group;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

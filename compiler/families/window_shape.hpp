@@ -6,7 +6,7 @@
 #include "compiler/families/image.hpp"
 #include "compiler/families/kernel_writer.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A window that slides over each channel of an image, as kernels/window.cl and window_gradient.cl see it.
 /// A patch is the pixels of `out` that one thread takes at once.
@@ -46,4 +46,4 @@ inline int64_t most_products(const Machine& machine) { return machine.is_cpu() ?
 /// neighbours in memory. As many must go in as come out.
 std::optional<int64_t> small_group(const Problem& problem, const Convolution& convolution);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -4,7 +4,7 @@
 
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 std::vector<std::string> source_digests(const Candidate& candidate) {
   std::vector<std::string> digests;
@@ -92,4 +92,4 @@ Builds::Result Builds::make(const Workload& workload, const Candidate& candidate
   return built;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

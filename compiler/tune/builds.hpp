@@ -11,7 +11,7 @@
 #include "compiler/space.hpp"
 #include "core/artifact.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A plan with its code, which has yet to pass a trial.
 struct Built {
@@ -60,4 +60,4 @@ class Builds {
   std::map<std::string, std::shared_future<Binary>> built_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 
 #include "compiler/tune/outcomes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// A kernel with a race gives every plan a camp of its own, and each camp costs a trial of each newcomer.
@@ -58,7 +58,7 @@ Examiner::Examiner(const Task& task, const Workload& workload, Builds& builds)
   if (custom == nullptr) return;
   if (!custom->reference) {
     takes_votes_ = true;
-  } else if (std::holds_alternative<CustomKernel>(custom->reference->op()) && !has_empty_result(workload)) {
+  } else if (is_custom(*custom->reference) && !has_empty_result(workload)) {
     reference_ = build_reference(task, *custom->reference, builds);
   }
 }
@@ -141,4 +141,4 @@ size_t Examiner::lead() const {
   return camps_[leader_].members - runner_up;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 #include "compiler/compiler.hpp"
 #include "compiler/tune/builds.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Runs trials of one workload against the best authority there is: the host's reference, a user's
 /// reference kernel or, with neither, the majority of the configurations themselves. For that it sorts the
@@ -53,4 +53,4 @@ class Examiner {
   size_t leader_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

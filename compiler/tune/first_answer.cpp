@@ -7,7 +7,7 @@
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/shortlist.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// With no reference, a plan is served once its camp leads by this many, or this many plans have voted.
@@ -195,4 +195,4 @@ FirstAnswer first_answer(const Task& task, std::span<const Artifact> neighbours)
   return Answerer(task, neighbours).run();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

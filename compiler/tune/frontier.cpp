@@ -1,6 +1,6 @@
 #include "compiler/tune/frontier.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr size_t kWinners = 3;
@@ -48,4 +48,4 @@ std::optional<Config> Frontier::near_fastest(size_t how_many) {
   return std::nullopt;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -8,7 +8,7 @@
 
 #include "compiler/space.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Decides what a search tries next, and never offers a configuration twice. Not thread-safe.
 class Frontier {
@@ -46,4 +46,4 @@ class Frontier {
   std::set<Config> seen_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

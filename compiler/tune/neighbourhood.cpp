@@ -9,7 +9,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Sizes = std::vector<int64_t>;
@@ -78,4 +78,4 @@ Neighbourhood Neighbourhood::of(const Workload& workload, std::span<const Artifa
   return result;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

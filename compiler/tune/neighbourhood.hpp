@@ -6,7 +6,7 @@
 #include "core/artifact.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// What the plans for other sizes of a workload say about this one.
 struct Neighbourhood {
@@ -26,4 +26,4 @@ struct Neighbourhood {
   static Neighbourhood of(const Workload& workload, std::span<const Artifact> artifacts);
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

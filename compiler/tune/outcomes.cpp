@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 std::string describe_bytes(int64_t bytes) {
@@ -66,4 +66,4 @@ void give_up(std::vector<Trial> trials) {
   throw Error(ErrorCode::no_working_config, detail, {}, std::move(trials));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

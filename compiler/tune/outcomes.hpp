@@ -6,7 +6,7 @@
 
 #include "compiler/compiler.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Throws Error(too_large) if the device could never hold the workload's buffers.
 void check_fits(const Workload& workload, const DeviceInfo& device);
@@ -19,4 +19,4 @@ void report(const Task& task, const Trial& trial);
 /// Throws Error(no_working_config), whose text groups the failures by cause.
 [[noreturn]] void give_up(std::vector<Trial> trials);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Renames = std::map<std::string, std::string>;
@@ -65,7 +65,7 @@ Config Part::prefixed(const Config& own) const {
 Parts::Parts(const Workload& workload, const DeviceInfo& device, const Constraints& constraints,
              const SpaceFactory& spaces)
     : max_scratch_bytes_(constraints.max_scratch_bytes) {
-  if (workload.outputs().size() == 1 || std::holds_alternative<CustomKernel>(workload.op())) {
+  if (workload.outputs().size() == 1 || is_custom(workload)) {
     parts_.push_back({.workload = workload});
   } else {
     for (const Tensor& output : workload.outputs()) {
@@ -107,4 +107,4 @@ Lowered Parts::lower(const Config& whole) const {
   return join(candidates);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

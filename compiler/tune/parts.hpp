@@ -7,7 +7,7 @@
 
 #include "compiler/compiler.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A piece of a workload that has a space of its own.
 struct Part {
@@ -42,4 +42,4 @@ class Parts {
   std::optional<int64_t> max_scratch_bytes_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

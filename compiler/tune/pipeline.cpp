@@ -5,7 +5,7 @@
 
 #include "compiler/tune/outcomes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 Pipeline::Pipeline(const Task& task, const Part& part, Builds& builds, Frontier frontier)
     : task_(task),
@@ -95,4 +95,4 @@ void Pipeline::work(const std::stop_token& stop) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -14,7 +14,7 @@
 #include "compiler/tune/frontier.hpp"
 #include "compiler/tune/parts.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Threads that lower and build the frontier's configurations a little ahead of the one thread that tries
 /// them. Destroying it abandons the builds under way.
@@ -61,4 +61,4 @@ class Pipeline {
   std::vector<std::jthread> threads_;  ///< Last, so that they end before what they use.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

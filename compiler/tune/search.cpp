@@ -5,7 +5,7 @@
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/pipeline.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Clock = Pipeline::Clock;
@@ -252,4 +252,4 @@ Search::Winner Search::duel_finalists(const Entrant& incumbent,
   return winner;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -8,7 +8,7 @@
 #include "compiler/tune/examiner.hpp"
 #include "compiler/tune/parts.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The search of one part's space, and the duels that end it.
 class Search {
@@ -62,4 +62,4 @@ class Search {
   int64_t kernel_threads_ = 0;  ///< As the latest verdict gave it.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

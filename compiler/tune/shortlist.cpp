@@ -6,7 +6,7 @@
 
 #include "compiler/tune/outcomes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// A loss that is worth a compile, and one that outweighs what a tune has measured at these very sizes.
@@ -150,4 +150,4 @@ double Shortlist::top_estimate_us() {
   return *top_estimate_us_;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -10,7 +10,7 @@
 #include "compiler/tune/neighbourhood.hpp"
 #include "compiler/tune/parts.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The candidates for a part's first answer, in the order to try them:
 ///  1. those that need only the neighbours' binaries, unless the neighbour is far and the loss large;
@@ -60,4 +60,4 @@ class Shortlist {
   size_t proposed_ = 0;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -5,7 +5,7 @@
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/parts.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 Verdict revalidate(const Task& task, const Artifact& artifact) {
   check_fits(task.workload, task.bench.device());
@@ -26,4 +26,4 @@ std::vector<Source> sources_of(const Workload& workload, const DeviceInfo& devic
   return sources;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/search.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Seconds = Search::Seconds;
@@ -131,4 +131,4 @@ Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> 
   return search_afresh(task, parts, incumbent, seeds, budget);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -7,7 +7,7 @@
 #include "compiler/worker/process.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// The answer that was asked for, or how the worker was lost. Throws the worker's own Error.
 template <typename Answer>
@@ -23,4 +23,4 @@ std::variant<Answer, WorkerProcess::Loss> await(WorkerProcess& process, WorkerPr
   throw Error(ErrorCode::unavailable, "a worker answered another question than it was asked");
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

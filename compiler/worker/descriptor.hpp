@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// A file descriptor that is closed with its owner.
 class Descriptor {
@@ -23,4 +23,4 @@ class Descriptor {
   int number_ = -1;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

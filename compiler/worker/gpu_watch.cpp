@@ -4,7 +4,7 @@
 
 #include "compiler/worker/await.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 using namespace std::chrono_literals;
 
@@ -19,7 +19,7 @@ bool GpuWatch::busy_with_others(const DeviceInfo& device) {
   if (start - use_of(device).last_quiet < kTrusted && start - use_of(device).last_trial < kSample)
     return false;
   while (true) {
-    const GpuActivity activity = activity_of(device);
+    const runtime::GpuActivity activity = activity_of(device);
     // A container may hide all processes, ours included.
     const bool alone = activity.processes > 0 && activity.processes == roster_.trial_workers(device.uuid);
     if (alone || activity.busy_percent < kBusyPercent) break;
@@ -32,13 +32,13 @@ bool GpuWatch::busy_with_others(const DeviceInfo& device) {
   return false;
 }
 
-GpuActivity GpuWatch::activity_of(const DeviceInfo& device) {
+runtime::GpuActivity GpuWatch::activity_of(const DeviceInfo& device) {
   try {
     const Roster::Lease worker = roster_.take({.kind = Duty::Kind::monitor});
     worker->process->post(protocol::Monitor{device.uuid});
-    const auto outcome = await<GpuActivity>(*worker->process, 10s, {});
-    const auto* activity = std::get_if<GpuActivity>(&outcome);
-    return activity != nullptr ? *activity : GpuActivity{};
+    const auto outcome = await<runtime::GpuActivity>(*worker->process, 10s, {});
+    const auto* activity = std::get_if<runtime::GpuActivity>(&outcome);
+    return activity != nullptr ? *activity : runtime::GpuActivity{};
   } catch (const Error&) {
     return {};
   }
@@ -54,4 +54,4 @@ GpuWatch::Use GpuWatch::use_of(const DeviceInfo& device) {
   return uses_[device.uuid];
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

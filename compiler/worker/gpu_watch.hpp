@@ -7,7 +7,7 @@
 
 #include "compiler/worker/roster.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Tells other programs' use of an NVIDIA GPU from our own. Thread-safe.
 class GpuWatch {
@@ -26,7 +26,7 @@ class GpuWatch {
     Clock::time_point last_quiet = Clock::now() - std::chrono::hours(1);
   };
 
-  GpuActivity activity_of(const DeviceInfo& device);
+  runtime::GpuActivity activity_of(const DeviceInfo& device);
   Use use_of(const DeviceInfo& device);
 
   Roster& roster_;
@@ -34,4 +34,4 @@ class GpuWatch {
   std::map<std::string, Use> uses_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -12,7 +12,7 @@
 #include "compiler/worker/validate/harness.hpp"
 #include "core/digest.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 bool is_harness_name(const std::string& name) {
@@ -102,4 +102,4 @@ void HarnessCache::forget(const DeviceInfo& device) const {
   if (!folder_.empty()) std::filesystem::remove(path_for(device), ignored);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

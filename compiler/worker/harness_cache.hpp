@@ -6,7 +6,7 @@
 
 #include "core/device.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// The validator's binary for each device, kept in files: on a CPU, building it takes longer than a first
 /// answer should, and a machine without NVRTC can be given another's. A file holds the binary's SHA-256 and
@@ -31,4 +31,4 @@ class HarnessCache {
   std::filesystem::path folder_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -7,7 +7,7 @@
 
 #include "compiler/worker/await.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 Inventory inventory_from(WorkerProcess& process, Backend backend) {
@@ -40,4 +40,4 @@ Inventory take_inventory(const std::filesystem::path& program, const std::filesy
   return all;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

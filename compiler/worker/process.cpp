@@ -22,7 +22,7 @@
 
 #include "core/allowance.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -329,4 +329,4 @@ bool WorkerProcess::usable() const {
   return pid_ >= 0 && !has_exited_or_stopped(pid_) && !folder_.has_gone_bad();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

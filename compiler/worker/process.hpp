@@ -14,7 +14,7 @@
 #include "compiler/worker/timesheet.hpp"
 #include "compiler/worker/worker_folder.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// A worker's claim on the processor. Hits should not wait for a compiler's turn on a core to end, so it is
 /// always below the daemon's. It is kept for life, since only a privileged process can raise it again.
@@ -93,4 +93,4 @@ class WorkerProcess {
   std::string output_tail_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

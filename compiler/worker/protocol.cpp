@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace kernmill::protocol {
+namespace kernmill::worker::protocol {
 namespace {
 
 using Length = uint64_t;
@@ -30,7 +30,7 @@ void fields(Visit& visit, Message& m) {
     visit(m.workload, m.candidate, m.oracle, m.timing, m.time_to_beat_us, m.memory_cap);
   else if constexpr (std::is_same_v<Type, Race>)
     visit(m.workload, m.incumbent, m.challenger, m.memory_cap);
-  else if constexpr (std::is_same_v<Type, Runnable>)
+  else if constexpr (std::is_same_v<Type, compiler::Runnable>)
     visit(m.plan, m.binaries);
   else if constexpr (std::is_same_v<Type, Reply>)
     visit(m.body, m.last);
@@ -40,11 +40,11 @@ void fields(Visit& visit, Message& m) {
     visit(m.code, m.detail);
   else if constexpr (std::is_same_v<Type, Inventory>)
     visit(m.devices, m.notes);
-  else if constexpr (std::is_same_v<Type, GpuActivity>)
+  else if constexpr (std::is_same_v<Type, runtime::GpuActivity>)
     visit(m.busy_percent, m.processes);
-  else if constexpr (std::is_same_v<Type, Build>)
+  else if constexpr (std::is_same_v<Type, compiler::Build>)
     visit(m.status, m.log, m.binary, m.kernel);
-  else if constexpr (std::is_same_v<Type, Verdict>)
+  else if constexpr (std::is_same_v<Type, compiler::Verdict>)
     visit(m.status, m.time_us, m.message, m.oracle_error, m.conclusive, m.kernel_threads);
   else
     visit(m.incumbent_us, m.challenger_us, m.challenger_wins);
@@ -200,4 +200,4 @@ std::optional<size_t> frame_size(std::string_view bytes) {
 Request decode_request(std::string_view frame) { return Reader(frame).next<Request>(); }
 Reply decode_reply(std::string_view frame) { return Reader(frame).next<Reply>(); }
 
-}  // namespace kernmill::protocol
+}  // namespace kernmill::worker::protocol

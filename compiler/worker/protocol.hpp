@@ -14,7 +14,7 @@
 #include "core/error.hpp"
 #include "runtime/nvml.hpp"
 
-namespace kernmill::protocol {
+namespace kernmill::worker::protocol {
 
 /// The worker's end of the socket pair. Its stdout and stderr belong to drivers and kernels.
 inline constexpr int kDescriptor = 3;
@@ -51,9 +51,9 @@ struct Open {
 /// Answered with a Verdict.
 struct Examine {
   std::string workload;
-  Runnable candidate;
-  std::optional<Runnable> oracle;
-  TrialRequest::Timing timing = TrialRequest::Timing::screen;
+  compiler::Runnable candidate;
+  std::optional<compiler::Runnable> oracle;
+  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::screen;
   std::optional<double> time_to_beat_us;
   std::optional<int64_t> memory_cap;
 };
@@ -61,8 +61,8 @@ struct Examine {
 /// Answered with a Duel.
 struct Race {
   std::string workload;
-  Runnable incumbent;
-  Runnable challenger;
+  compiler::Runnable incumbent;
+  compiler::Runnable challenger;
   std::optional<int64_t> memory_cap;
 };
 
@@ -81,7 +81,9 @@ struct Failure {
 };
 
 struct Reply {
-  std::variant<Watch, Failure, Inventory, GpuActivity, Build, Verdict, Duel> body;
+  std::variant<Watch, Failure, Inventory, runtime::GpuActivity, compiler::Build, compiler::Verdict,
+               compiler::Duel>
+      body;
   bool last = false;  ///< The worker must not be used again.
 };
 
@@ -96,4 +98,4 @@ std::optional<size_t> frame_size(std::string_view bytes);
 Request decode_request(std::string_view frame);
 Reply decode_reply(std::string_view frame);
 
-}  // namespace kernmill::protocol
+}  // namespace kernmill::worker::protocol

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -101,4 +101,4 @@ void Roster::retire_idle(const std::stop_token& stop) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -10,7 +10,7 @@
 
 #include "compiler/worker/process.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// What a worker is for. It keeps that for life.
 struct Duty {
@@ -68,4 +68,4 @@ class Roster {
   std::jthread janitor_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

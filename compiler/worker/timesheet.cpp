@@ -9,7 +9,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -52,4 +52,4 @@ Timesheet::Seconds Timesheet::processor_time() const {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

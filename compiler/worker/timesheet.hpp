@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// What has become of a process's time. The wall clock cannot tell a kernel that hangs from one that was
 /// stopped, suspended with its machine, or kept off a busy processor.
@@ -36,4 +36,4 @@ class Timesheet {
   Seconds elapsed_{};
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -79,4 +79,4 @@ std::string physical_device(const DeviceInfo& device) {
   return device.uuid.empty() ? device.id : device.uuid;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -11,7 +11,7 @@
 #include "compiler/worker/process.hpp"
 #include "compiler/worker/worker_pool.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Decides when builds and trials may run. A device runs one trial at a time, and a tune's trial on the CPU
 /// also keeps builds from spoiling its timing. Work starts in the order asked, foreground first, and passes
@@ -65,4 +65,4 @@ class Turns {
 /// The same for one GPU behind two back ends, and for all devices that are the CPU.
 std::string physical_device(const DeviceInfo& device);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

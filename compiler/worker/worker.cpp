@@ -21,7 +21,7 @@
 #include "compiler/worker/validate/validator.hpp"
 #include "runtime/nvrtc.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using protocol::kDescriptor;
@@ -87,20 +87,20 @@ void confine_if_asked(const protocol::Request& first) {
 }
 
 /// In exclusive mode, another worker may have the device for a moment.
-std::unique_ptr<Device> open_when_free(const std::string& id) {
+std::unique_ptr<runtime::Device> open_when_free(const std::string& id) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   while (true) {
     try {
-      return open_device(id);
-    } catch (const DeviceError& error) {
-      if (error.fault() != Fault::occupied || std::chrono::steady_clock::now() > deadline) throw;
+      return runtime::open_device(id);
+    } catch (const runtime::DeviceError& error) {
+      if (error.fault() != runtime::Fault::occupied || std::chrono::steady_clock::now() > deadline) throw;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
 
-std::unique_ptr<Device> open_same(const DeviceInfo& expected) {
-  std::unique_ptr<Device> device = open_when_free(expected.id);
+std::unique_ptr<runtime::Device> open_same(const DeviceInfo& expected) {
+  std::unique_ptr<runtime::Device> device = open_when_free(expected.id);
   if (device->info().name != expected.name || device->info().driver != expected.driver) {
     throw Error(
         ErrorCode::unavailable,
@@ -110,7 +110,7 @@ std::unique_ptr<Device> open_same(const DeviceInfo& expected) {
   return device;
 }
 
-Build build_of(Compiled compiled) {
+compiler::Build build_of(runtime::Compiled compiled) {
   if (!compiled.binary) return {.status = TrialStatus::compile_error, .log = std::move(compiled.log)};
   return {.log = std::move(compiled.log),
           .binary = std::make_shared<const std::string>(*std::move(compiled.binary)),
@@ -133,45 +133,45 @@ class Worker {
   Reply operator()(const protocol::Probe& request) const {
     Inventory inventory;
     try {
-      inventory.devices = list_devices(request.backend);
+      inventory.devices = runtime::list_devices(request.backend);
       if (request.backend == Backend::cuda) {
-        for (const DeviceInfo& device : inventory.devices) nvrtc_version(device);
+        for (const DeviceInfo& device : inventory.devices) runtime::nvrtc_version(device);
       }
-    } catch (const DeviceError& error) {
+    } catch (const runtime::DeviceError& error) {
       inventory.notes.push_back(fmt::format("{}: {}", to_string(request.backend), error.what()));
     }
     return {inventory};
   }
 
   Reply operator()(const protocol::Monitor& request) const {
-    return {gpu_activity(request.uuid).value_or(GpuActivity{})};
+    return {runtime::gpu_activity(request.uuid).value_or(runtime::GpuActivity{})};
   }
 
   Reply operator()(const protocol::Compile& request) {
     if (request.device.backend == Backend::cuda) {
       try {
-        nvrtc_version(request.device);
-      } catch (const DeviceError& error) {
+        runtime::nvrtc_version(request.device);
+      } catch (const runtime::DeviceError& error) {
         throw Error(ErrorCode::no_device, error.what());
       }
-      return {build_of(compile_cuda(request.source, request.device))};
+      return {build_of(runtime::compile_cuda(request.source, request.device))};
     }
     if (!compiler_) compiler_ = open_same(request.device);
-    Build build = build_of(compiler_->compile(request.source));
-    if (is_exclusive(request.device)) compiler_.reset();
+    compiler::Build build = build_of(compiler_->compile(request.source));
+    if (runtime::is_exclusive(request.device)) compiler_.reset();
     return {std::move(build)};
   }
 
   Reply operator()(const protocol::Open& request) {
     opened_ = request;
     shrink_after_ms_ = request.device.is_cpu ? 5000 : 1000;
-    Build harness;
+    compiler::Build harness;
     if (request.harness.empty()) {
-      std::unique_ptr<Device> device = open_same(request.device);
+      std::unique_ptr<runtime::Device> device = open_same(request.device);
       harness = build_harness(*device);
       opened_->harness = *harness.binary;
       start_validator(std::move(device));
-    } else if (!is_exclusive(request.device)) {
+    } else if (!runtime::is_exclusive(request.device)) {
       start_validator(open_same(request.device));
     }
     if (request.confine && request.device.is_cpu) confine_native_code();
@@ -179,10 +179,10 @@ class Worker {
   }
 
   Reply operator()(const protocol::Examine& request) {
-    const TrialRequest trial{workload_of(request.workload), request.candidate,
-                             request.oracle ? &*request.oracle : nullptr, request.timing,
-                             request.time_to_beat_us};
-    Verdict verdict = validator().trial(trial, request.memory_cap);
+    const compiler::TrialRequest trial{workload_of(request.workload), request.candidate,
+                                       request.oracle ? &*request.oracle : nullptr, request.timing,
+                                       request.time_to_beat_us};
+    compiler::Verdict verdict = validator().trial(trial, request.memory_cap);
     return {std::move(verdict), validator_->tainted()};
   }
 
@@ -192,8 +192,8 @@ class Worker {
   }
 
  private:
-  static Build build_harness(Device& device) {
-    Build harness = build_of(device.compile(harness_source(device.info())));
+  static compiler::Build build_harness(runtime::Device& device) {
+    compiler::Build harness = build_of(device.compile(harness_source(device.info())));
     if (!harness.binary) {
       throw Error(ErrorCode::unavailable,
                   fmt::format("{} cannot compile the validator: {}", device.info().id, harness.log));
@@ -201,7 +201,7 @@ class Worker {
     return harness;
   }
 
-  void start_validator(std::unique_ptr<Device> device) {
+  void start_validator(std::unique_ptr<runtime::Device> device) {
     validator_.emplace(std::move(device), opened_.value().harness,
                        [](double seconds) { send_reply({protocol::Watch{seconds}}); });
   }
@@ -213,7 +213,7 @@ class Worker {
 
   Reply answer(const protocol::Request& request) {
     Reply reply = attempt(request);
-    if (!reply.last && validator_ && is_exclusive(opened_.value().device)) validator_.reset();
+    if (!reply.last && validator_ && runtime::is_exclusive(opened_.value().device)) validator_.reset();
     return reply;
   }
 
@@ -222,8 +222,8 @@ class Worker {
       return std::visit(*this, request);
     } catch (const Error& error) {
       return {protocol::Failure{error.code(), error.what()}, std::holds_alternative<protocol::Open>(request)};
-    } catch (const DeviceError& error) {
-      const bool busy = error.fault() == Fault::memory || error.fault() == Fault::occupied;
+    } catch (const runtime::DeviceError& error) {
+      const bool busy = error.fault() == runtime::Fault::memory || error.fault() == runtime::Fault::occupied;
       return {protocol::Failure{busy ? ErrorCode::device_busy : ErrorCode::unavailable, error.what()}, true};
     } catch (const std::exception& error) {
       return {protocol::Failure{ErrorCode::unavailable, fmt::format("a worker failed: {}", error.what())},
@@ -236,7 +236,7 @@ class Worker {
     return *workload_;
   }
 
-  std::unique_ptr<Device> compiler_;
+  std::unique_ptr<runtime::Device> compiler_;
   std::optional<protocol::Open> opened_;
   std::optional<Validator> validator_;
   std::optional<Workload> workload_;
@@ -263,4 +263,4 @@ int run_worker() {
   Worker().serve(first);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -14,7 +14,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,4 +71,4 @@ void WorkerFolder::remove_stale(const fs::path& parent) {
   }
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// A new folder for one worker's caches and temporary files, which is removed with its owner.
 class WorkerFolder {
@@ -24,4 +24,4 @@ class WorkerFolder {
   std::filesystem::path path_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

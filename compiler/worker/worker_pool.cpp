@@ -16,7 +16,7 @@
 #include "compiler/worker/roster.hpp"
 #include "compiler/worker/turns.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using namespace std::chrono_literals;
@@ -109,8 +109,8 @@ class WorkerPool::Impl {
     return all;
   }
 
-  Build build(const DeviceInfo& device, Urgency urgency, Priority priority, const Source& source,
-              const std::stop_token& stop) {
+  compiler::Build build(const DeviceInfo& device, Urgency urgency, Priority priority, const Source& source,
+                        const std::stop_token& stop) {
     const protocol::Compile request{device, source, confinement_for(options, device, source.from_user)};
     const Turns::Turn turn(turns_, {.urgency = urgency, .priority = priority}, stop);
     // A process of PoCL 3 makes machine code for only the first work-group size that it is asked for.
@@ -121,13 +121,13 @@ class WorkerPool::Impl {
       worker.process->limit_memory(options.build_memory_bytes);
       worker.process->post(request);
       prepare_for_trials(device, source.from_user, priority);
-      return await<Build>(*worker.process, options.build_timeout, stop);
+      return await<compiler::Build>(*worker.process, options.build_timeout, stop);
     });
     ++compiles;
     if (const Loss* loss = std::get_if<Loss>(&outcome)) {
       return {.status = loss->status, .log = "the compiler gave no result: " + loss->message};
     }
-    return std::get<Build>(std::move(outcome));
+    return std::get<compiler::Build>(std::move(outcome));
   }
 
   /// Has a trial worker answer a request, with the device to itself.
@@ -136,7 +136,7 @@ class WorkerPool::Impl {
                                        const Workload& workload, const protocol::Request& request,
                                        Start start, const std::stop_token& stop) {
     const Turns::Turn turn(turns_, {urgency, physical_device(device), device.is_cpu, priority}, stop);
-    const bool custom = std::holds_alternative<CustomKernel>(workload.op());
+    const bool custom = is_custom(workload);
     const Duty duty = duty_for(Duty::Kind::trial, device, custom, priority);
     return with_worker(duty, custom ? workload.sizeless_key() : "", start, [&](Member& worker) {
       if (worker.requests == 0) begin_opening(worker, device);
@@ -191,9 +191,10 @@ class WorkerPool::Impl {
   void finish_opening(Member& worker, const DeviceInfo& device, const std::stop_token& stop) const {
     worker.opening = false;
     try {
-      const auto outcome = await<Build>(*worker.process, options.build_timeout + kDriverStartTimeout, stop);
+      const auto outcome =
+          await<compiler::Build>(*worker.process, options.build_timeout + kDriverStartTimeout, stop);
       if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "opening " + device.id);
-      if (const auto& harness = std::get<Build>(outcome).binary) harnesses_.store(device, *harness);
+      if (const auto& harness = std::get<compiler::Build>(outcome).binary) harnesses_.store(device, *harness);
     } catch (const WorkerLost&) {
       throw;
     } catch (const Error& error) {
@@ -209,7 +210,7 @@ class WorkerPool::Impl {
   GpuWatch gpus_{roster_};
 };
 
-class WorkerPool::Impl::DeviceBench final : public Bench {
+class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
  public:
   DeviceBench(Impl& pool, DeviceInfo device, Urgency urgency, std::function<bool()> nobody_waits)
       : pool_(pool), device_(std::move(device)), urgency_(urgency), nobody_waits_(std::move(nobody_waits)) {}
@@ -222,18 +223,18 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
 
   bool takes_spare_time() const override { return device_.is_cpu && nobody_waits_ && nobody_waits_(); }
 
-  Build build(const Source& source, std::stop_token stop) override {
+  compiler::Build build(const Source& source, std::stop_token stop) override {
     return pool_.build(device_, urgency_, priority(), source, stop);
   }
 
-  Verdict trial(const TrialRequest& request, std::stop_token stop) override {
+  compiler::Verdict trial(const compiler::TrialRequest& request, std::stop_token stop) override {
     const protocol::Examine examine{request.workload.text(),
                                     request.candidate,
                                     request.oracle != nullptr ? std::optional(*request.oracle) : std::nullopt,
                                     request.timing,
                                     request.time_to_beat_us,
                                     memory_cap()};
-    Verdict verdict = judge(request.workload, examine, Start::warm, stop);
+    compiler::Verdict verdict = judge(request.workload, examine, Start::warm, stop);
     // A plan that has a time has passed a trial before, and may be lost if it fails this one. So only a new
     // worker, which first shows that the device works, may find that it cannot be run.
     if (request.candidate.plan.time_us <= 0 || !needs_new_worker(verdict.status)) return verdict;
@@ -244,24 +245,24 @@ class WorkerPool::Impl::DeviceBench final : public Bench {
     return judge(request.workload, examine, Start::fresh, stop);
   }
 
-  Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-            std::stop_token stop) override {
+  compiler::Duel duel(const Workload& workload, const compiler::Runnable& incumbent,
+                      const compiler::Runnable& challenger, std::stop_token stop) override {
     const protocol::Race race{workload.text(), incumbent, challenger, memory_cap()};
     const auto outcome =
-        pool_.on_device<Duel>(device_, urgency_, priority(), workload, race, Start::warm, stop);
+        pool_.on_device<compiler::Duel>(device_, urgency_, priority(), workload, race, Start::warm, stop);
     if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
-    return std::get<Duel>(outcome);
+    return std::get<compiler::Duel>(outcome);
   }
 
  private:
-  Verdict judge(const Workload& workload, const protocol::Examine& examine, Start start,
-                const std::stop_token& stop) {
+  compiler::Verdict judge(const Workload& workload, const protocol::Examine& examine, Start start,
+                          const std::stop_token& stop) {
     const auto outcome =
-        pool_.on_device<Verdict>(device_, urgency_, priority(), workload, examine, start, stop);
+        pool_.on_device<compiler::Verdict>(device_, urgency_, priority(), workload, examine, start, stop);
     const Loss* loss = std::get_if<Loss>(&outcome);
     if (loss != nullptr && !loss->in_candidate) fail_for(*loss, "preparing a trial");
     ++pool_.trials;
-    if (loss == nullptr) return std::get<Verdict>(outcome);
+    if (loss == nullptr) return std::get<compiler::Verdict>(outcome);
     return {loss->status, 0,
             (loss->status == TrialStatus::timeout ? "the kernel was stopped: " : "the kernel crashed: ") +
                 loss->message};
@@ -284,8 +285,8 @@ WorkerPool::~WorkerPool() = default;
 
 Inventory WorkerPool::probe() { return impl_->probe(); }
 
-std::unique_ptr<Bench> WorkerPool::bench(const DeviceInfo& device, Urgency urgency,
-                                         std::function<bool()> nobody_waits) {
+std::unique_ptr<compiler::Bench> WorkerPool::bench(const DeviceInfo& device, Urgency urgency,
+                                                   std::function<bool()> nobody_waits) {
   return std::make_unique<Impl::DeviceBench>(*impl_, device, urgency, std::move(nobody_waits));
 }
 
@@ -293,4 +294,4 @@ bool WorkerPool::busy_with_others(const DeviceInfo& device) { return impl_->busy
 int64_t WorkerPool::compiles() const { return impl_->compiles; }
 int64_t WorkerPool::trials() const { return impl_->trials; }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

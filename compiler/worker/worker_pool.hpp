@@ -12,7 +12,7 @@
 #include "compiler/bench.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// What this machine has.
 struct Inventory {
@@ -68,8 +68,8 @@ class WorkerPool {
   Inventory probe();
   /// The bench must not outlive the pool. While `nobody_waits`, work for a device that is the CPU takes only
   /// the time that others leave, as work for a GPU waits until other programs leave it.
-  std::unique_ptr<Bench> bench(const DeviceInfo& device, Urgency urgency,
-                               std::function<bool()> nobody_waits = {});
+  std::unique_ptr<compiler::Bench> bench(const DeviceInfo& device, Urgency urgency,
+                                         std::function<bool()> nobody_waits = {});
   /// Whether other programs keep the device busy now. False where that cannot be known.
   bool busy_with_others(const DeviceInfo& device);
 
@@ -85,4 +85,4 @@ class WorkerPool {
 /// The whole life of a `kernmill worker` process. Returns its exit status.
 int run_worker();
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -2,7 +2,7 @@
 
 #include "tests/api/served.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using testing::AllOf;
@@ -144,14 +144,15 @@ TEST_F(Guarded, AReloadKeepsTheTokensOfABrokenFileButNotOfAnEmptyOne) {
 using Record = Served;
 
 TEST_F(Record, DropsWhatWasAskedForLongestAgo) {
-  const auto dense = [](int64_t batch) { return Workload::parse(parse_json(dense_text(batch))); };
-  Traffic small(database, 2000);
+  const auto dense = [](int64_t batch) { return Workload::parse(parse_json(cache::dense_text(batch))); };
+  daemon::Traffic small(database, 2000);
   for (int64_t batch = 2; batch < 100; ++batch) {
-    small.note({dense(1)}, batch * Traffic::kFreshSeconds);
-    small.note({dense(batch)}, batch * Traffic::kFreshSeconds);
+    small.note({cache::dense(1)}, batch * daemon::Traffic::kFreshSeconds);
+    small.note({cache::dense(batch)}, batch * daemon::Traffic::kFreshSeconds);
   }
   std::vector<int64_t> batches;
-  for (const Asked& asked : Traffic(database).requests()) batches.push_back(*asked.workload.batch());
+  for (const daemon::Asked& asked : daemon::Traffic(database).requests())
+    batches.push_back(*asked.workload.batch());
   EXPECT_THAT(batches, AllOf(testing::IsSupersetOf({1, 98, 99}), testing::SizeIs(testing::Lt(20))));
 }
 
@@ -205,4 +206,4 @@ TEST_F(Record, EntriesAreSearchedByAllWords) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -1,7 +1,7 @@
 #include "api/differences.hpp"
 #include "tests/api/served.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using testing::HasSubstr;
@@ -11,13 +11,13 @@ class Explain : public Served {
   Json explain(const std::string& body) { return call("POST /v1/explain", body).json(); }
 
   std::string cache_for(const DeviceInfo& device) {
-    const Target target = make_target(dense(7), device, {});
-    return daemon.catalog().admit({target, artifact_for(target.workload, device, "code")})->entry.key;
+    const daemon::Target target = daemon::make_target(cache::dense(7), device, {});
+    return daemon.catalog().admit({target, cache::artifact_for(target.workload, device, "code")})->entry.key;
   }
 };
 
 TEST_F(Explain, NamesTheLimitsInWhichTwoDevicesOfOneNameDiffer) {
-  DeviceInfo smaller = hopper("570.0");
+  DeviceInfo smaller = cache::hopper("570.0");
   smaller.limits.units = 66;
   smaller.limits.clock_mhz = 1000;
   cache_for(smaller);
@@ -28,11 +28,11 @@ TEST_F(Explain, NamesTheLimitsInWhichTwoDevicesOfOneNameDiffer) {
 }
 
 TEST_F(Explain, TakesAKeyEvenOfAnotherMachinesDevice) {
-  const Json own = explain(dump_json({{"key", cache_for(hopper())}}));
+  const Json own = explain(dump_json({{"key", cache_for(cache::hopper())}}));
   EXPECT_EQ(own, explain(compile_body(7)));
   EXPECT_EQ(own["sources"].size(), 1);
 
-  const Json foreign = explain(dump_json({{"key", cache_for(hopper("570.0"))}}));
+  const Json foreign = explain(dump_json({{"key", cache_for(cache::hopper("570.0"))}}));
   EXPECT_EQ(foreign["entry"]["provenance"]["driver"], "570.0");
   EXPECT_EQ(foreign["device"], nullptr);
   EXPECT_EQ(explain(dump_json({{"key", sha256("none")}}))["code"], "not_found");
@@ -54,4 +54,4 @@ TEST(Difference, ShowsWhereLongValuesFirstDiffer) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

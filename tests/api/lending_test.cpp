@@ -4,7 +4,7 @@
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/machine.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using testing::HasSubstr;
@@ -23,11 +23,11 @@ class Lending : public Served {
  protected:
   Lending() { lend(one, 1); }
 
-  void lend(Machine& machine, size_t lenders_by_then) {
+  void lend(daemon::Machine& machine, size_t lenders_by_then) {
     machine.workshop.inventory.devices = {orin()};
     machine.options.lend_to = server->url();
     machine.restart();
-    ASSERT_TRUE(eventually([&] { return lenders() == lenders_by_then; }));
+    ASSERT_TRUE(daemon::eventually([&] { return lenders() == lenders_by_then; }));
   }
 
   size_t lenders() {
@@ -39,12 +39,12 @@ class Lending : public Served {
   std::future<Received> held_miss() {
     one.workshop.hold_misses = true;
     auto answer = std::async([this] { return call("POST /v1/compile", compile_body(8, kOrin + kOff)); });
-    EXPECT_TRUE(eventually([&] { return one.workshop.first_answers == 1; }));
+    EXPECT_TRUE(daemon::eventually([&] { return one.workshop.first_answers == 1; }));
     return answer;
   }
 
-  Machine one;
-  Machine two;
+  daemon::Machine one;
+  daemon::Machine two;
 };
 
 TEST_F(Lending, ALentDeviceIsListedAndTunedOnWithAllItsTrials) {
@@ -63,7 +63,7 @@ TEST_F(Lending, ALentDeviceIsListedAndTunedOnWithAllItsTrials) {
   EXPECT_THAT(job.dump(), HasSubstr("is undefined\\n  more"));
   EXPECT_EQ(compile(9, fmt::format(R"(, "device": "{}")", orin().fingerprint()) + kOff)["origin"], "adapted");
   EXPECT_EQ(workshop.first_answers, 0);
-  EXPECT_EQ(compile(8, kOff)["plan"]["device"]["name"], hopper().name);
+  EXPECT_EQ(compile(8, kOff)["plan"]["device"]["name"], cache::hopper().name);
 }
 
 TEST_F(Lending, AnErrorComesBackWhole) {
@@ -99,47 +99,47 @@ TEST_F(Lending, WithTheLastLenderGoneMissesSayWhyAndHitsGoOn) {
 TEST_F(Lending, ACancelledTuneStopsOnTheLender) {
   one.workshop.hold_tunes = true;
   const std::string job = compile(8, kOrin)["job"];
-  ASSERT_TRUE(eventually([&] { return one.workshop.held == 1; }));
+  ASSERT_TRUE(daemon::eventually([&] { return one.workshop.held == 1; }));
   call("DELETE /v1/jobs/" + job);
-  EXPECT_TRUE(eventually([&] { return one.workshop.held == 0; }));
+  EXPECT_TRUE(daemon::eventually([&] { return one.workshop.held == 0; }));
 }
 
 TEST_F(Lending, APlanForAnotherWorkloadIsNotStored) {
-  one.workshop.shape_first_answer = [](Plan& plan) { plan.workload = dense(99).text(); };
+  one.workshop.shape_first_answer = [](Plan& plan) { plan.workload = cache::dense(99).text(); };
   EXPECT_EQ(call("POST /v1/compile", compile_body(8, kOrin)).status, 503);
   EXPECT_EQ(daemon.catalog().store().totals().entries, 0);
 }
 
 TEST_F(Lending, ALenderWithTrustedKeysTakesNoUnsignedOrder) {
-  const TestKey key;
+  const cache::TestKey key;
   one.daemon.reset();
-  ASSERT_TRUE(eventually([&] { return lenders() == 0; }));
-  one.options.catalog.keyring = Keyring({}, key.known);
+  ASSERT_TRUE(daemon::eventually([&] { return lenders() == 0; }));
+  one.options.catalog.keyring = cache::Keyring({}, key.known);
   lend(one, 1);
   EXPECT_THAT(call("POST /v1/compile", compile_body(8, kOrin)).body, HasSubstr("its log says why"));
   EXPECT_EQ(one.workshop.first_answers, 0);
 }
 
-TEST(Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
-  TaskPool errands(1);
-  Lenders lenders(errands, {.hold = std::chrono::hours(1), .lease = std::chrono::milliseconds(1)});
+TEST(daemon::Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
+  daemon::TaskPool errands(1);
+  daemon::Lenders lenders(errands, {.hold = std::chrono::hours(1), .lease = std::chrono::milliseconds(1)});
   // It is told at once to stop the order that it names.
   lenders.hear({.lender = "a", .host = "host", .devices = {orin()}, .running = {"unknown"}}, {},
                [](const auto&) {});
-  EXPECT_TRUE(eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
   errands.finish();
 }
 
-TEST(Lenders, OneThatFallsSilentIsDropped) {
+TEST(daemon::Lenders, OneThatFallsSilentIsDropped) {
   using std::chrono::milliseconds;
-  TaskPool errands(1);
-  Lenders lenders(errands, {.hold = milliseconds(1), .lease = milliseconds(1)});
+  daemon::TaskPool errands(1);
+  daemon::Lenders lenders(errands, {.hold = milliseconds(1), .lease = milliseconds(1)});
   const std::stop_source stop;
   lenders.hear({.lender = "a", .host = "host", .devices = {orin()}}, stop.get_token(), [](const auto&) {});
-  EXPECT_TRUE(eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
   stop.request_stop();
   errands.finish();
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -12,7 +12,7 @@
 #include "api/listener.hpp"
 #include "net/this_host.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 /// The parameter is the listener's address. The client always has an IPv6 socket.
@@ -21,7 +21,7 @@ class Connected : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (client < 0) GTEST_SKIP() << "this machine has no IPv6";
     listener = Listener({GetParam(), 0}).release();
-    const TcpAddress bound = *TcpAddress::local(listener);
+    const net::TcpAddress bound = *net::TcpAddress::local(listener);
     sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_port = htons(bound.port), .sin6_addr = bound.ip};
     ASSERT_EQ(connect(client, reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
   }
@@ -42,38 +42,38 @@ class Connected : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(Connected, EachEndKnowsTheOthersUserOnceItIsAccepted) {
-  EXPECT_EQ(Peer(client).user(), std::nullopt);
+  EXPECT_EQ(net::Peer(client).user(), std::nullopt);
   accept_client();
-  EXPECT_EQ(Peer(client).user(), geteuid());
-  EXPECT_EQ(Peer(server).user(), geteuid());
+  EXPECT_EQ(net::Peer(client).user(), geteuid());
+  EXPECT_EQ(net::Peer(server).user(), geteuid());
   shutdown(client, SHUT_WR);
-  EXPECT_EQ(Peer(server).user(), geteuid());
+  EXPECT_EQ(net::Peer(server).user(), geteuid());
 }
 
 TEST_P(Connected, ProcFindsTheSameSockets) {
-  const TcpAddress near = *TcpAddress::local(client);
-  const TcpAddress far = *TcpAddress::remote(client);
-  EXPECT_FALSE(find_in_proc(far, near));
+  const net::TcpAddress near = *net::TcpAddress::local(client);
+  const net::TcpAddress far = *net::TcpAddress::remote(client);
+  EXPECT_FALSE(net::find_in_proc(far, near));
   accept_client();
   for (const int socket : {client, server}) {
     struct stat status{};
     fstat(socket, &status);
-    const auto found = find_in_proc(*TcpAddress::local(socket), *TcpAddress::remote(socket));
+    const auto found = net::find_in_proc(*net::TcpAddress::local(socket), *net::TcpAddress::remote(socket));
     ASSERT_TRUE(found);
     EXPECT_EQ(found->inode, status.st_ino);
     EXPECT_EQ(found->owner, geteuid());
   }
   close_client();
-  EXPECT_FALSE(find_in_proc(near, far));
+  EXPECT_FALSE(net::find_in_proc(near, far));
 }
 
 TEST_P(Connected, AClosedSocketIsNotTakenForRoots) {
   accept_client();
-  const Peer peer(server);
+  const net::Peer peer(server);
   close_client();
   EXPECT_EQ(peer.user(), std::nullopt);
   close(std::exchange(server, -1));
-  EXPECT_EQ(peer.user(), Peer::kUnknownUser);
+  EXPECT_EQ(peer.user(), net::Peer::kUnknownUser);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Connected, testing::Values("127.0.0.1", "::1", "::ffff:127.0.0.1"));
@@ -81,13 +81,13 @@ INSTANTIATE_TEST_SUITE_P(Families, Connected, testing::Values("127.0.0.1", "::1"
 TEST(ThisHost, IsKnownByItsAddressAndNotByHowANameStarts) {
   for (const char* host : {"localhost", "LocalHost", "127.0.0.1", "127.8.9.1", "[::1]", "[::ffff:127.0.0.1]",
                            "0.0.0.0", "[::]"}) {
-    EXPECT_TRUE(stays_on_this_host(host)) << host;
+    EXPECT_TRUE(net::stays_on_this_host(host)) << host;
   }
   for (const char* host : {"", "127.example", "127.0.0.1.example", "localhost.example", "192.0.2.127",
                            "[::2]", "[::ffff:192.0.2.1]"}) {
-    EXPECT_FALSE(stays_on_this_host(host)) << host;
+    EXPECT_FALSE(net::stays_on_this_host(host)) << host;
   }
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

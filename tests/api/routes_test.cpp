@@ -1,6 +1,6 @@
 #include "tests/api/served.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using testing::HasSubstr;
@@ -58,7 +58,7 @@ TEST_F(Routes, ABadRequestGetsAProblemThatNamesTheField) {
       {std::string(100'000, '['), 400, "invalid_json", "", ""},
       {"[]", 400, "invalid_request", "", "an object"},
       {"{}", 400, "invalid_request", "/workload", "missing"},
-      {dense_text(8), 400, "invalid_request", "/workload", "bare workload"},
+      {cache::dense_text(8), 400, "invalid_request", "/workload", "bare workload"},
       {R"({"workload": {"op": "dnese"}})", 400, "invalid_workload", "/workload/op", "dense"},
       {compile_body(8, R"(, "budget": 1)"), 400, "invalid_request", "/budget", "budget_s"},
       {compile_body(8, R"(, "budget_s": -1)"), 400, "invalid_request", "/budget_s", "from 0 to 3600"},
@@ -210,8 +210,8 @@ TEST_F(Routes, ExplainsAMissByItsNearestEntry) {
       explain(half.dump())["reason"],
       R"(The nearest entry differs in /workload/dtype: "float32" is cached and "float16" is asked for.)");
 
-  const Target old = make_target(dense(7), hopper("570.0"), {});
-  daemon.catalog().admit({old, artifact_for(old.workload, old.device, "old")});
+  const daemon::Target old = daemon::make_target(cache::dense(7), cache::hopper("570.0"), {});
+  daemon.catalog().admit({old, cache::artifact_for(old.workload, old.device, "old")});
   EXPECT_EQ(explain(compile_body(7))["differences"],
             Json::parse(R"([{"pointer": "/device/driver", "requested": "580.1", "cached": "570.0",
                              "summary": "/device/driver: \"570.0\" is cached and \"580.1\" is asked for"}])"));
@@ -219,10 +219,10 @@ TEST_F(Routes, ExplainsAMissByItsNearestEntry) {
 }
 
 TEST_F(Routes, SaysWhatItHasAndThatItIsReady) {
-  EXPECT_EQ(get("/v1/devices")["devices"][0]["fingerprint"], hopper().fingerprint());
+  EXPECT_EQ(get("/v1/devices")["devices"][0]["fingerprint"], cache::hopper().fingerprint());
   EXPECT_EQ(get("/healthz")["alive"], true);
   EXPECT_EQ(get("/readyz")["ready"], true);
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

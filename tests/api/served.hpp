@@ -14,7 +14,7 @@
 #include "api/server.hpp"
 #include "tests/daemon/fake_workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 
 struct Received {
   int status = 0;  ///< Zero if the server closed the connection instead.
@@ -111,7 +111,7 @@ class Served : public testing::Test {
 
   /// `fields` start with a comma.
   static std::string compile_body(int64_t batch, const std::string& fields = "") {
-    return R"({"workload": )" + dense_text(batch) + fields + "}";
+    return R"({"workload": )" + cache::dense_text(batch) + fields + "}";
   }
 
   Json compile(int64_t batch, const std::string& fields = "") {
@@ -120,10 +120,10 @@ class Served : public testing::Test {
     return received.json();
   }
 
-  TemporaryFolder folder;
-  FakeWorkshop workshop;
-  Database database{folder.path()};
-  Daemon daemon{database, workshop, hasty_options()};
+  cache::TemporaryFolder folder;
+  daemon::FakeWorkshop workshop;
+  cache::Database database{folder.path()};
+  daemon::Daemon daemon{database, workshop, daemon::hasty_options()};
   Access access;
   Router router{daemon, access};
   std::optional<Server> server;
@@ -132,4 +132,4 @@ class Served : public testing::Test {
 inline const std::string kOff = R"(, "tune": "off")";
 inline const std::string kWait = R"(, "tune": "wait")";
 
-}  // namespace kernmill
+}  // namespace kernmill::api

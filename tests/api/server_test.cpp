@@ -6,7 +6,7 @@
 #include "tests/api/served.hpp"
 #include "tests/daemon/machine.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using testing::HasSubstr;
@@ -15,7 +15,7 @@ using testing::ThrowsMessage;
 using Http = Served;
 
 TEST_F(Http, TakesABodyAsCurlOrNotepadSendsIt) {
-  const std::string body = "\xEF\xBB\xBF{\r\n\"workload\": " + dense_text(8) + "\r\n}\r\n";
+  const std::string body = "\xEF\xBB\xBF{\r\n\"workload\": " + cache::dense_text(8) + "\r\n}\r\n";
   const char* headers = "Host: 127.0.0.1:7433\r\nContent-Type: application/x-www-form-urlencoded\r\n";
   EXPECT_EQ(Wire(*server).send("POST /v1/compile", body, headers).receive().status, 200);
 }
@@ -178,7 +178,7 @@ TEST_F(Http, OneConnectionTooManyIsToldToComeBack) {
     EXPECT_EQ(first.send("GET /healthz", "").receive().status, 200);
     EXPECT_EQ(call("GET /healthz").status, 503);
   }
-  EXPECT_TRUE(eventually([&] { return call("GET /healthz").status == 200; }));
+  EXPECT_TRUE(daemon::eventually([&] { return call("GET /healthz").status == 200; }));
 }
 
 TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
@@ -190,7 +190,7 @@ TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
   workshop.hold_tunes = true;
   Wire waiting(*server);
   waiting.send("POST /v1/compile", large(kWait));
-  ASSERT_TRUE(eventually([&] { return workshop.held == 1 && !workshop.searches().empty(); }));
+  ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1 && !workshop.searches().empty(); }));
 
   const Received refused = call("POST /v1/compile", large(kOff));
   EXPECT_EQ(refused.status, 503);
@@ -208,7 +208,7 @@ TEST_F(Http, WaitersHoldNoThreadAndHearOfAShutdown) {
   workshop.hold_tunes = true;
   std::deque<Wire> waiters;
   for (int i = 0; i < 64; ++i) waiters.emplace_back(*server).send("POST /v1/compile", compile_body(8, kWait));
-  ASSERT_TRUE(eventually([&] {
+  ASSERT_TRUE(daemon::eventually([&] {
     const Json jobs = call("GET /v1/jobs").json()["jobs"];
     return !jobs.empty() && jobs[0]["requests"] == 64;
   }));
@@ -219,10 +219,10 @@ TEST_F(Http, WaitersHoldNoThreadAndHearOfAShutdown) {
 
 TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   constexpr int kQueued = 100;
-  Machine machine;
+  daemon::Machine machine;
   machine.options.resolver.max_misses = kQueued;
   machine.restart();
-  Daemon& flooded = *machine.daemon;
+  daemon::Daemon& flooded = *machine.daemon;
   Router routes(flooded, access);
   listen({}, routes);
   compile(1, kOff);
@@ -231,10 +231,11 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   std::deque<Wire> misses;
   for (int i = 0; i < kQueued; ++i)
     misses.emplace_back(*server).send("POST /v1/compile", compile_body(2 + i, kOff));
-  EXPECT_TRUE(eventually([&] { return flooded.resolver().misses() == 1 + kQueued; }));
+  EXPECT_TRUE(daemon::eventually([&] { return flooded.resolver().misses() == 1 + kQueued; }));
   // The last of those may not have joined the queue yet, and then it is the one to be turned away.
   misses.emplace_back(*server).send("POST /v1/compile", compile_body(1000, kOff));
-  EXPECT_TRUE(eventually([&] { return call("GET /metrics").body.find(R"(="503")") != std::string::npos; }));
+  EXPECT_TRUE(
+      daemon::eventually([&] { return call("GET /metrics").body.find(R"(="503")") != std::string::npos; }));
   EXPECT_EQ(compile(1, kOff)["origin"], "cache");
   EXPECT_EQ(compile(1, kOff + " ")["origin"], "cache");  // Not as it was asked before.
 
@@ -252,8 +253,8 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
 }
 
 TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
-  Machine machine;
-  Batch filler;
+  daemon::Machine machine;
+  cache::Batch filler;
   for (int i = 0; i < 4000; ++i) filler.put(fmt::format("filler/{}", i), sha256(std::to_string(i)));
   machine.database->write(filler);
   machine.restart();
@@ -267,16 +268,16 @@ TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
   std::atomic<bool> stuck = true;
   for (int i = 0; i < 64; ++i) machine.daemon->errands().post([&] { stuck.wait(true); });
   {
-    const Database::Cursor holds_up_the_repair(*machine.database, "totals");
-    for (Database::Cursor rows(*machine.database, ""); rows.valid();) rows.next();
-    EXPECT_TRUE(eventually([&] { return machine.database->is_being_repaired(); }));
+    const cache::Database::Cursor holds_up_the_repair(*machine.database, "totals");
+    for (cache::Database::Cursor rows(*machine.database, ""); rows.valid();) rows.next();
+    EXPECT_TRUE(daemon::eventually([&] { return machine.database->is_being_repaired(); }));
     const Received answer = call("GET /readyz");
     EXPECT_EQ(answer.status, 503);
     EXPECT_THAT(answer.body, HasSubstr("being repaired"));
   }
   stuck = false;
   stuck.notify_all();
-  EXPECT_TRUE(eventually([&] { return call("GET /readyz").status == 200; }));
+  EXPECT_TRUE(daemon::eventually([&] { return call("GET /readyz").status == 200; }));
   machine.daemon->stop();
   server->finish();
 }
@@ -287,9 +288,9 @@ TEST_F(Http, AWaiterWhoHangsUpIsNoLongerWaitedOn) {
   {
     Wire waiter(*server);
     waiter.send("POST /v1/compile", compile_body(8, kWait));
-    ASSERT_TRUE(eventually([&] { return !workshop.searches().empty(); }));
+    ASSERT_TRUE(daemon::eventually([&] { return !workshop.searches().empty(); }));
   }
-  EXPECT_TRUE(eventually([&] { return !daemon.scheduler().jobs()[0].message.empty(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return !daemon.scheduler().jobs()[0].message.empty(); }));
 }
 
 TEST_F(Http, ATakenPortIsNamed) {
@@ -310,4 +311,4 @@ TEST(ListenAddress, HasAHostAndAPort) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -5,7 +5,7 @@
 
 #include "tests/api/served.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
 using namespace std::chrono_literals;
@@ -47,17 +47,17 @@ TEST_F(SlowClients, WhoHangUpOnAMissFreeTheirConnectionsAndTheDevice) {
     std::deque<Wire> clients;
     for (const int batch : {1, 2})
       clients.emplace_back(*server).send("POST /v1/compile", compile_body(batch));
-    ASSERT_TRUE(eventually([&] { return workshop.held == 2; }));
+    ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 2; }));
     EXPECT_EQ(call("GET /healthz").status, 503);
   }
-  EXPECT_TRUE(eventually([&] { return workshop.held == 0 && call("GET /healthz").status == 200; }));
+  EXPECT_TRUE(daemon::eventually([&] { return workshop.held == 0 && call("GET /healthz").status == 200; }));
 }
 
 TEST_F(SlowClients, WhoCloseOnlyTheirSendingHalfAreAnswered) {
   workshop.hold_misses = true;
   Wire client(*server);
   client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
-  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+  ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1; }));
   workshop.hold_misses = false;
   EXPECT_THAT(client.receive().head, testing::StartsWith("HTTP/1.1 200 OK\r\n"));
 }
@@ -69,7 +69,7 @@ TEST_F(SlowClients, WhoLeaveLargeAnswersUnreadHoldOnlyAFew) {
   EXPECT_THAT(call("GET /3").head, testing::AllOf(HasSubstr(" 503 "), HasSubstr("Retry-After: ")));
   EXPECT_EQ(call("GET /1").status, 200);
   stalled.pop_back();
-  EXPECT_TRUE(eventually([&] { return call("GET /3").status == 200; }));
+  EXPECT_TRUE(daemon::eventually([&] { return call("GET /3").status == 200; }));
 }
 
 TEST_F(SlowClients, ShareOneBoundBetweenBodiesAndAnswers) {
@@ -94,16 +94,16 @@ TEST_F(SlowClients, WhoCloseOneHalfAndLaterTheOtherAreSeenToGo) {
     Wire client(*server);
     client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
     ASSERT_TRUE(client.read_more());
-    ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+    ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1; }));
   }
-  EXPECT_TRUE(eventually([&] { return workshop.held == 0; }));
+  EXPECT_TRUE(daemon::eventually([&] { return workshop.held == 0; }));
 }
 
 TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
   compile(1, kOff);
   // The first request gives its share back a moment after its answer.
   std::optional<Allowance::Share> others;
-  ASSERT_TRUE(eventually([&] {
+  ASSERT_TRUE(daemon::eventually([&] {
     return others.emplace(buffer_memory())
         .grow_to(buffer_memory().amount() - 2 * compile_body(2, kOff).size());
   }));
@@ -124,9 +124,9 @@ TEST_F(SlowClients, WhoHaveGoneCostNothingAndExportsHoldUpNoOtherRequest) {
   router.answer_later(std::move(request), [status](const Response& response) { *status = response.status; });
   gone.request_stop();
   release->count_down();
-  EXPECT_TRUE(eventually([&] { return *status == 503; }));
+  EXPECT_TRUE(daemon::eventually([&] { return *status == 503; }));
   EXPECT_EQ(exporter.receive().status, 200);
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -6,30 +6,31 @@
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/machine.hpp"
 
-namespace kernmill {
+namespace kernmill::api {
 namespace {
 
-using enum TuneMode;
+using enum daemon::TuneMode;
 using testing::HasSubstr;
 
 /// The line to a hub, which a test can watch, cut, or make lie.
-class Line final : public Remote {
+class Line final : public cache::Remote {
  public:
-  explicit Line(const std::string& url) : hub_(open_remote(url)) {}
+  explicit Line(const std::string& url) : hub_(cache::open_remote(url)) {}
 
   std::atomic<bool> cut = false;
   std::atomic<bool> garbles_records = false;
   std::atomic<bool> garbles_binaries = false;
   std::atomic<bool> read_only = false;
   std::atomic<int> most_bytes = INT32_MAX;  ///< Of a record that is sent.
-  std::atomic<RemoteError::Kind> too_large = RemoteError::Kind::rejected;
+  std::atomic<cache::RemoteError::Kind> too_large = cache::RemoteError::Kind::rejected;
   std::atomic<int> looks = 0;      ///< At a real key's record, answered or not.
   std::atomic<int> transfers = 0;  ///< Of a record or a binary, either way.
   std::atomic<int> downloads = 0;  ///< Of a binary.
 
   std::string name() const override { return hub_->name(); }
 
-  Fetched record(const std::string& key, const std::string& version, const Patience& patience) override {
+  Fetched record(const std::string& key, const std::string& version,
+                 const cache::Patience& patience) override {
     if (key != std::string(64, '0')) ++looks;
     Fetched fetched = hub().record(key, version, patience);
     if (!fetched.text.empty()) ++transfers;
@@ -37,11 +38,11 @@ class Line final : public Remote {
     return fetched;
   }
 
-  std::optional<std::string> twin(const std::string& model_key, const Patience& patience) override {
+  std::optional<std::string> twin(const std::string& model_key, const cache::Patience& patience) override {
     return hub().twin(model_key, patience);
   }
 
-  std::optional<std::string> binary(const std::string& digest, const Patience& patience) override {
+  std::optional<std::string> binary(const std::string& digest, const cache::Patience& patience) override {
     auto bytes = hub().binary(digest, patience);
     if (!bytes) return bytes;
     ++transfers;
@@ -49,24 +50,24 @@ class Line final : public Remote {
     return garbles_binaries ? "garbled" : bytes;
   }
 
-  bool send(const Record& record, const Binaries& binaries, const std::string& version,
-            const Patience& patience) override {
-    if (read_only) throw RemoteError(RemoteError::Kind::forbidden, "this token may only read");
-    if (std::ssize(record.text()) > most_bytes) throw RemoteError(too_large, "too large");
+  bool send(const cache::Record& record, const Binaries& binaries, const std::string& version,
+            const cache::Patience& patience) override {
+    if (read_only) throw cache::RemoteError(cache::RemoteError::Kind::forbidden, "this token may only read");
+    if (std::ssize(record.text()) > most_bytes) throw cache::RemoteError(too_large, "too large");
     ++transfers;
     return hub().send(record, binaries, version, patience);
   }
 
  private:
-  Remote& hub() {
-    if (cut) throw RemoteError(RemoteError::Kind::unreachable, "the line is cut");
+  cache::Remote& hub() {
+    if (cut) throw cache::RemoteError(cache::RemoteError::Kind::unreachable, "the line is cut");
     return *hub_;
   }
 
-  std::unique_ptr<Remote> hub_;
+  std::unique_ptr<cache::Remote> hub_;
 };
 
-struct Teammate : Machine {
+struct Teammate : daemon::Machine {
   explicit Teammate(const std::string& url) : line(std::make_shared<Line>(url)) {
     options.replicator.remote = line;
     options.replicator.record_timeout = std::chrono::seconds(20);
@@ -78,8 +79,8 @@ struct Teammate : Machine {
 
   /// Uses the entry, as a client would, until it has that plan; an empty id stands for none.
   bool comes_to(int64_t batch, const std::string& plan_id) {
-    return eventually([&] {
-      const CachedPtr cached = entry(batch);
+    return daemon::eventually([&] {
+      const daemon::CachedPtr cached = entry(batch);
       if (cached) cached->last_use->touch();
       return (cached ? cached->plan_id : "") == plan_id;
     });
@@ -91,14 +92,14 @@ struct Teammate : Machine {
 class Team : public Served {
  protected:
   /// Has the first teammate make a plan, and waits until the hub has it.
-  Answer publish(int64_t batch, TuneMode tune = wait) {
-    Answer answer = one.ask(batch, tune);
-    EXPECT_TRUE(eventually([&] { return at_hub(batch) == answer.cached->plan_id; }));
+  daemon::Answer publish(int64_t batch, daemon::TuneMode tune = wait) {
+    daemon::Answer answer = one.ask(batch, tune);
+    EXPECT_TRUE(daemon::eventually([&] { return at_hub(batch) == answer.cached->plan_id; }));
     return answer;
   }
 
   std::string at_hub(int64_t batch) {
-    const CachedPtr cached = daemon.catalog().find(one.request(batch, off).target.key);
+    const daemon::CachedPtr cached = daemon.catalog().find(one.request(batch, off).target.key);
     return cached ? cached->plan_id : "";
   }
 
@@ -108,11 +109,11 @@ class Team : public Served {
 
 TEST_F(Team, AReadersSizeStaysOnItsMachine) {
   publish(8);
-  CompileRequest reading = one.request(9, off);
+  daemon::CompileRequest reading = one.request(9, off);
   reading.may_compile = false;
-  const Answer answer = one.send(reading).get();
+  const daemon::Answer answer = one.send(reading).get();
   const int looks = one.line->looks;
-  EXPECT_TRUE(eventually([&] {
+  EXPECT_TRUE(daemon::eventually([&] {
     answer.cached->last_use->touch();
     return one.line->looks > looks + 4;
   }));
@@ -120,34 +121,35 @@ TEST_F(Team, AReadersSizeStaysOnItsMachine) {
 }
 
 TEST_F(Team, ADownloadThatFindsNoRoomIsNoOutage) {
-  const Target target = one.request(8, off).target;
-  const Artifact large = artifact_for(target.workload, target.device, std::string(size_t{100} << 10, 'x'));
+  const daemon::Target target = one.request(8, off).target;
+  const Artifact large =
+      cache::artifact_for(target.workload, target.device, std::string(size_t{100} << 10, 'x'));
   daemon.catalog().admit({target, large});
   Allowance::Share others(buffer_memory());
   // The hub's answer fits.
   ASSERT_TRUE(others.grow_to(buffer_memory().amount() - (size_t{60} << 10)));
-  EXPECT_EQ(Machine::refusal(two.send(two.request(8, off))), ErrorCode::unavailable);
+  EXPECT_EQ(daemon::Machine::refusal(two.send(two.request(8, off))), ErrorCode::unavailable);
   EXPECT_TRUE(two.daemon->replicator().is_up());
 }
 
 TEST_F(Team, AMissReadsThroughAndIsCheckedHere) {
-  const Answer tuned = publish(8);
-  const Answer answer = two.ask(8, wait);
-  EXPECT_EQ(answer.origin, Origin::upstream);
+  const daemon::Answer tuned = publish(8);
+  const daemon::Answer answer = two.ask(8, wait);
+  EXPECT_EQ(answer.origin, daemon::Origin::upstream);
   EXPECT_EQ(answer.cached->plan_id, tuned.cached->plan_id);
   EXPECT_EQ(two.workshop.checks, 1);
   EXPECT_EQ(two.workshop.first_answers, 0);
-  EXPECT_EQ(two.ask(8, wait).origin, Origin::cache);
+  EXPECT_EQ(two.ask(8, wait).origin, daemon::Origin::cache);
   EXPECT_EQ(workshop.checks, 0);
 }
 
 TEST_F(Team, CachedOnlyAndOtherConstraintsLookUpstreamToo) {
   publish(8);
-  CompileRequest asked = two.request(8, wait, {.features = {}, .max_scratch_bytes = 1000});
+  daemon::CompileRequest asked = two.request(8, wait, {.features = {}, .max_scratch_bytes = 1000});
   asked.cached_only = true;
-  EXPECT_EQ(two.send(asked).get().origin, Origin::upstream);
+  EXPECT_EQ(two.send(asked).get().origin, daemon::Origin::upstream);
   asked.target = two.request(9, off).target;
-  EXPECT_EQ(Machine::refusal(two.send(asked)), ErrorCode::not_cached);
+  EXPECT_EQ(daemon::Machine::refusal(two.send(asked)), ErrorCode::not_cached);
 }
 
 TEST_F(Team, RivalsSettleOnOnePlanAndThenTransferNothing) {
@@ -155,10 +157,10 @@ TEST_F(Team, RivalsSettleOnOnePlanAndThenTransferNothing) {
   one.line->cut = two.line->cut = true;
   const std::string winner = std::max(one.ask(8, wait).cached->plan_id, two.ask(8, wait).cached->plan_id);
   one.line->cut = two.line->cut = false;
-  ASSERT_TRUE(eventually([&] { return at_hub(8) == winner; }));
+  ASSERT_TRUE(daemon::eventually([&] { return at_hub(8) == winner; }));
   for (Teammate* mate : {&one, &two}) {
     const auto looks_pass = [&](int count) {
-      return eventually([&, until = mate->line->looks + count] {
+      return daemon::eventually([&, until = mate->line->looks + count] {
         return mate->comes_to(8, winner) && mate->line->looks >= until;
       });
     };
@@ -172,48 +174,49 @@ TEST_F(Team, RivalsSettleOnOnePlanAndThenTransferNothing) {
 TEST_F(Team, ATeammatesTuneSavesOurs) {
   publish(8, off);
   two.ask(8, off);
-  const Answer tuned = publish(8);
+  const daemon::Answer tuned = publish(8);
   EXPECT_EQ(two.ask(8, wait).cached->plan_id, tuned.cached->plan_id);
   EXPECT_TRUE(two.workshop.searches().empty());
 }
 
 TEST_F(Team, AFirstAnswerFromElsewhereDoesNotCostATuneUnderWay) {
-  const Answer first = two.running_tune(8);
-  Artifact rival = artifact_for(dense(8), hopper(), "rival");
+  const daemon::Answer first = two.running_tune(8);
+  Artifact rival = cache::artifact_for(cache::dense(8), cache::hopper(), "rival");
   while (rival.plan.id() < first.cached->plan_id) rival.plan.time_us += 1;
-  ASSERT_TRUE(two.daemon->catalog().adopt(Record(entry_for(rival, hopper())), rival.binaries, {}));
+  ASSERT_TRUE(two.daemon->catalog().adopt(cache::Record(cache::entry_for(rival, cache::hopper())),
+                                          rival.binaries, {}));
   two.workshop.hold_tunes = false;
-  ASSERT_TRUE(two.reaches(first.job, JobState::done));
+  ASSERT_TRUE(two.reaches(first.job, cache::JobState::done));
   EXPECT_EQ(two.job(first.job).attempts, 1);
   EXPECT_TRUE(two.entry(8)->entry.plan.tuned);
 }
 
 TEST_F(Team, ADeletionSpreadsAndNoCopyBringsThePlanBack) {
-  const Answer deleted = publish(8);
+  const daemon::Answer deleted = publish(8);
   two.ask(8, off);
   two.line->cut = true;
   two.daemon->catalog().set_pinned(deleted.cached->entry.key, true);
   one.daemon->catalog().remove(deleted.cached->entry.key);
-  ASSERT_TRUE(eventually([&] { return at_hub(8).empty(); }));
+  ASSERT_TRUE(daemon::eventually([&] { return at_hub(8).empty(); }));
   two.line->cut = false;
   ASSERT_TRUE(two.comes_to(8, ""));
   EXPECT_EQ(at_hub(8), "");
 
-  const Answer anew = two.ask(8, off);
-  EXPECT_EQ(anew.origin, Origin::compiled);
-  EXPECT_TRUE(eventually([&] { return at_hub(8) == anew.cached->plan_id; }));
+  const daemon::Answer anew = two.ask(8, off);
+  EXPECT_EQ(anew.origin, daemon::Origin::compiled);
+  EXPECT_TRUE(daemon::eventually([&] { return at_hub(8) == anew.cached->plan_id; }));
 }
 
 TEST_F(Team, TheOutboxOutlastsAnOutageAndARestart) {
   one.line->cut = true;
-  const Answer first = one.ask(1, off);
+  const daemon::Answer first = one.ask(1, off);
   const int looks = one.line->looks;
   one.ask(2, off);
   EXPECT_EQ(one.line->looks, looks);
   EXPECT_THAT(one.daemon->replicator().state()->trouble, HasSubstr("the line is cut"));
   one.restart();
   one.line->cut = false;
-  ASSERT_TRUE(eventually([&] { return one.has_sent_all(); }));
+  ASSERT_TRUE(daemon::eventually([&] { return one.has_sent_all(); }));
   EXPECT_EQ(at_hub(1), first.cached->plan_id);
   EXPECT_NE(at_hub(2), "");
 }
@@ -222,31 +225,32 @@ TEST_F(Team, AReaderKeepsReadingAndKeepsItsOutbox) {
   publish(8);
   two.line->read_only = true;
   two.ask(1, off);
-  ASSERT_TRUE(eventually([&] { return !two.daemon->replicator().state()->trouble.empty(); }));
-  EXPECT_EQ(two.ask(8, off).origin, Origin::upstream);
+  ASSERT_TRUE(daemon::eventually([&] { return !two.daemon->replicator().state()->trouble.empty(); }));
+  EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::upstream);
   EXPECT_TRUE(two.daemon->replicator().state()->ok);
   EXPECT_EQ(two.daemon->replicator().state()->errors, 0);
   two.line->read_only = false;
-  EXPECT_TRUE(eventually([&] { return !at_hub(1).empty(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return !at_hub(1).empty(); }));
 }
 
 TEST_F(Team, ARefusedRecordStaysInTheOutboxAndHoldsUpNoOther) {
   one.line->most_bytes = 10'000;
-  const Target large = one.request(1, off).target;
-  one.daemon->catalog().admit({large, artifact_for(large.workload, large.device, std::string(10'000, 'x'))});
-  ASSERT_TRUE(eventually([&] { return !one.daemon->replicator().state()->trouble.empty(); }));
+  const daemon::Target large = one.request(1, off).target;
+  one.daemon->catalog().admit(
+      {large, cache::artifact_for(large.workload, large.device, std::string(10'000, 'x'))});
+  ASSERT_TRUE(daemon::eventually([&] { return !one.daemon->replicator().state()->trouble.empty(); }));
   publish(2);
   EXPECT_EQ(at_hub(1), "");
   EXPECT_THAT(one.daemon->replicator().state()->trouble, HasSubstr("too large"));
   EXPECT_FALSE(one.daemon->replicator().state()->ok);
 
   one.line->most_bytes = INT32_MAX;
-  EXPECT_TRUE(
-      eventually([&] { return !at_hub(1).empty() && one.daemon->replicator().state()->trouble.empty(); }));
+  EXPECT_TRUE(daemon::eventually(
+      [&] { return !at_hub(1).empty() && one.daemon->replicator().state()->trouble.empty(); }));
 }
 
 /// The first key of the outbox has a record whose write fails in a way that pauses all writes.
-class BadRecord : public Team, public testing::WithParamInterface<RemoteError::Kind> {
+class BadRecord : public Team, public testing::WithParamInterface<cache::RemoteError::Kind> {
  protected:
   void fill_outbox() {
     one.line->cut = true;
@@ -256,9 +260,9 @@ class BadRecord : public Team, public testing::WithParamInterface<RemoteError::K
     one.ask(9, off);
     std::ranges::sort(batches, {}, [&](int64_t batch) { return one.request(batch, off).target.key; });
     for (const int64_t batch : batches) {
-      const Target target = one.request(batch, off).target;
+      const daemon::Target target = one.request(batch, off).target;
       const std::string code(batch == batches[0] ? 10'000 : 1, 'x');
-      one.daemon->catalog().admit({target, artifact_for(target.workload, target.device, code)});
+      one.daemon->catalog().admit({target, cache::artifact_for(target.workload, target.device, code)});
     }
   }
 
@@ -271,7 +275,7 @@ TEST_P(BadRecord, HoldsUpNoOther) {
   fill_outbox();
   one.restart();
   one.line->cut = false;
-  EXPECT_TRUE(eventually([&] { return hub_has_the_rest(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return hub_has_the_rest(); }));
   EXPECT_EQ(at_hub(batches[0]), "");
 }
 
@@ -281,44 +285,45 @@ TEST_P(BadRecord, HoldsUpNoOtherAtShutdown) {
   fill_outbox();
   one.line->cut = false;
   const std::jthread shutdown([&] { one.daemon->replicator().stop(); });
-  EXPECT_TRUE(eventually([&] { return hub_has_the_rest(); }));
+  EXPECT_TRUE(daemon::eventually([&] { return hub_has_the_rest(); }));
   one.line->most_bytes = INT32_MAX;
 }
 
 INSTANTIATE_TEST_SUITE_P(Team, BadRecord,
-                         testing::Values(RemoteError::Kind::unreachable, RemoteError::Kind::forbidden));
+                         testing::Values(cache::RemoteError::Kind::unreachable,
+                                         cache::RemoteError::Kind::forbidden));
 
 TEST_F(Team, ABusyDeviceIsNotTheUpstreamsFault) {
   publish(8);
   two.options.resolver.may_compile = false;
-  two.workshop.full_check = []() -> Verdict { throw Error(ErrorCode::device_busy, "no room"); };
+  two.workshop.full_check = []() -> compiler::Verdict { throw Error(ErrorCode::device_busy, "no room"); };
   two.restart();
-  EXPECT_EQ(Machine::refusal(two.send(two.request(8, off))), ErrorCode::device_busy);
+  EXPECT_EQ(daemon::Machine::refusal(two.send(two.request(8, off))), ErrorCode::device_busy);
   EXPECT_EQ(two.daemon->replicator().state()->trouble, "");
 }
 
 TEST_F(Team, AKernelInAnotherSpellingFindsItsTwinAndItsNeighbours) {
-  const auto ask = [](Teammate& mate, const std::string& source, int size, TuneMode tune) {
+  const auto ask = [](Teammate& mate, const std::string& source, int size, daemon::TuneMode tune) {
     Json json = parse_json(R"({"op": "custom", "kernel": "k", "grid": [1], "block": [1],
                                "args": [{"name": "y", "role": "output", "shape": ["N"]}]})");
     json["source"]["cuda"] = source;
     json["params"]["N"] = size;
     return mate
-        .send({.target = make_target(Workload::parse(json), mate.workshop.inventory.devices[0], {}),
+        .send({.target = daemon::make_target(Workload::parse(json), mate.workshop.inventory.devices[0], {}),
                .tune = tune})
         .get();
   };
-  const CachedPtr tuned = ask(one, "a\nb\n", 4, wait).cached;
-  ASSERT_TRUE(eventually([&] { return one.has_sent_all(); }));
-  two.workshop.inventory.devices = {hopper("590.0")};
+  const daemon::CachedPtr tuned = ask(one, "a\nb\n", 4, wait).cached;
+  ASSERT_TRUE(daemon::eventually([&] { return one.has_sent_all(); }));
+  two.workshop.inventory.devices = {cache::hopper("590.0")};
   two.restart();
-  const Answer carried = ask(two, "a\r\nb\r\n", 4, off);
-  EXPECT_EQ(carried.origin, Origin::adapted);
+  const daemon::Answer carried = ask(two, "a\r\nb\r\n", 4, off);
+  EXPECT_EQ(carried.origin, daemon::Origin::adapted);
   EXPECT_EQ(carried.cached->entry.plan.workload, tuned->entry.plan.workload);
   EXPECT_EQ(two.workshop.first_answers, 0);
 
-  const Answer resized = ask(two, "a\r\nb\r\n", 8, off);
-  EXPECT_EQ(resized.origin, Origin::adapted);
+  const daemon::Answer resized = ask(two, "a\r\nb\r\n", 8, off);
+  EXPECT_EQ(resized.origin, daemon::Origin::adapted);
   EXPECT_EQ(ask(two, "a\nb\n", 8, off).cached->plan_id, resized.cached->plan_id);
 }
 
@@ -327,7 +332,7 @@ TEST_F(Team, ShutdownSendsTheOutboxWithoutWaitingOutAPause) {
   one.options.replicator.flush_timeout = std::chrono::seconds(20);
   one.line->cut = true;
   one.restart();
-  const Answer answer = one.ask(1, off);
+  const daemon::Answer answer = one.ask(1, off);
   ASSERT_FALSE(one.daemon->replicator().is_up());
   one.line->cut = false;
   one.daemon.reset();
@@ -335,7 +340,7 @@ TEST_F(Team, ShutdownSendsTheOutboxWithoutWaitingOutAPause) {
 }
 
 TEST_F(Team, ARollbackAtTheHubReachesItsDaemons) {
-  const Answer first = publish(8, off);
+  const daemon::Answer first = publish(8, off);
   const std::string bundle = call("POST /v1/export").body;
   publish(8);
   EXPECT_EQ(call("POST /v1/import?replace=yes", bundle).status, 400);
@@ -345,14 +350,14 @@ TEST_F(Team, ARollbackAtTheHubReachesItsDaemons) {
 }
 
 TEST_F(Team, ARollbackHoldsThoughTheUpstreamIsAhead) {
-  const Answer first = publish(8, off);
+  const daemon::Answer first = publish(8, off);
   const std::string bundle = call("POST /v1/export").body;
-  const Answer tuned = publish(8);
+  const daemon::Answer tuned = publish(8);
   for (const bool pin : {true, false, true}) daemon.catalog().set_pinned(tuned.cached->entry.key, pin);
-  restore_bundle(*two.daemon, bundle);
+  daemon::restore_bundle(*two.daemon, bundle);
   const int looks = two.line->looks;
-  ASSERT_TRUE(
-      eventually([&] { return two.comes_to(8, first.cached->plan_id) && two.line->looks > looks + 2; }));
+  ASSERT_TRUE(daemon::eventually(
+      [&] { return two.comes_to(8, first.cached->plan_id) && two.line->looks > looks + 2; }));
   EXPECT_EQ(two.line->downloads, 0);
 
   two.daemon->catalog().set_pinned(tuned.cached->entry.key, false);
@@ -360,84 +365,86 @@ TEST_F(Team, ARollbackHoldsThoughTheUpstreamIsAhead) {
 }
 
 TEST_F(Team, ARollbackThatCannotBeSignedLeavesTheSignedPlanUpstream) {
-  const TestKey key;
-  one.options.catalog.keyring = Keyring(key.secret, {});
-  two.options.catalog.keyring = Keyring({}, key.known);
+  const cache::TestKey key;
+  one.options.catalog.keyring = cache::Keyring(key.secret, {});
+  two.options.catalog.keyring = cache::Keyring({}, key.known);
   one.restart();
   two.restart();
   publish(8, off);
   const std::string bundle = call("POST /v1/export").body;
-  const Answer tuned = publish(8);
-  restore_bundle(*two.daemon, bundle);
-  ASSERT_TRUE(eventually([&] { return two.has_sent_all(); }));
+  const daemon::Answer tuned = publish(8);
+  daemon::restore_bundle(*two.daemon, bundle);
+  ASSERT_TRUE(daemon::eventually([&] { return two.has_sent_all(); }));
   EXPECT_EQ(at_hub(8), tuned.cached->plan_id);
 }
 
 TEST_F(Team, AWrongPlanIsFetchedOnceAndThenReplacedAtTheHub) {
-  const Artifact wrong = artifact_for(dense(8), hopper(), "wrong");
-  Entry entry = entry_for(wrong, hopper());
+  const Artifact wrong = cache::artifact_for(cache::dense(8), cache::hopper(), "wrong");
+  Entry entry = cache::entry_for(wrong, cache::hopper());
   entry.generation = 7;
-  ASSERT_TRUE(daemon.catalog().adopt(Record(entry), wrong.binaries, {}));
+  ASSERT_TRUE(daemon.catalog().adopt(cache::Record(entry), wrong.binaries, {}));
   two.line->read_only = true;
-  EXPECT_EQ(two.ask(8, off).origin, Origin::compiled);
+  EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   two.daemon->catalog().discard(entry.key);
   two.restart();
-  const Answer answer = two.ask(8, off);
-  EXPECT_EQ(answer.origin, Origin::compiled);
+  const daemon::Answer answer = two.ask(8, off);
+  EXPECT_EQ(answer.origin, daemon::Origin::compiled);
   EXPECT_EQ(two.line->downloads, 1);
   two.line->read_only = false;
-  EXPECT_TRUE(eventually([&] { return at_hub(8) == answer.cached->plan_id; }));
+  EXPECT_TRUE(daemon::eventually([&] { return at_hub(8) == answer.cached->plan_id; }));
 }
 
 TEST_F(Team, LiesCostOnlyACompile) {
   publish(8);
   publish(9);
   two.line->read_only = two.line->garbles_binaries = true;
-  EXPECT_EQ(two.ask(8, off).origin, Origin::compiled);
+  EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   two.line->garbles_records = true;
-  EXPECT_EQ(two.ask(9, off).origin, Origin::adapted);
+  EXPECT_EQ(two.ask(9, off).origin, daemon::Origin::adapted);
   EXPECT_EQ(two.workshop.checks, 0);
 }
 
 TEST_F(Team, OnlySignedPlansAndDeletionsComeIn) {
-  const TestKey key;
-  two.options.catalog.keyring = Keyring({}, key.known);
+  const cache::TestKey key;
+  two.options.catalog.keyring = cache::Keyring({}, key.known);
   two.restart();
   two.line->read_only = true;
   publish(8);
-  EXPECT_EQ(two.ask(8, off).origin, Origin::compiled);
+  EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   EXPECT_EQ(two.line->downloads, 0);
 
-  one.options.catalog.keyring = Keyring(key.secret, {});
+  one.options.catalog.keyring = cache::Keyring(key.secret, {});
   one.restart();
-  const Answer trusted = publish(9);
-  EXPECT_EQ(two.ask(9, off).origin, Origin::upstream);
-  EXPECT_THROW(two.daemon->catalog().adopt(Record(Tombstone{trusted.cached->entry.key, 9}), {}, {}), Error);
+  const daemon::Answer trusted = publish(9);
+  EXPECT_EQ(two.ask(9, off).origin, daemon::Origin::upstream);
+  EXPECT_THROW(
+      two.daemon->catalog().adopt(cache::Record(cache::Tombstone{trusted.cached->entry.key, 9}), {}, {}),
+      Error);
   one.daemon->catalog().remove(trusted.cached->entry.key);
   EXPECT_TRUE(two.comes_to(9, ""));
 }
 
 TEST_F(Team, ATunedPlanServesAnotherDriverOrElseSeedsIt) {
   const Config best = publish(8).cached->entry.plan.config;
-  two.workshop.inventory.devices = {hopper("590.0")};
+  two.workshop.inventory.devices = {cache::hopper("590.0")};
   two.restart();
-  const Answer carried = two.ask(8, wait);
-  EXPECT_EQ(carried.origin, Origin::adapted);
+  const daemon::Answer carried = two.ask(8, wait);
+  EXPECT_EQ(carried.origin, daemon::Origin::adapted);
   EXPECT_EQ(carried.cached->entry.plan.config, best);
   EXPECT_TRUE(two.workshop.searches().empty());
 
   Teammate three(server->url());
-  three.workshop.inventory.devices = {hopper("600.0")};
-  three.workshop.full_check = [] { return Verdict{.status = TrialStatus::launch_error}; };
+  three.workshop.inventory.devices = {cache::hopper("600.0")};
+  three.workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::launch_error}; };
   three.restart();
   three.ask(8, wait);
   EXPECT_THAT(three.workshop.searches().at(0).seeds, testing::Contains(best));
 }
 
 TEST_F(Team, TheHubTakesOnlyASoundRecordThatOutranksItsOwn) {
-  const Artifact artifact = artifact_for(dense(8), hopper(), "code");
-  const Record record(entry_for(artifact, hopper()));
-  const std::string bundle = Bundle{.records = {record}, .binaries = artifact.binaries}.pack();
+  const Artifact artifact = cache::artifact_for(cache::dense(8), cache::hopper(), "code");
+  const cache::Record record(cache::entry_for(artifact, cache::hopper()));
+  const std::string bundle = cache::Bundle{.records = {record}, .binaries = artifact.binaries}.pack();
   const std::string path = "/v1/records/" + record.key();
   EXPECT_EQ(call("GET " + path).status, 404);
   EXPECT_EQ(call("PUT " + path, record.text()).status, 400);
@@ -449,4 +456,4 @@ TEST_F(Team, TheHubTakesOnlyASoundRecordThatOutranksItsOwn) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::api

@@ -30,8 +30,8 @@ Workload workload_number(int64_t number) {
 }
 
 void fill(const std::filesystem::path& folder, int64_t count) {
-  Database database(folder);
-  Store store(database);
+  cache::Database database(folder);
+  cache::Store store(database);
   Entry entry = store.entry(store.keys({}, 1).at(0)).value();
   const std::vector<Trial> trials = store.trials(entry.key);
   const std::string code = store.binary(entry.plan.launches.at(0).binary).value();

@@ -17,10 +17,11 @@
 namespace kernmill {
 namespace {
 
-Verdict measure(Bench& bench, const Workload& workload, const Candidate& candidate, Json& record) {
+compiler::Verdict measure(compiler::Bench& bench, const Workload& workload,
+                          const compiler::Candidate& candidate, Json& record) {
   try {
     const auto start = std::chrono::steady_clock::now();
-    const Runnable runnable = build_runnable(bench, workload, candidate);
+    const compiler::Runnable runnable = build_runnable(bench, workload, candidate);
     record["build_s"] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return bench.trial({.workload = workload, .candidate = runnable}, {});
   } catch (const std::runtime_error& error) {
@@ -43,19 +44,19 @@ std::vector<Config> thinned(const std::vector<Config>& all, size_t count) {
 struct Sweep {
   std::string name;
   Workload workload;
-  std::unique_ptr<Space> space;
+  std::unique_ptr<compiler::Space> space;
   std::vector<Config> configs;
   std::vector<double> times;
 
-  void time(Bench& bench, size_t rank) {
-    const Lowered lowered = space->lower(configs[rank]);
-    if (std::holds_alternative<Refusal>(lowered)) return;
-    const auto& candidate = std::get<Candidate>(lowered);
+  void time(compiler::Bench& bench, size_t rank) {
+    const compiler::Lowered lowered = space->lower(configs[rank]);
+    if (std::holds_alternative<compiler::Refusal>(lowered)) return;
+    const auto& candidate = std::get<compiler::Candidate>(lowered);
     Json record{{"name", name},
                 {"output", workload.outputs()[0].name},
                 {"rank", rank},
                 {"estimate_us", candidate.estimate_us}};
-    const Verdict verdict = measure(bench, workload, candidate, record);
+    const compiler::Verdict verdict = measure(bench, workload, candidate, record);
     record["trial"] = Trial{candidate.config, verdict.status, verdict.time_us, verdict.message};
     fmt::print("{}\n", dump_json(record));
     std::fflush(stdout);
@@ -73,7 +74,7 @@ struct Sweep {
 };
 
 /// All sweeps share one queue, so that no core idles while the last proposals of one are built.
-void time_all(Bench& bench, std::vector<Sweep>& sweeps) {
+void time_all(compiler::Bench& bench, std::vector<Sweep>& sweeps) {
   std::vector<std::pair<Sweep*, size_t>> queue;
   for (Sweep& sweep : sweeps) {
     sweep.times.assign(sweep.configs.size(), INFINITY);
@@ -101,12 +102,12 @@ int run(int argc, char** argv) {
   app.add_option("--count", count, "Proposals for each workload")->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
-  WorkerPool pool({.program = std::filesystem::canonical("/proc/self/exe"),
-                   .folder = std::filesystem::temp_directory_path() / "kernmill-sweep"});
+  worker::WorkerPool pool({.program = std::filesystem::canonical("/proc/self/exe"),
+                           .folder = std::filesystem::temp_directory_path() / "kernmill-sweep"});
   const std::vector<DeviceInfo> devices = pool.probe().devices;
   const auto device = std::ranges::find(devices, id, &DeviceInfo::id);
   if (device == devices.end()) throw std::runtime_error("there is no device " + id);
-  const auto bench = pool.bench(*device, Urgency::foreground);
+  const auto bench = pool.bench(*device, worker::Urgency::foreground);
 
   std::vector<Sweep> sweeps;
   for (const std::string& path : manifests) {
@@ -117,7 +118,7 @@ int run(int argc, char** argv) {
       const Workload workload = Workload::parse(entry.at("workload"));
       for (const Tensor& output : workload.outputs()) {
         Sweep& sweep = sweeps.emplace_back(name, workload.only(output.name));
-        sweep.space = space_for(sweep.workload, *device, {});
+        sweep.space = compiler::space_for(sweep.workload, *device, {});
         sweep.configs = thinned(sweep.space->proposals(), count);
       }
     }
@@ -135,7 +136,7 @@ int run(int argc, char** argv) {
 }  // namespace kernmill
 
 int main(int argc, char** argv) try {
-  return argc == 2 && std::string_view(argv[1]) == "worker" ? kernmill::run_worker()
+  return argc == 2 && std::string_view(argv[1]) == "worker" ? kernmill::worker::run_worker()
                                                             : kernmill::run(argc, argv);
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "tests/cache/keys.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using testing::HasSubstr;
@@ -181,4 +181,4 @@ TEST(Bundle, HoldsOnlySoManyValidatorsOfOnlySuchASize) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -15,7 +15,7 @@
 #include "core/error.hpp"
 #include "tests/cache/samples.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -159,4 +159,4 @@ TEST_F(DatabaseFiles, ARowThatTheMachineFailsToReadIsNotAbsent) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::cache

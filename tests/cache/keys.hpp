@@ -4,7 +4,7 @@
 
 #include "tests/cache/samples.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 /// A new Ed25519 key, as the two files that a Keyring reads.
 struct TestKey {
@@ -22,4 +22,4 @@ struct TestKey {
   std::filesystem::path known = folder.path() / "public.pem";
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -15,7 +15,7 @@
 #include "core/entry.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 
 class TemporaryFolder {
  public:
@@ -75,4 +75,4 @@ inline Entry entry_for(const Artifact& artifact, const DeviceInfo& device) {
           .provenance = {.revision = "r1", .model = device.model(), .driver = device.driver}};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::cache

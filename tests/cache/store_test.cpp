@@ -12,7 +12,7 @@
 #include "core/error.hpp"
 #include "tests/cache/samples.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using testing::Contains;
@@ -271,4 +271,4 @@ TEST(Log, EscapesWhatCouldForgeALineOrDriveATerminal) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -9,7 +9,7 @@
 #include "cache/remote.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::cache {
 namespace {
 
 using testing::HasSubstr;
@@ -66,4 +66,4 @@ TEST_F(UpstreamTokens, SoDoesASessionsWhileAKeyOnlySigns) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::cache

@@ -5,7 +5,7 @@
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using enum TuneMode;
@@ -43,8 +43,10 @@ TEST_F(BundlesTest, AnImportedPlanIsCheckedOnceAndThenIsAHit) {
 }
 
 TEST_F(BundlesTest, AWrongPlanIsNeverServed) {
-  const Artifact wrong = artifact_for(dense(8), hopper(), "wrong");
-  ASSERT_EQ(take(Bundle{.records = {Record(entry_for(wrong, hopper()))}, .binaries = wrong.binaries}.pack()),
+  const Artifact wrong = cache::artifact_for(cache::dense(8), cache::hopper(), "wrong");
+  ASSERT_EQ(take(cache::Bundle{.records = {cache::Record(cache::entry_for(wrong, cache::hopper()))},
+                               .binaries = wrong.binaries}
+                     .pack()),
             1);
   restart();
   const Answer answer = ask(8, off);
@@ -55,16 +57,16 @@ TEST_F(BundlesTest, AWrongPlanIsNeverServed) {
 TEST_F(BundlesTest, APlanThatCannotBeTriedNowIsKeptAndNotServed) {
   builder.ask(8, wait);
   take(exported());
-  workshop.full_check = []() -> Verdict { throw Error(ErrorCode::device_busy, "no room"); };
+  workshop.full_check = []() -> compiler::Verdict { throw Error(ErrorCode::device_busy, "no room"); };
   EXPECT_EQ(refusal(send(request(8, off))), ErrorCode::device_busy);
-  workshop.full_check = [] { return Verdict(); };
+  workshop.full_check = [] { return compiler::Verdict(); };
   EXPECT_EQ(ask(8, off).origin, Origin::cache);
 }
 
 TEST_F(BundlesTest, ATimeoutCostsAPlanOnlyIfANewOnePassesInBetween) {
   const std::string imported = builder.ask(8, wait).cached->plan_id;
   take(exported());
-  workshop.full_check = [] { return Verdict{.status = TrialStatus::timeout}; };
+  workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::timeout}; };
   CompileRequest reading = request(8, off);
   reading.may_compile = false;
   EXPECT_EQ(refusal(send(reading)), ErrorCode::device_busy);
@@ -88,9 +90,10 @@ TEST_F(BundlesTest, AnExportEndsWhenItIsStopped) {
 
 TEST_F(BundlesTest, AManifestPicksItsEntriesAndMustBeWarm) {
   for (const int batch : {1, 2, 3}) builder.ask(batch, off);
-  EXPECT_EQ(take(exported({{dense(1), dense(3)}})), 2);
+  EXPECT_EQ(take(exported({{cache::dense(1), cache::dense(3)}})), 2);
   EXPECT_FALSE(entry(2));
-  EXPECT_THAT([&] { exported({{dense(1), dense(77)}}); }, ThrowsMessage<Error>(HasSubstr("x[77, 32]")));
+  EXPECT_THAT([&] { exported({{cache::dense(1), cache::dense(77)}}); },
+              ThrowsMessage<Error>(HasSubstr("x[77, 32]")));
 }
 
 TEST_F(BundlesTest, PinsAndDeletionsOutlastAnImport) {
@@ -106,26 +109,26 @@ TEST_F(BundlesTest, PinsAndDeletionsOutlastAnImport) {
 }
 
 TEST_F(BundlesTest, OneEntryWithoutATrustedSignatureKeepsAllOut) {
-  const TestKey key;
-  options.catalog.keyring = Keyring({}, key.known);
+  const cache::TestKey key;
+  options.catalog.keyring = cache::Keyring({}, key.known);
   restart();
   for (const int batch : {1, 2}) builder.ask(batch, off);
   EXPECT_THAT([&] { take(exported()); }, ThrowsMessage<Error>(HasSubstr("is unsigned")));
 
-  builder.options.catalog.keyring = Keyring(key.secret, {});
+  builder.options.catalog.keyring = cache::Keyring(key.secret, {});
   builder.restart();
-  Bundle bundle = Bundle::unpack(exported());
+  cache::Bundle bundle = cache::Bundle::unpack(exported());
   Entry edited = *bundle.records[1].entry();
   edited.plan.launches[0].grid[0] = 2;
-  bundle.records[1] = Record(edited);
+  bundle.records[1] = cache::Record(edited);
   EXPECT_THAT([&] { take(bundle.pack()); }, ThrowsMessage<Error>(HasSubstr("changed after it was signed")));
   EXPECT_EQ(entries(), 0);
   EXPECT_EQ(take(exported()), 2);
 }
 
 TEST_F(BundlesTest, ADaemonDoesNotSignWhatItOnlyPassesOn) {
-  const TestKey key;
-  options.catalog.keyring = Keyring(key.secret, {});
+  const cache::TestKey key;
+  options.catalog.keyring = cache::Keyring(key.secret, {});
   restart();
   const std::string passed_on = builder.ask(1, off).cached->entry.key;
   take(exported());
@@ -145,14 +148,14 @@ TEST_F(BundlesTest, ABundleThatWouldNotFitChangesNothing) {
 TEST_F(BundlesTest, ATunedPlanOutlivesADriverUpdateWithNoCompiler) {
   const Answer built = builder.ask(8, wait);
   options.resolver.may_compile = false;
-  workshop.inventory.devices = {hopper("590.0")};
+  workshop.inventory.devices = {cache::hopper("590.0")};
   restart();
   take(exported());
   CompileRequest asked = request(8, wait);
   asked.cached_only = true;
   const Answer answer = send(asked).get();
   EXPECT_EQ(answer.origin, Origin::adapted);
-  EXPECT_EQ(answer.cached->entry.plan.device.fingerprint, hopper("590.0").fingerprint());
+  EXPECT_EQ(answer.cached->entry.plan.device.fingerprint, cache::hopper("590.0").fingerprint());
   EXPECT_EQ(answer.cached->entry.plan.launches[0].binary, built.cached->entry.plan.launches[0].binary);
   EXPECT_EQ(workshop.checks, 1);
   EXPECT_EQ(workshop.first_answers, 0);
@@ -169,4 +172,4 @@ TEST_F(BundlesTest, ADaemonThatMayNotCompileQueuesNoTune) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -2,8 +2,8 @@
 
 #include "tests/daemon/machine.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 class DaemonTest : public testing::Test, protected Machine {};
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

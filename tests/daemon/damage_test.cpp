@@ -2,7 +2,7 @@
 
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 namespace fs = std::filesystem;
@@ -31,7 +31,7 @@ class DamageTest : public DaemonTest {
   std::string put(int batch, const std::string& code) {
     const Target target = request(batch, off).target;
     const CachedPtr old = entry(batch);
-    const Artifact artifact = artifact_for(target.workload, target.device, code);
+    const Artifact artifact = cache::artifact_for(target.workload, target.device, code);
     return daemon->catalog().admit({target, artifact, {}, old ? old->plan_id : ""})->plan_id;
   }
 
@@ -71,7 +71,7 @@ class DamageTest : public DaemonTest {
 
 TEST_F(DamageTest, NoFlippedByteAndNoLostFileKeepsItFromStartingOrGivesAWrongAnswer) {
   stop();
-  const TemporaryFolder sound;
+  const cache::TemporaryFolder sound;
   fs::copy(folder.path(), sound.path(), fs::copy_options::recursive);
   const auto survive = [&](const auto& damage) {
     stop();
@@ -153,11 +153,11 @@ TEST_F(DamageTest, ErrandsThatWaitForARepairDoNotCountAsAHang) {
   std::atomic<int> signs_of_life = 0;
   const auto probe = [&] { daemon->probe([&] { ++signs_of_life; }); };
   {
-    const Database::Cursor holds_up_the_repair(*database, "totals");
+    const cache::Database::Cursor holds_up_the_repair(*database, "totals");
     for (int i = 0; i < 64; ++i) daemon->errands().post([&] { stuck.wait(true); });
     probe();
     EXPECT_EQ(signs_of_life, 0);
-    for (Database::Cursor rows(*database, ""); rows.valid();) rows.next();
+    for (cache::Database::Cursor rows(*database, ""); rows.valid();) rows.next();
     EXPECT_TRUE(eventually([&] {
       probe();
       return signs_of_life > 0;
@@ -207,7 +207,7 @@ TEST_F(DamageTest, ARepairThatWasBrokenOffGoesOnAtTheNextStart) {
 }
 
 TEST_F(DamageTest, AScrubDropsAnEntryWhoseBinaryPassesRocksDBsChecksButNotItsDigest) {
-  Batch batch;
+  cache::Batch batch;
   batch.put("binary/" + sha256("code 7"), "c0de 7");
   database->write(batch);
   const Catalog::Findings findings = scrub();
@@ -217,4 +217,4 @@ TEST_F(DamageTest, AScrubDropsAnEntryWhoseBinaryPassesRocksDBsChecksButNotItsDig
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -18,7 +18,7 @@ extern "C" int fdatasync(int descriptor) {  // NOLINT(readability-inconsistent-d
   return static_cast<int>(syscall(SYS_fdatasync, descriptor));
 }
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 namespace fs = std::filesystem;
@@ -43,7 +43,8 @@ TEST_F(Durability, WhatNoCompileBringsBackIsSyncedBeforeItIsAnswered) {
   EXPECT_TRUE(is_synced([&] { catalog.remove(key); }));
   EXPECT_TRUE(is_synced([&] { restore_bundle(*daemon, bundle); }));
   const Target target = request(2, off).target;
-  EXPECT_FALSE(is_synced([&] { catalog.admit({target, artifact_for(dense(2), hopper(), "code")}); }));
+  EXPECT_FALSE(is_synced(
+      [&] { catalog.admit({target, cache::artifact_for(cache::dense(2), cache::hopper(), "code")}); }));
 }
 
 TEST_F(Durability, AStoreThatIsRemovedIsMadeAnewWithThePlansSince) {
@@ -52,7 +53,7 @@ TEST_F(Durability, AStoreThatIsRemovedIsMadeAnewWithThePlansSince) {
   const Answer later = ask(2, off);
   ASSERT_EQ(later.origin, Origin::adapted) << "its binary should be the removed store's";
   EXPECT_TRUE(eventually([&] { return daemon->trouble().empty() && !database->is_being_repaired(); }));
-  EXPECT_THAT([&] { const Database second(folder.path()); },
+  EXPECT_THAT([&] { const cache::Database second(folder.path()); },
               testing::ThrowsMessage<Error>(HasSubstr("in use")));
   restart();
   EXPECT_EQ(ask(2, off).origin, Origin::cache);
@@ -73,10 +74,10 @@ TEST_F(Durability, ALogThatIsRemovedLosesNothing) {
 
 TEST_F(Durability, UsesAreInOrderThoughTheClockWasOnceAhead) {
   constexpr int64_t kYear = int64_t{365} * 24 * 3600;
-  const Artifact artifact = artifact_for(dense(1), hopper(), "code");
-  const Entry old = entry_for(artifact, hopper());
+  const Artifact artifact = cache::artifact_for(cache::dense(1), cache::hopper(), "code");
+  const Entry old = cache::entry_for(artifact, cache::hopper());
   daemon.reset();
-  Store(*database).put(old, artifact.binaries, {}, unix_seconds() + kYear);
+  cache::Store(*database).put(old, artifact.binaries, {}, unix_seconds() + kYear);
   restart();
   const std::string recent = ask(2, off).cached->entry.key;
   daemon->catalog().save_usage();
@@ -85,13 +86,13 @@ TEST_F(Durability, UsesAreInOrderThoughTheClockWasOnceAhead) {
 
 TEST_F(Durability, TwinsAreTriedByTheirDriversAndNotByTheirMachinesClocks) {
   for (const auto& [driver, created_at] : {std::pair("99.1", 3), {"570.10", 1}, {"570.9", 2}}) {
-    const Artifact artifact = artifact_for(dense(1), hopper(driver), driver);
-    Entry twin = entry_for(artifact, hopper(driver));
+    const Artifact artifact = cache::artifact_for(cache::dense(1), cache::hopper(driver), driver);
+    Entry twin = cache::entry_for(artifact, cache::hopper(driver));
     twin.provenance.created_at = created_at;
-    daemon->catalog().adopt(Record(twin), artifact.binaries, {});
+    daemon->catalog().adopt(cache::Record(twin), artifact.binaries, {});
   }
   EXPECT_EQ(daemon->catalog().twins(request(1, off).target).at(0)->entry.provenance.driver, "570.10");
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -2,7 +2,7 @@
 
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using enum TuneMode;
@@ -22,7 +22,7 @@ class EvictionTest : public DaemonTest {
     std::mt19937 random(batch);
     std::string code(kBinaryBytes, '\0');
     for (char& byte : code) byte = static_cast<char>(random());
-    Artifact artifact = artifact_for(dense(batch), hopper(), code);
+    Artifact artifact = cache::artifact_for(cache::dense(batch), cache::hopper(), code);
     artifact.plan.config.clear();
     const Target target = request(batch, off).target;
     ASSERT_TRUE(daemon->catalog().admit({.target = target, .artifact = artifact}));
@@ -79,4 +79,4 @@ TEST_F(EvictionTest, APlanLargerThanTheLimitCanStillBeFetched) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

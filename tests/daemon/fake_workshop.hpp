@@ -9,7 +9,7 @@
 #include "daemon/daemon.hpp"
 #include "tests/cache/samples.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// Whether the condition comes true within a time that only a hang would use up.
 inline bool eventually(const std::function<bool()>& condition) {
@@ -31,12 +31,12 @@ class FakeWorkshop final : public Workshop {
     double budget_s = 0;
   };
 
-  Inventory inventory{.devices = {hopper()}};
+  worker::Inventory inventory{.devices = {cache::hopper()}};
   std::string compiler = "r1";
   bool improves = true;
   std::function<void(Plan&)> shape_first_answer = [](Plan&) {};
   std::function<void(Plan&, const Constraints&)> shape_tuned = [](Plan&, const Constraints&) {};
-  std::function<Verdict()> full_check = [] { return Verdict{.time_us = 40}; };
+  std::function<compiler::Verdict()> full_check = [] { return compiler::Verdict{.time_us = 40}; };
   std::atomic<bool> hold_misses = false;
   std::atomic<bool> hold_adapting = true;  ///< Whether that also holds those which may not compile.
   std::atomic<bool> hold_tunes = false;
@@ -52,35 +52,35 @@ class FakeWorkshop final : public Workshop {
     return searches_;
   }
 
-  Inventory probe() override { return inventory; }
+  worker::Inventory probe() override { return inventory; }
   std::string revision() const override { return compiler; }
   bool busy_with_others(const DeviceInfo&) override { return busy; }
   int64_t compiles() const override { return compiles_; }
   int64_t trials() const override { return 0; }
 
-  FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
-                           const Oversight& oversight) override {
+  compiler::FirstAnswer first_answer(const Target& target, std::span<const Artifact> neighbours,
+                                     const Oversight& oversight) override {
     ++first_answers;
     if (oversight.may_compile || hold_adapting) stand_still(hold_misses, oversight);
     fail_if_told();
     const bool adapted = !neighbours.empty();
     if (!adapted) ++compiles_;
-    Artifact artifact = artifact_for(target.workload, target.device,
-                                     adapted ? *neighbours[0].binaries.begin()->second : "first");
+    Artifact artifact = cache::artifact_for(target.workload, target.device,
+                                            adapted ? *neighbours[0].binaries.begin()->second : "first");
     shape_first_answer(artifact.plan);
     oversight.on_trial({.config = artifact.plan.config, .time_us = 10});
     return {artifact, adapted};
   }
 
-  Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
-             std::chrono::duration<double> budget, const Oversight& oversight) override {
+  compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
+                       std::chrono::duration<double> budget, const Oversight& oversight) override {
     const int64_t batch = target.workload.batch().value_or(0);
     {
       const std::scoped_lock lock(mutex_);
       searches_.push_back({batch, {seeds.begin(), seeds.end()}, budget.count()});
     }
     fail_if_told();
-    Artifact best = artifact_for(target.workload, target.device, fmt::format("best for {}", batch));
+    Artifact best = cache::artifact_for(target.workload, target.device, fmt::format("best for {}", batch));
     best.plan.tuned = true;
     best.plan.time_us = 5;
     shape_tuned(best.plan, target.constraints);
@@ -91,7 +91,7 @@ class FakeWorkshop final : public Workshop {
     return {best, improves};
   }
 
-  Verdict revalidate(const Target&, const Artifact& artifact, const Oversight&) override {
+  compiler::Verdict revalidate(const Target&, const Artifact& artifact, const Oversight&) override {
     ++checks;
     if (artifact.binaries.contains(sha256("wrong"))) return {.status = TrialStatus::wrong_result};
     return full_check();
@@ -143,4 +143,4 @@ inline Daemon::Options hasty_options() {
           .upkeep_period = milliseconds(5)};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -7,7 +7,7 @@
 #include "daemon/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using enum TuneMode;
@@ -67,8 +67,8 @@ TEST_F(FaultsTest, WithNoRoomPinsDeletionsAndImportsFailAndChangeNothing) {
 TEST_F(FaultsTest, WhatIsHeldInMemoryIsBounded) {
   const NoRoom no_room;
   const auto write = [&](const std::string& row) {
-    Batch batch;
-    batch.put(row, std::string(Database::kMaxHeldBytes / 3, 'x'));
+    cache::Batch batch;
+    batch.put(row, std::string(cache::Database::kMaxHeldBytes / 3, 'x'));
     database->write(batch);
   };
   for (const char* row : {"a", "a", "a", "b"}) write(row);
@@ -92,7 +92,7 @@ TEST(DeviceWatch, DoesNotBlameTheDeviceForOneWorkload) {
   workshop.failure = ErrorCode::no_working_config;
   workshop.failures_to_come = DeviceWatch::kSuspectAfter;
   while (workshop.failures_to_come > 0) {
-    EXPECT_THROW(watch.first_answer(make_target(dense(1), hopper(), {}), {}, {}), Error);
+    EXPECT_THROW(watch.first_answer(make_target(cache::dense(1), cache::hopper(), {}), {}, {}), Error);
   }
   watch.examine({});
   EXPECT_EQ(workshop.first_answers, DeviceWatch::kSuspectAfter + 1);
@@ -104,16 +104,18 @@ TEST(DeviceWatch, WithNoCompilerTriesTheCheckThatFailed) {
   DeviceWatch watch(workshop, {});
   workshop.failure = ErrorCode::no_device;
   workshop.failures_to_come = INT32_MAX;
-  workshop.full_check = []() -> Verdict { throw Error(ErrorCode::unavailable, "it fell off the bus"); };
+  workshop.full_check = []() -> compiler::Verdict {
+    throw Error(ErrorCode::unavailable, "it fell off the bus");
+  };
   for (int i = 0; i < DeviceWatch::kSuspectAfter; ++i) {
-    EXPECT_THROW(watch.revalidate(make_target(dense(1), hopper(), {}), {}, {}), Error);
+    EXPECT_THROW(watch.revalidate(make_target(cache::dense(1), cache::hopper(), {}), {}, {}), Error);
   }
   watch.examine({});
   EXPECT_THAT(watch.trouble(), HasSubstr("fell off the bus"));
-  workshop.full_check = [] { return Verdict(); };
+  workshop.full_check = [] { return compiler::Verdict(); };
   watch.examine({});
   EXPECT_THAT(watch.trouble(), IsEmpty());
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

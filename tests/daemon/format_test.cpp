@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 namespace fs = std::filesystem;
@@ -42,13 +42,13 @@ TEST_F(FormatTest, OpensAStoreOfFormat1) {
   expect_the_entries();
   EXPECT_EQ(workshop.checks, 0) << "it was opened by way of a repair";
   EXPECT_TRUE(daemon->catalog().store().tombstone(request(2, off).target.key));
-  const Job job = daemon->scheduler().jobs().at(0);
+  const cache::Job job = daemon->scheduler().jobs().at(0);
   EXPECT_EQ(job.plan, entry(8)->plan_id);
   EXPECT_EQ(daemon->scheduler().trials(job).size(), 5);
 }
 
 TEST_F(FormatTest, ImportsASignedBundleOfFormat1) {
-  options.catalog.keyring = Keyring({}, kFormat1 / "signer.pem");
+  options.catalog.keyring = cache::Keyring({}, kFormat1 / "signer.pem");
   restart();
   std::ostringstream bundle;
   bundle << std::ifstream(kFormat1 / "entries.bundle", std::ios::binary).rdbuf();
@@ -57,4 +57,4 @@ TEST_F(FormatTest, ImportsASignedBundleOfFormat1) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -7,7 +7,7 @@
 
 #include "tests/daemon/fake_workshop.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 
 /// A daemon on a real store and a fake compiler.
 class Machine {
@@ -21,7 +21,8 @@ class Machine {
   }
 
   CompileRequest request(int64_t batch, TuneMode tune, const Constraints& constraints = {}) const {
-    return {.target = make_target(dense(batch), workshop.inventory.devices[0], constraints), .tune = tune};
+    return {.target = make_target(cache::dense(batch), workshop.inventory.devices[0], constraints),
+            .tune = tune};
   }
 
   std::future<Answer> send(CompileRequest asked, std::stop_token stop = {}) {
@@ -53,9 +54,9 @@ class Machine {
   /// Null if it has none.
   CachedPtr entry(int64_t batch) { return daemon->catalog().find(request(batch, TuneMode::off).target.key); }
 
-  Job job(const std::string& id) { return daemon->scheduler().job(id).value(); }
+  cache::Job job(const std::string& id) { return daemon->scheduler().job(id).value(); }
 
-  bool reaches(const std::string& id, JobState state) {
+  bool reaches(const std::string& id, cache::JobState state) {
     return eventually([&] { return job(id).state == state; });
   }
 
@@ -73,11 +74,11 @@ class Machine {
     return batches;
   }
 
-  TemporaryFolder folder;
+  cache::TemporaryFolder folder;
   FakeWorkshop workshop;
   Daemon::Options options = hasty_options();
-  std::optional<Database> database;
+  std::optional<cache::Database> database;
   std::optional<Daemon> daemon;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -1,7 +1,7 @@
 #include "daemon/roofline.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using testing::AllOf;
@@ -51,13 +51,13 @@ TEST_F(ResolverTest, ANewBatchStartsFromItsTunedNeighbour) {
   const Answer adapted = ask(9, background);
   EXPECT_EQ(adapted.origin, Origin::adapted);
   EXPECT_EQ(adapted.cached->entry.plan.launches[0].binary, tuned.cached->entry.plan.launches[0].binary);
-  ASSERT_TRUE(reaches(adapted.job, JobState::done));
+  ASSERT_TRUE(reaches(adapted.job, cache::JobState::done));
   EXPECT_EQ(workshop.searches().back().seeds, std::vector{tuned.cached->entry.plan.config});
 }
 
 TEST_F(ResolverTest, ANewDriverStartsFromTheOldOnesPlan) {
   const Answer old = ask(8, wait);
-  workshop.inventory.devices = {hopper("590.0")};
+  workshop.inventory.devices = {cache::hopper("590.0")};
   restart();
   const Answer answer = ask(8, off);
   EXPECT_EQ(answer.origin, Origin::adapted);
@@ -72,7 +72,7 @@ TEST_F(ResolverTest, AnOlderCompilersPlanIsServedAndTunedAgain) {
   restart();
   const Answer answer = ask(8, wait);
   EXPECT_EQ(answer.cached->plan_id, old.cached->plan_id);
-  ASSERT_TRUE(reaches(answer.job, JobState::done));
+  ASSERT_TRUE(reaches(answer.job, cache::JobState::done));
   const Answer later = ask(8, background);
   EXPECT_EQ(later.job, "");
   EXPECT_EQ(later.cached->plan_id, old.cached->plan_id);
@@ -177,7 +177,7 @@ TEST_F(ResolverTest, APollEndsWithABetterPlanOrWithItsTime) {
 
 TEST_F(ResolverTest, AnEntryWhoseBinaryIsDamagedIsMadeAgain) {
   ask(8, off);
-  Batch damage;
+  cache::Batch damage;
   damage.put("binary/" + sha256("first"), "f1rst");
   database->write(damage);
   EXPECT_EQ(daemon->catalog().binary(sha256("first")), nullptr);
@@ -190,7 +190,7 @@ TEST_F(ResolverTest, AReducedPlanIsCheckedInFullOnceThereIsRoom) {
   workshop.shape_first_answer = [](Plan& plan) { plan.validation.coverage = Validation::Coverage::reduced; };
   workshop.full_check = [&] {
     if (++checks < 5) throw Error(ErrorCode::device_busy, "no room");
-    return Verdict{.time_us = 40};
+    return compiler::Verdict{.time_us = 40};
   };
   CompileRequest poll = request(8, off);
   poll.better_than = send(poll).get().cached->plan_id;
@@ -200,7 +200,7 @@ TEST_F(ResolverTest, AReducedPlanIsCheckedInFullOnceThereIsRoom) {
 
 TEST_F(ResolverTest, AReducedPlanThatIsWrongInFullIsDiscarded) {
   workshop.shape_first_answer = [](Plan& plan) { plan.validation.coverage = Validation::Coverage::reduced; };
-  workshop.full_check = [] { return Verdict{.status = TrialStatus::wrong_result}; };
+  workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::wrong_result}; };
   const std::string key = ask(8, off).cached->entry.key;
   EXPECT_TRUE(eventually([&] { return !daemon->catalog().find(key); }));
 }
@@ -208,11 +208,13 @@ TEST_F(ResolverTest, AReducedPlanThatIsWrongInFullIsDiscarded) {
 class DevicesTest : public testing::Test {
  protected:
   DevicesTest() {
-    DeviceInfo twin = hopper();
+    DeviceInfo twin = cache::hopper();
     twin.id = "opencl:1";
     twin.backend = Backend::opencl;
     workshop.inventory = {
-        {{.id = "opencl:0", .name = "cpu-skylake", .is_cpu = true, .limits = {.units = 999}}, twin, hopper()},
+        {{.id = "opencl:0", .name = "cpu-skylake", .is_cpu = true, .limits = {.units = 999}},
+         twin,
+         cache::hopper()},
         {"install libnvrtc"}};
   }
 
@@ -227,23 +229,24 @@ TEST_F(DevicesTest, KnowsEveryWayToNameADevice) {
       {"opencl:0", "opencl:0"},
       {"NVIDIA H100 80GB HBM3", "cuda:0"},
       {"h100", "cuda:0"},
-      {hopper().uuid, "cuda:0"},
+      {cache::hopper().uuid, "cuda:0"},
       {"0A1B2C3D000011112222333344445555", "cuda:0"},
       {workshop.inventory.devices[1].fingerprint(), "opencl:1"}};
-  for (const auto& [selector, id] : cases) EXPECT_EQ(devices.select(selector, dense(1)).id, id) << selector;
+  for (const auto& [selector, id] : cases)
+    EXPECT_EQ(devices.select(selector, cache::dense(1)).id, id) << selector;
 }
 
 TEST_F(DevicesTest, ARefusalSaysWhatThereIsAndWhatToInstall) {
   const Devices devices(workshop, "all");
   for (const char* selector : {"cuda:1", "h10", ""}) {
     EXPECT_THAT(
-        [&] { devices.select(selector, dense(1)); },
+        [&] { devices.select(selector, cache::dense(1)); },
         ThrowsMessage<Error>(AllOf(HasSubstr("opencl:0 (cpu-skylake)"), HasSubstr("install libnvrtc"))));
   }
 }
 
 TEST_F(DevicesTest, TheOperatorCanNarrowTheChoice) {
-  EXPECT_EQ(Devices(workshop, "opencl:0, opencl:1").select("auto", dense(1)).id, "opencl:1");
+  EXPECT_EQ(Devices(workshop, "opencl:0, opencl:1").select("auto", cache::dense(1)).id, "opencl:1");
   EXPECT_THAT(Devices(workshop, "none").all(), IsEmpty());
   EXPECT_THAT([&] { Devices(workshop, "cuda:0,cuda:7"); }, ThrowsMessage<Error>(HasSubstr("cuda:7")));
 }
@@ -262,12 +265,12 @@ TEST(Roofline, KnowsWhichPeakBoundsAWorkload) {
     return roofline_of(Workload::parse(parse_json(workload)), device, 1000);
   };
   const char* softmax = R"({"op": "softmax", "inputs": {"x": [1000, 209500]}})";
-  EXPECT_EQ(line_of(softmax, hopper()).bound, Roofline::Bound::memory);
-  EXPECT_NEAR(line_of(softmax, hopper()).fraction.value(), 0.5, 1e-9);
+  EXPECT_EQ(line_of(softmax, cache::hopper()).bound, Roofline::Bound::memory);
+  EXPECT_NEAR(line_of(softmax, cache::hopper()).fraction.value(), 0.5, 1e-9);
   EXPECT_FALSE(line_of(softmax, {.is_cpu = true, .limits = {.clock_mhz = 3000}}).fraction);
 
   const Roofline single =
-      line_of(R"({"op": "matmul", "inputs": {"a": [2048, 2048], "b": [2048, 2048]}})", hopper());
+      line_of(R"({"op": "matmul", "inputs": {"a": [2048, 2048], "b": [2048, 2048]}})", cache::hopper());
   EXPECT_EQ(single.bound, Roofline::Bound::compute);
   EXPECT_NEAR(single.peak_gflop_per_s.value(), 66'900, 100);
 }
@@ -285,4 +288,4 @@ TEST(BoundedMap, EvictsWhatIsNotUsed) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -4,7 +4,7 @@
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using enum TuneMode;
@@ -13,7 +13,7 @@ using enum TuneMode;
 class Rollback : public DaemonTest {
  protected:
   Rollback() {
-    builder.options.catalog.keyring = Keyring(signer.secret, {});
+    builder.options.catalog.keyring = cache::Keyring(signer.secret, {});
     builder.restart();
     first = builder.ask(8, off).cached;
     older = exported();
@@ -26,7 +26,7 @@ class Rollback : public DaemonTest {
   size_t restore(const std::string& bundle) { return restore_bundle(*daemon, bundle).taken; }
   std::string served() { return ask(8, background).cached->plan_id; }
 
-  TestKey signer;
+  cache::TestKey signer;
   Machine builder;
   CachedPtr first;
   CachedPtr tuned;
@@ -53,7 +53,7 @@ TEST_F(Rollback, EndsARunningTuneAndStartsNoOther) {
   const Answer running = running_tune(8);
   restore(older);
   workshop.hold_tunes = false;
-  EXPECT_TRUE(reaches(running.job, JobState::cancelled));
+  EXPECT_TRUE(reaches(running.job, cache::JobState::cancelled));
   EXPECT_EQ(ask(8, background).job, "");
   EXPECT_EQ(ask(8, wait).cached->plan_id, first->plan_id);
 }
@@ -66,19 +66,19 @@ TEST_F(Rollback, HoldsAgainstRecordsOfAnyRankUntilItIsUnpinned) {
   later.generation = 50;
   later.pinned = true;
   const Binaries binaries = builder.daemon->catalog().artifact(later)->binaries;
-  EXPECT_FALSE(daemon->catalog().adopt(Record(later), binaries, {}));
-  EXPECT_FALSE(daemon->catalog().adopt(Record(Tombstone{later.key, 60}), {}, {}));
+  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(later), binaries, {}));
+  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(cache::Tombstone{later.key, 60}), {}, {}));
   Entry unpinned = first->entry;
   unpinned.generation = 40;
-  EXPECT_FALSE(daemon->catalog().adopt(Record(unpinned), {}, {}));
+  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(unpinned), {}, {}));
   EXPECT_EQ(served(), first->plan_id);
 
   daemon->catalog().set_pinned(later.key, false);
-  EXPECT_TRUE(daemon->catalog().adopt(Record(later), binaries, {}));
+  EXPECT_TRUE(daemon->catalog().adopt(cache::Record(later), binaries, {}));
 }
 
 TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
-  workshop.inventory.devices = {hopper("590.0")};
+  workshop.inventory.devices = {cache::hopper("590.0")};
   restart();
   take(newer);
   ASSERT_EQ(ask(8, off).cached->entry.plan.config, tuned->entry.plan.config);
@@ -88,15 +88,15 @@ TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
   const CachedPtr cached = ask(8, off).cached;
   EXPECT_TRUE(daemon->catalog().record(key));
   EXPECT_EQ(cached->entry.plan.config, first->entry.plan.config);
-  EXPECT_EQ(cached->entry.plan.device.fingerprint, hopper("590.0").fingerprint());
+  EXPECT_EQ(cached->entry.plan.device.fingerprint, cache::hopper("590.0").fingerprint());
   EXPECT_EQ(workshop.checks, 2);
 }
 
 TEST_F(Rollback, WithNoKeyLeavesTheRecordAsItWasSigned) {
   const std::string key = first->entry.key;
   const auto is_trusted = [&] {
-    const Record record = daemon->catalog().record(key).value();
-    return Keyring({}, signer.known).accepts(record.statement(), record.signature());
+    const cache::Record record = daemon->catalog().record(key).value();
+    return cache::Keyring({}, signer.known).accepts(record.statement(), record.signature());
   };
   take(newer);
   restore(older);
@@ -116,23 +116,23 @@ TEST_F(Rollback, AtAHubNeedsAKeyForASignedBundle) {
   EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("--signing-key")));
   EXPECT_EQ(daemon->catalog().find(first->entry.key)->plan_id, tuned->plan_id);
 
-  options.catalog.keyring = Keyring(signer.secret, {});
+  options.catalog.keyring = cache::Keyring(signer.secret, {});
   restart();
   restore(older);
-  const Record record = daemon->catalog().record(first->entry.key).value();
+  const cache::Record record = daemon->catalog().record(first->entry.key).value();
   EXPECT_TRUE(
       builder.daemon->catalog().adopt(record, daemon->catalog().artifact(*record.entry())->binaries, {}));
-  EXPECT_TRUE(Keyring({}, signer.known).accepts(record.statement(), record.signature()));
+  EXPECT_TRUE(cache::Keyring({}, signer.known).accepts(record.statement(), record.signature()));
 }
 
 TEST_F(Rollback, TakesOnlyWhatATrustedKeySigned) {
-  const TestKey stranger;
-  options.catalog.keyring = Keyring({}, stranger.known);
+  const cache::TestKey stranger;
+  options.catalog.keyring = cache::Keyring({}, stranger.known);
   restart();
   EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("not trusted")));
   EXPECT_FALSE(entry(8));
 
-  options.catalog.keyring = Keyring({}, signer.known);
+  options.catalog.keyring = cache::Keyring({}, signer.known);
   restart();
   take(newer);
   restore(older);
@@ -140,4 +140,4 @@ TEST_F(Rollback, TakesOnlyWhatATrustedKeySigned) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -1,6 +1,6 @@
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using testing::Contains;
@@ -18,11 +18,11 @@ class SchedulerTest : public DaemonTest {
 
   /// Leaves the store as a kill in the middle of the job's search would.
   void kill_during(const std::string& id, int attempt) {
-    Job killed = job(id);
-    killed.state = JobState::running;
+    cache::Job killed = job(id);
+    killed.state = cache::JobState::running;
     killed.attempts = attempt;
     daemon.reset();
-    JobTable(*database).save(killed);
+    cache::JobTable(*database).save(killed);
   }
 };
 
@@ -31,7 +31,7 @@ TEST_F(SchedulerTest, ABackgroundTuneReplacesThePlanAndKeepsTheOldOneFetchable) 
   EXPECT_FALSE(first.cached->entry.plan.tuned);
   EXPECT_EQ(ask(8, background).job, first.job);
   workshop.hold_tunes = false;
-  ASSERT_TRUE(reaches(first.job, JobState::done));
+  ASSERT_TRUE(reaches(first.job, cache::JobState::done));
 
   const Answer better = ask(8, background);
   EXPECT_EQ(better.job, "");
@@ -64,7 +64,7 @@ TEST_F(SchedulerTest, TheMostRequestedGoesFirst) {
   std::string last;
   for (const int64_t batch : {1, 2, 3, 4, 3, 2, 3, 5}) last = ask(batch, background).job;
   workshop.busy = false;
-  ASSERT_TRUE(reaches(last, JobState::done));
+  ASSERT_TRUE(reaches(last, cache::JobState::done));
   EXPECT_THAT(batches_tuned(), ElementsAre(3, 2, 1, 4, 5));
 }
 
@@ -75,9 +75,9 @@ TEST_F(SchedulerTest, AFloodOfShapesDropsTheLeastRequested) {
   ask(1, background);
   const std::string popular = ask(1, background).job;
   for (int64_t batch = 2; batch < 20; ++batch) ask(batch, background);
-  EXPECT_EQ(job(popular).state, JobState::queued);
-  EXPECT_EQ(daemon->scheduler().count(JobState::queued), 3);
-  EXPECT_THAT(JobTable(*database).all(), SizeIs(7));
+  EXPECT_EQ(job(popular).state, cache::JobState::queued);
+  EXPECT_EQ(daemon->scheduler().count(cache::JobState::queued), 3);
+  EXPECT_THAT(cache::JobTable(*database).all(), SizeIs(7));
   EXPECT_TRUE(ask(20, wait).cached->entry.plan.tuned);
 }
 
@@ -101,7 +101,7 @@ TEST_F(SchedulerTest, AWorkloadInDemandIsNotHeldBackForEver) {
   restart();
   ask(9, background);
   ask(8, background);
-  EXPECT_TRUE(reaches(ask(8, background).job, JobState::done));
+  EXPECT_TRUE(reaches(ask(8, background).job, cache::JobState::done));
   EXPECT_THAT(batches_tuned(), ElementsAre(8));
 }
 
@@ -116,7 +116,7 @@ TEST_F(SchedulerTest, ARunningTuneGivesWayToAMissAndItsClockStops) {
   workshop.hold_misses = false;
   EXPECT_EQ(miss.get().origin, Origin::adapted);
   workshop.hold_tunes = false;
-  EXPECT_TRUE(reaches(tuning.job, JobState::done));
+  EXPECT_TRUE(reaches(tuning.job, cache::JobState::done));
 }
 
 TEST_F(SchedulerTest, TuningPausesForOtherProgramsUntilSomeoneWaits) {
@@ -134,7 +134,7 @@ TEST_F(SchedulerTest, AWaiterInterruptsABackgroundTuneWhichResumesFromItsBest) {
   ASSERT_TRUE(eventually([&] { return workshop.searches().size() == 2; }));
   workshop.hold_tunes = false;
   EXPECT_TRUE(waiter.get().cached->entry.plan.tuned);
-  ASSERT_TRUE(reaches(tuning.job, JobState::done));
+  ASSERT_TRUE(reaches(tuning.job, cache::JobState::done));
   EXPECT_THAT(batches_tuned(), ElementsAre(8, 9, 8));
   EXPECT_EQ(workshop.searches().back().seeds.at(0), (Config{{"code", "best for 8"}}));
   EXPECT_EQ(job(tuning.job).attempts, 1);
@@ -147,7 +147,7 @@ TEST_F(SchedulerTest, AWaiterWhoLeavesNoLongerOverridesThePause) {
   const std::string id = ask(8, background).job;
   std::stop_source hang_up;
   auto waiter = send(request(8, wait), hang_up.get_token());
-  ASSERT_TRUE(reaches(id, JobState::running));
+  ASSERT_TRUE(reaches(id, cache::JobState::running));
   hang_up.request_stop();
   EXPECT_EQ(refusal(std::move(waiter)), ErrorCode::unavailable);
   EXPECT_TRUE(pauses_for(id, "other programs"));
@@ -156,7 +156,7 @@ TEST_F(SchedulerTest, AWaiterWhoLeavesNoLongerOverridesThePause) {
 TEST_F(SchedulerTest, ACancelledJobTellsItsWaitersAndHitsDoNotBringItBack) {
   const Answer first = running_tune(8);
   auto waiter = send(request(8, wait));
-  EXPECT_EQ(daemon->scheduler().cancel(first.job).value().state, JobState::cancelled);
+  EXPECT_EQ(daemon->scheduler().cancel(first.job).value().state, cache::JobState::cancelled);
   EXPECT_EQ(refusal(std::move(waiter)), ErrorCode::cancelled);
   const Answer after = ask(8, background);
   EXPECT_EQ(after.job, "");
@@ -170,7 +170,7 @@ TEST_F(SchedulerTest, APassingFailureIsTriedAgainUpToACap) {
   ask(9, off);
   workshop.failures_to_come = 2;
   const std::string id = ask(8, background).job;
-  EXPECT_TRUE(reaches(id, JobState::done));
+  EXPECT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 3);
 
   workshop.failures_to_come = 3;
@@ -183,7 +183,7 @@ TEST_F(SchedulerTest, ALastingFailureEndsTheJobAndKeepsThePlan) {
   workshop.failure = ErrorCode::no_working_config;
   workshop.failures_to_come = 2;
   const std::string id = ask(8, background).job;
-  ASSERT_TRUE(reaches(id, JobState::failed));
+  ASSERT_TRUE(reaches(id, cache::JobState::failed));
   EXPECT_EQ(job(id).attempts, 1);
   EXPECT_EQ(job(id).message, "as told");
   EXPECT_EQ(ask(8, background).cached, first.cached);
@@ -194,7 +194,7 @@ TEST_F(SchedulerTest, APlanThatFailsInItsOwnTuneIsNoLongerServed) {
   const std::string key = ask(8, off).cached->entry.key;
   workshop.failure = ErrorCode::no_working_config;
   workshop.failures_to_come = 1;
-  ASSERT_TRUE(reaches(ask(8, background).job, JobState::failed));
+  ASSERT_TRUE(reaches(ask(8, background).job, cache::JobState::failed));
   EXPECT_FALSE(daemon->catalog().find(key));
 }
 
@@ -204,7 +204,7 @@ TEST_F(SchedulerTest, AShutdownCostsAJobNoAttempt) {
   daemon.reset();
   workshop.hold_tunes = false;
   restart();
-  ASSERT_TRUE(reaches(id, JobState::done));
+  ASSERT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 1);
   EXPECT_EQ(job(id).requests, 2);
 }
@@ -214,7 +214,7 @@ TEST_F(SchedulerTest, AJobResumesAfterAKill) {
   kill_during(id, 2);
   workshop.hold_tunes = false;
   restart();
-  ASSERT_TRUE(reaches(id, JobState::done));
+  ASSERT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 3);
 }
 
@@ -222,16 +222,16 @@ TEST_F(SchedulerTest, AJobThatKeepsKillingTheDaemonIsGivenUp) {
   const std::string id = running_tune(8).job;
   kill_during(id, 3);
   restart();
-  EXPECT_EQ(job(id).state, JobState::failed);
+  EXPECT_EQ(job(id).state, cache::JobState::failed);
   EXPECT_EQ(ask(8, background).job, "");
 }
 
 TEST_F(SchedulerTest, AJobForAnotherDriverIsDroppedAtTheStart) {
   const std::string id = running_tune(8).job;
   daemon.reset();
-  workshop.inventory.devices = {hopper("590.0")};
+  workshop.inventory.devices = {cache::hopper("590.0")};
   restart();
-  EXPECT_EQ(job(id).state, JobState::cancelled);
+  EXPECT_EQ(job(id).state, cache::JobState::cancelled);
 }
 
 TEST_F(SchedulerTest, APinnedPlanIsNotReplacedEvenByATuneUnderWay) {
@@ -254,21 +254,21 @@ TEST_F(SchedulerTest, ATuneUnderWayDoesNotBringADeletedEntryBack) {
 }
 
 TEST_F(SchedulerTest, TwoBackEndsOfOneGpuTakeTurnsAndAnotherGpuDoesNot) {
-  DeviceInfo twin = hopper();
+  DeviceInfo twin = cache::hopper();
   twin.id = "opencl:0";
   twin.backend = Backend::opencl;
-  DeviceInfo other = hopper();
+  DeviceInfo other = cache::hopper();
   other.id = "cuda:1";
   other.uuid = "GPU-other";
-  workshop.inventory.devices = {hopper(), twin, other};
+  workshop.inventory.devices = {cache::hopper(), twin, other};
   restart();
   running_tune(8);
-  const std::string same = send({make_target(dense(9), twin, {})}).get().job;
-  const std::string apart = send({make_target(dense(10), other, {})}).get().job;
+  const std::string same = send({make_target(cache::dense(9), twin, {})}).get().job;
+  const std::string apart = send({make_target(cache::dense(10), other, {})}).get().job;
   ASSERT_TRUE(eventually([&] { return testing::Value(batches_tuned(), Contains(10)); }));
   EXPECT_EQ(job(apart).device, "cuda:1");
-  EXPECT_EQ(job(same).state, JobState::queued);
+  EXPECT_EQ(job(same).state, cache::JobState::queued);
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

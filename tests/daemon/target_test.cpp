@@ -8,7 +8,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 /// Single quotes stand for double ones.
@@ -134,4 +134,4 @@ TEST(Labels, LeaveOutDefaults) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

@@ -5,7 +5,7 @@
 #include "daemon/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
-namespace kernmill {
+namespace kernmill::daemon {
 namespace {
 
 using testing::IsEmpty;
@@ -145,8 +145,8 @@ TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
   workshop.busy = true;
   const Answer evicted = ask(1, background);
   const Answer kept = ask(2, background);
-  EXPECT_EQ(job(evicted.job).state, JobState::cancelled);
-  EXPECT_EQ(job(kept.job).state, JobState::queued);
+  EXPECT_EQ(job(evicted.job).state, cache::JobState::cancelled);
+  EXPECT_EQ(job(kept.job).state, cache::JobState::queued);
 }
 
 TEST_F(WaitsTest, AClientWhoseEntryIsEvictedUnderItsTuneStartsOver) {
@@ -165,8 +165,8 @@ TEST_F(WaitsTest, ATuneThatFindsItsEntryGoneIsNoFailure) {
   const Answer answer = ask(8, background);
   daemon->catalog().discard(answer.cached->entry.key);
   workshop.busy = false;
-  EXPECT_TRUE(reaches(answer.job, JobState::cancelled));
+  EXPECT_TRUE(reaches(answer.job, cache::JobState::cancelled));
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::daemon

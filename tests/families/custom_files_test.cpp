@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using testing::HasSubstr;
@@ -68,4 +68,4 @@ TEST(CustomFiles, HeadersThatCannotShareAFolderAreRefused) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::compiler

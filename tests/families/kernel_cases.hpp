@@ -6,7 +6,7 @@
 
 #include "compiler/space.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 
 /// A small workload, with a configuration that takes one kernel file through most of its code.
 struct KernelCase {
@@ -197,4 +197,4 @@ inline std::vector<KernelCase> hopper_cases() {
   return cases;
 }
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

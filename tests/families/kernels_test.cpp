@@ -12,7 +12,7 @@
 #include "tests/families/pretend_devices.hpp"
 #include "tests/support/devices.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -48,7 +48,7 @@ TEST_P(Nvrtc, BuildsEveryKernelIntoRegisters) {
   for (const KernelCase& kernel : cases_for(GetParam())) {
     for (Step& step : lowered(kernel, GetParam()).steps) {
       step.source.options.emplace_back("--ptxas-options=-v");
-      const Compiled compiled = compile_cuda(step.source, GetParam());
+      const runtime::Compiled compiled = runtime::compile_cuda(step.source, GetParam());
       ASSERT_TRUE(compiled.binary) << kernel.name << ": " << compiled.log;
       // The assembler says only in passing that it has serialised wgmma.
       EXPECT_THAT(compiled.log, testing::Not(testing::HasSubstr("Performance Loss"))) << kernel.name;
@@ -81,11 +81,11 @@ class Oclgrind : public testing::Test {
                           << " OCLGRIND_DATA_RACES=1 OCLGRIND_LOG=" << folder_ << "/log-$$\nexec "
                           << test_pool_options().program << " \"$@\"\n";
     fs::permissions(script, fs::perms::owner_all);
-    pool_.emplace(WorkerPool::Options{.program = script, .folder = folder_ / "workers"});
-    const Inventory inventory = pool_->probe();
+    pool_.emplace(worker::WorkerPool::Options{.program = script, .folder = folder_ / "workers"});
+    const worker::Inventory inventory = pool_->probe();
     const auto found = std::ranges::find(inventory.devices, "Oclgrind Simulator", &DeviceInfo::name);
     ASSERT_NE(found, inventory.devices.end()) << testing::PrintToString(inventory.notes);
-    bench_ = pool_->bench(*found, Urgency::foreground);
+    bench_ = pool_->bench(*found, worker::Urgency::foreground);
   }
 
   void TearDown() override { fs::remove_all(folder_); }
@@ -106,7 +106,7 @@ class Oclgrind : public testing::Test {
 
  private:
   fs::path folder_ = fs::temp_directory_path() / ("kernmill-oclgrind-" + std::to_string(getpid()));
-  std::optional<WorkerPool> pool_;
+  std::optional<worker::WorkerPool> pool_;
   std::unique_ptr<Bench> bench_;
 };
 
@@ -142,4 +142,4 @@ TEST_F(Oclgrind, WouldFindAMissingBarrier) {
 }
 
 }  // namespace
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

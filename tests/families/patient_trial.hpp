@@ -2,7 +2,7 @@
 
 #include "tests/support/devices.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 
 /// Builds and checks a candidate, with time enough for a simulator or a crowded machine.
 inline Verdict patient_trial(Bench& bench, const Workload& workload, const Candidate& candidate) {
@@ -15,4 +15,4 @@ inline Verdict patient_trial(Bench& bench, const Workload& workload, const Candi
                      {});
 }
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

@@ -6,7 +6,7 @@
 
 #include "core/device.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 
 inline DeviceInfo cuda_device(int capability, int64_t units, int64_t shared_kib, int64_t unit_threads) {
   return {.id = "cuda:0",
@@ -54,4 +54,4 @@ inline std::vector<DeviceInfo> pretend_devices() {
           opencl_device(true, 4096, 512)};
 }
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

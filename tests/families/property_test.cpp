@@ -9,7 +9,7 @@
 #include "tests/families/samples.hpp"
 #include "tests/support/devices.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 namespace {
 
 int setting(const char* name, int otherwise) {
@@ -64,4 +64,4 @@ TEST_P(RandomCases, Normalizations) { expect_all_right(&RandomWorkloads::normali
 TEST_P(RandomCases, Poolings) { expect_all_right(&RandomWorkloads::pooling, 6); }
 
 }  // namespace
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

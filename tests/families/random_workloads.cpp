@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 namespace {
 
 Shape laid_out(bool channels_last, const Shape& nchw) {
@@ -176,4 +176,4 @@ Workload RandomWorkloads::pooling() {
   });
 }
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

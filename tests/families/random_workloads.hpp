@@ -6,7 +6,7 @@
 
 #include "core/workload.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 
 /// Small workloads of every built-in operator, with sizes that are as often awkward as aligned.
 /// One seed gives the same ones on every machine.
@@ -45,4 +45,4 @@ class RandomWorkloads {
   std::mt19937_64 engine_;
 };
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

@@ -7,7 +7,7 @@
 #include "compiler/space.hpp"
 #include "tests/families/random_workloads.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 
 /// One candidate of each family that serves the workload: a proposal, and a random walk away from it.
 inline std::vector<Candidate> sample_families(const Space& space, RandomWorkloads& random) {
@@ -39,4 +39,4 @@ inline std::vector<Candidate> sample_families(const Space& space, RandomWorkload
   return candidates;
 }
 
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

@@ -8,7 +8,7 @@
 #include "tests/families/samples.hpp"
 #include "tests/support/devices.hpp"
 
-namespace kernmill::test {
+namespace kernmill::compiler::test {
 namespace {
 
 using testing::HasSubstr;
@@ -255,4 +255,4 @@ TEST(Space, RefusesAConfigurationFromElsewhereWithTheReason) {
 }
 
 }  // namespace
-}  // namespace kernmill::test
+}  // namespace kernmill::compiler::test

@@ -19,7 +19,7 @@ std::string sealed(std::string_view archive) {
 }
 
 std::string packed(std::string_view input) {
-  Parcel parcel{.index = std::string(input.substr(0, input.find('\f')))};
+  cache::Parcel parcel{.index = std::string(input.substr(0, input.find('\f')))};
   input.remove_prefix(parcel.index.size());
   for (char number = '1'; !input.empty() && number <= '9'; ++number) {
     const std::string file(input.substr(1, input.find('\f', 1) - 1));
@@ -35,9 +35,10 @@ std::string packed(std::string_view input) {
 
 void fuzz(std::string_view input) {
   const bool is_archive = input.starts_with("\x28\xB5\x2F\xFD");
-  const Bundle bundle = Bundle::unpack(is_archive ? sealed(input) : packed(input), kMaxUnpackedBytes);
-  const Bundle again = read_back([&] { return Bundle::unpack(bundle.pack()); });
-  require(std::ranges::equal(again.records, bundle.records, {}, &Record::text, &Record::text),
+  const cache::Bundle bundle =
+      cache::Bundle::unpack(is_archive ? sealed(input) : packed(input), kMaxUnpackedBytes);
+  const cache::Bundle again = read_back([&] { return cache::Bundle::unpack(bundle.pack()); });
+  require(std::ranges::equal(again.records, bundle.records, {}, &cache::Record::text, &cache::Record::text),
           "a bundle keeps its records when it is packed again");
 }
 

@@ -4,8 +4,8 @@
 #include "tests/fuzz/fuzz.hpp"
 
 void kernmill::fuzz(std::string_view input) {
-  const Record record = Record::parse(input);
-  const Record again = read_back([&] { return Record::parse(record.text()); });
+  const cache::Record record = cache::Record::parse(input);
+  const cache::Record again = read_back([&] { return cache::Record::parse(record.text()); });
   require(again.rank() == record.rank(), "a record keeps its rank through its text");
   require(again.statement() == record.statement(), "its signature still covers the same");
 }

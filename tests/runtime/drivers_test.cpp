@@ -18,7 +18,7 @@
 #include "runtime/nvml.hpp"
 #include "tests/support/devices.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -84,16 +84,16 @@ TEST_F(FakeDrivers, AnExclusiveGpuIsHeldOnlyDuringATrial) {
   fs::create_directories(folder);
   set("NVIDIA_FAKE_LOCK", folder);
   {
-    WorkerPool pool({.program = test_pool_options().program, .folder = folder});
+    worker::WorkerPool pool({.program = test_pool_options().program, .folder = folder});
     const DeviceInfo gpu = pool.probe().devices.at(0);
     ASSERT_EQ(gpu.name, "Fake GPU");
-    const auto bench = pool.bench(gpu, Urgency::foreground);
+    const auto bench = pool.bench(gpu, worker::Urgency::foreground);
     const Workload workload = workload_from(R"({"op": "softmax", "inputs": {"x": [4]}})");
-    const Runnable nothing;
+    const compiler::Runnable nothing;
     const auto trial = [&] { return bench->trial({workload, nothing}, {}).status; };
     EXPECT_EQ(trial(), TrialStatus::rejected);
 
-    Descriptor application;
+    worker::Descriptor application;
     application.reset(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
     EXPECT_EQ(flock(application.get(), LOCK_EX | LOCK_NB), 0);
     EXPECT_THAT(trial,
@@ -124,4 +124,4 @@ TEST_F(FakeDrivers, AUsersOpenClBinaryKeepsItsSignatureWhereTheDriverDoesNot) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::runtime

@@ -15,7 +15,7 @@
 #include "tests/support/devices.hpp"
 #include "tests/support/portable.hpp"
 
-namespace kernmill {
+namespace kernmill::runtime {
 namespace {
 
 using testing::AllOf;
@@ -85,17 +85,17 @@ TEST_P(Runtime, LaunchesAPlanOnTheCallersQueueAndBuffers) {
 
 TEST_P(Runtime, AgreesWithTheHostOnEveryPattern) {
   const std::unique_ptr<Device> opened = open_device(device().id);
-  Harness harness(*opened, opened->compile(harness_source(device())).binary.value());
+  worker::Harness harness(*opened, opened->compile(worker::harness_source(device())).binary.value());
   constexpr int64_t kCount = 20'011;
   const Memory memory = opened->allocate(8 * kCount);
   std::vector<int64_t> indices(kCount);
   std::iota(indices.begin(), indices.end(), 0);
-  const Pattern pattern{
+  const worker::Pattern pattern{
       .choices = {1, 2, 3, 4}, .seed = 7, .keep = 1 << 30, .period = 100, .edge = 3, .rest = 9};
   std::vector<double> expected(kCount);
   for (const int64_t i : indices) expected[i] = pattern.at(i);
   for (const DType dtype : {DType::int8, DType::bfloat16, DType::float32, DType::float64}) {
-    const Painting painting{{memory.get(), 0, dtype, kCount}, &pattern};
+    const worker::Painting painting{{memory.get(), 0, dtype, kCount}, &pattern};
     harness.paint(painting);
     EXPECT_EQ(harness.gather(painting.region, indices), expected);
     EXPECT_FALSE(harness.verify(std::array{painting}));
@@ -153,7 +153,7 @@ class Nvrtc : public testing::Test {
 
 TEST_F(Nvrtc, BuildsTheHarnessForEachArchitectureWithNoGpu) {
   for (const int capability : {75, 80, 90, 120}) {
-    const Compiled compiled = compile_cuda(harness_source(gpu(capability)), gpu(capability));
+    const Compiled compiled = compile_cuda(worker::harness_source(gpu(capability)), gpu(capability));
     EXPECT_THAT(compiled.binary, Optional(testing::StartsWith("\177ELF"))) << compiled.log;
     EXPECT_EQ(compiled.kernel, "paint");
     EXPECT_EQ(compiled.log, "");
@@ -261,4 +261,4 @@ TEST(Signature, IsReadFromPtx) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::runtime

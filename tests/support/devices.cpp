@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const Inventory& inventory() {
-  static const Inventory kInventory = test_pool().probe();
+const worker::Inventory& inventory() {
+  static const worker::Inventory kInventory = test_pool().probe();
   return kInventory;
 }
 
@@ -27,17 +27,17 @@ DeviceKind kind_of(const DeviceInfo& device) {
 
 }  // namespace
 
-WorkerPool::Options test_pool_options() {
+worker::WorkerPool::Options test_pool_options() {
   const char* named = std::getenv("KERNMILL_TEST_WORKER");
   const fs::path beside = fs::read_symlink("/proc/self/exe").parent_path() / "kernmill_test_worker";
   // Tests share the folder, so that the validator's own kernels are built once.
   return {.program = named != nullptr ? named : beside,
           .folder = fs::temp_directory_path() / ("kernmill-tests-" + std::to_string(getuid())),
-          .confinement = Confinement::optional};
+          .confinement = worker::Confinement::optional};
 }
 
-WorkerPool& test_pool() {
-  static WorkerPool pool(test_pool_options());
+worker::WorkerPool& test_pool() {
+  static worker::WorkerPool pool(test_pool_options());
   return pool;
 }
 
@@ -52,15 +52,16 @@ const DeviceInfo* find_test_device(DeviceKind kind) {
 
 Workload workload_from(std::string_view json) { return Workload::parse(parse_json(json)); }
 
-Runnable build_runnable(Bench& bench, const Workload& workload, const Candidate& candidate) {
+compiler::Runnable build_runnable(compiler::Bench& bench, const Workload& workload,
+                                  const compiler::Candidate& candidate) {
   const DeviceInfo& device = bench.device();
-  Runnable runnable{.plan = {.workload = workload.text(),
-                             .device = {device.backend, device.name, device.fingerprint()},
-                             .config = candidate.config,
-                             .required = candidate.required,
-                             .buffers = candidate.buffers}};
-  for (const Step& step : candidate.steps) {
-    const Build build = bench.build(step.source, {});
+  compiler::Runnable runnable{.plan = {.workload = workload.text(),
+                                       .device = {device.backend, device.name, device.fingerprint()},
+                                       .config = candidate.config,
+                                       .required = candidate.required,
+                                       .buffers = candidate.buffers}};
+  for (const compiler::Step& step : candidate.steps) {
+    const compiler::Build build = bench.build(step.source, {});
     if (build.status != TrialStatus::ok) throw std::runtime_error(build.log);
     Launch& launch = runnable.plan.launches.emplace_back(step.launch);
     launch.binary = sha256(*build.binary);
@@ -76,7 +77,7 @@ void OnEachDevice::SetUp() {
     ASSERT_FALSE(inventory().devices.empty()) << testing::PrintToString(inventory().notes);
     GTEST_SKIP() << "this machine has no such device";
   }
-  bench_ = test_pool().bench(*device, Urgency::foreground);
+  bench_ = test_pool().bench(*device, worker::Urgency::foreground);
 }
 
 }  // namespace kernmill

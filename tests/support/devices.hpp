@@ -14,9 +14,9 @@
 namespace kernmill {
 
 /// The worker is $KERNMILL_TEST_WORKER, or kernmill_test_worker beside the test program.
-WorkerPool::Options test_pool_options();
+worker::WorkerPool::Options test_pool_options();
 /// One pool for the whole test program.
-WorkerPool& test_pool();
+worker::WorkerPool& test_pool();
 
 enum class DeviceKind { opencl_cpu, cuda, opencl_gpu };
 
@@ -28,7 +28,8 @@ const DeviceInfo* find_test_device(DeviceKind kind);
 Workload workload_from(std::string_view json);
 
 /// Builds each step and makes a plan of them. Throws std::runtime_error with the log if one does not compile.
-Runnable build_runnable(Bench& bench, const Workload& workload, const Candidate& candidate);
+compiler::Runnable build_runnable(compiler::Bench& bench, const Workload& workload,
+                                  const compiler::Candidate& candidate);
 
 /// Runs a test on each kind of device. A missing kind skips it; no device at all fails it.
 ///
@@ -39,11 +40,11 @@ class OnEachDevice : public testing::TestWithParam<DeviceKind> {
  protected:
   void SetUp() override;
 
-  Bench& bench() const { return *bench_; }
+  compiler::Bench& bench() const { return *bench_; }
   const DeviceInfo& device() const { return bench_->device(); }
 
  private:
-  std::unique_ptr<Bench> bench_;
+  std::unique_ptr<compiler::Bench> bench_;
 };
 
 #define KERNMILL_ON_EACH_DEVICE(suite)                                                              \

@@ -1,3 +1,3 @@
 #include "compiler/worker/worker_pool.hpp"
 
-int main() { return kernmill::run_worker(); }
+int main() { return kernmill::worker::run_worker(); }

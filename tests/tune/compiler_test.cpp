@@ -4,7 +4,7 @@
 
 #include "tests/tune/fakes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using namespace std::chrono_literals;
@@ -486,4 +486,4 @@ TEST_F(CompilerTest, AFailedRebuildSaysHowTheOutdatedPlanItselfDoes) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -5,7 +5,7 @@
 
 #include "tests/tune/fakes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using testing::ElementsAre;
@@ -194,4 +194,4 @@ TEST_F(CustomTest, ASearchKeepsToTheMajorityEvenAgainstTheIncumbent) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -14,7 +14,7 @@
 #include "compiler/families/custom.hpp"
 #include "tests/core/helpers.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 inline int64_t knob(const Config& config, std::string_view name, int64_t fallback = 0) {
   const auto found = config.find(name);
@@ -213,4 +213,4 @@ class CompilerTest : public testing::Test {
   std::vector<Trial> trials;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -3,7 +3,7 @@
 #include "tests/families/pretend_devices.hpp"
 #include "tests/tune/fakes.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// Rejects every launch of more than `limit` threads, as a worker does.
@@ -110,4 +110,4 @@ TEST_F(OutdatedCode, GivesWayInATuneEvenIfItIsFaster) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::compiler

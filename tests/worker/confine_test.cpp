@@ -17,7 +17,7 @@
 
 #include "compiler/worker/confine/call_filter.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 void require(bool works, const char* deed) {
@@ -72,4 +72,4 @@ TEST(CallFilter, RefusesANameThatItCannotLookUp) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -8,7 +8,7 @@
 #include "tests/support/devices.hpp"
 #include "tests/support/portable.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using testing::HasSubstr;
@@ -101,11 +101,12 @@ Workload over_rows(RowOp op, int rows = 37, int length = 50) {
 
 class Flaws : public OnEachDevice {
  protected:
-  Runnable make(const Workload& workload, Source source, int64_t items, std::vector<Argument> args) {
+  compiler::Runnable make(const Workload& workload, Source source, int64_t items,
+                          std::vector<Argument> args) {
     source.block = {32, 1, 1};
     auto [built, is_new] = built_.try_emplace(source.kernel);
     if (is_new) built->second = build_runnable(bench(), workload, {.steps = {{source}}});
-    Runnable runnable = built->second;
+    compiler::Runnable runnable = built->second;
     const Tensor& output = workload.outputs().front();
     for (const Tensor& input : workload.inputs())
       runnable.plan.buffers.push_back({input, input == output ? Role::inout : Role::input});
@@ -118,21 +119,21 @@ class Flaws : public OnEachDevice {
   }
 
   /// "ok", or what is wrong.
-  std::string outcome(const Workload& workload, const Runnable& runnable) {
-    const Verdict verdict = bench().trial({workload, runnable, nullptr, timing}, {});
+  std::string outcome(const Workload& workload, const compiler::Runnable& runnable) {
+    const compiler::Verdict verdict = bench().trial({workload, runnable, nullptr, timing}, {});
     return std::string(to_string(verdict.status)) + verdict.message;
   }
 
   std::string try_rows(const Workload& workload, RowOp op, int flaw) {
     const Shape& shape = workload.input("x")->shape;
-    Runnable runnable = make(workload, portable_source("rows", kRows), shape[0],
-                             {BufferRef{"x"}, BufferRef{"out"}, BufferRef{"spare"}, int32(shape[0]),
-                              int32(shape[1]), int32(op), int32(flaw)});
+    compiler::Runnable runnable = make(workload, portable_source("rows", kRows), shape[0],
+                                       {BufferRef{"x"}, BufferRef{"out"}, BufferRef{"spare"}, int32(shape[0]),
+                                        int32(shape[1]), int32(op), int32(flaw)});
     runnable.plan.buffers.push_back({{"spare", DType::float32, {shape[0]}}, Role::scratch});
     return outcome(workload, runnable);
   }
 
-  Runnable map(const Workload& workload, Form form, int too_many = 0, int wrong_at = -1) {
+  compiler::Runnable map(const Workload& workload, Form form, int too_many = 0, int wrong_at = -1) {
     const Tensor& output = workload.outputs().front();
     const int64_t count = output.shape.front() + too_many;
     return make(workload, portable_source("map", kMap), count,
@@ -143,10 +144,10 @@ class Flaws : public OnEachDevice {
     return outcome(workload, map(workload, form, too_many));
   }
 
-  TrialRequest::Timing timing = TrialRequest::Timing::glance;
+  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::glance;
 
  private:
-  std::map<std::string, Runnable> built_;
+  std::map<std::string, compiler::Runnable> built_;
 };
 KERNMILL_ON_EACH_DEVICE(Flaws);
 
@@ -203,7 +204,7 @@ TEST_P(Flaws, ABuiltInOperatorIsHeldToMoreThanAUsersKernel) {
   EXPECT_EQ(spread(0), "ok");
   EXPECT_THAT(spread(1), HasSubstr("of extreme values"));
 
-  timing = TrialRequest::Timing::recheck;
+  timing = compiler::TrialRequest::Timing::recheck;
   EXPECT_EQ(spread(1), "ok") << "a stored plan is not lost to inputs that it was never held to";
 }
 
@@ -220,18 +221,18 @@ TEST_P(Flaws, AUsersKernelMeetsLargeValuesUnlessItsRangeSaysOtherwise) {
 
 TEST_P(Flaws, APlanThatPassedIsJudgedAgainWhereALaterOneDiffers) {
   const Workload workload = as_users(elementwise("tanh(x)", 1'000'000));
-  const Runnable right = map(workload, Form::tanh);
-  const Runnable wrong = map(workload, Form::tanh, 0, 654'321);
+  const compiler::Runnable right = map(workload, Form::tanh);
+  const compiler::Runnable wrong = map(workload, Form::tanh, 0, 654'321);
   ASSERT_EQ(outcome(workload, wrong), "ok") << "one element in a million is past the reach of samples";
 
-  const Verdict verdict = bench().trial({workload, right, &wrong}, {});
+  const compiler::Verdict verdict = bench().trial({workload, right, &wrong}, {});
   EXPECT_EQ(verdict.status, TrialStatus::ok);
   EXPECT_THAT(verdict.oracle_error, HasSubstr("out[654321] is 9"));
 
-  const Verdict reverse = bench().trial({workload, wrong, &right}, {});
+  const compiler::Verdict reverse = bench().trial({workload, wrong, &right}, {});
   EXPECT_THAT(reverse.message, HasSubstr("out[654321] is 9"));
   EXPECT_EQ(reverse.oracle_error, "");
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::worker

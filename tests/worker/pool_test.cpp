@@ -19,7 +19,7 @@
 #include "tests/support/devices.hpp"
 #include "tests/support/portable.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -65,7 +65,8 @@ class Workers : public testing::Test {
     return pids;
   }
 
-  static Build build_nothing(WorkerPool& pool, bool from_user = false, const std::stop_token& stop = {}) {
+  static compiler::Build build_nothing(WorkerPool& pool, bool from_user = false,
+                                       const std::stop_token& stop = {}) {
     const Source source{.kernel = "f", .text = "#error on purpose", .from_user = from_user};
     const DeviceInfo* real = find_test_device(DeviceKind::opencl_cpu);
     return pool.bench(real != nullptr ? *real : *find_test_device(DeviceKind::cuda), Urgency::foreground)
@@ -185,7 +186,7 @@ TEST_F(Workers, AreStoppedWhenABuildTakesTooMuchMemory) {
   WorkerPool::Options options = scripted("exec dd if=/dev/zero of=/dev/null bs=64M");
   options.build_memory_bytes = 32 << 20;
   WorkerPool pool(options);
-  const Build build = build_nothing(pool);
+  const compiler::Build build = build_nothing(pool);
   EXPECT_EQ(build.status, TrialStatus::crashed);
   EXPECT_THAT(build.log, HasSubstr("more than 32 MiB of memory"));
 }
@@ -218,7 +219,7 @@ TEST_F(Workers, HavePoclMakeMachineCodeForEveryBlockSize) {
   if (cpu == nullptr) GTEST_SKIP() << "there is no CPU behind OpenCL";
   const auto bench = test_pool().bench(*cpu, Urgency::foreground);
   for (const int64_t threads : {4, 8}) {
-    const Build build = bench->build(portable_source("f", "KERNEL void f() {}", threads), {});
+    const compiler::Build build = bench->build(portable_source("f", "KERNEL void f() {}", threads), {});
     ASSERT_TRUE(build.binary) << build.log;
     if (!build.binary->starts_with("poclbin")) GTEST_SKIP() << "the CPU's driver is not PoCL";
     // Otherwise each client would compile it again, at its first launch.
@@ -261,10 +262,12 @@ TEST_F(Workers, DieWithAPoolThatIsKilled) {
 }
 
 TEST(Protocol, RefusesEveryTruncatedFrame) {
-  const std::string frame = protocol::encode(protocol::Reply{
-      Build{.log = std::string("\xff\0x", 3), .binary = std::make_shared<const std::string>("code")}, true});
+  const std::string frame =
+      protocol::encode(protocol::Reply{compiler::Build{.log = std::string("\xff\0x", 3),
+                                                       .binary = std::make_shared<const std::string>("code")},
+                                       true});
   EXPECT_EQ(protocol::frame_size(frame), frame.size());
-  EXPECT_EQ(std::get<Build>(protocol::decode_reply(frame).body).log, std::string("\xff\0x", 3));
+  EXPECT_EQ(std::get<compiler::Build>(protocol::decode_reply(frame).body).log, std::string("\xff\0x", 3));
   for (size_t size = 0; size < frame.size(); ++size) {
     EXPECT_THROW(protocol::decode_reply(frame.substr(0, size)), std::runtime_error);
   }
@@ -341,4 +344,4 @@ TEST(Turns, LetAFewClientsPassWorkThatTakesTooLong) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::worker

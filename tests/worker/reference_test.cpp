@@ -11,7 +11,7 @@
 #include "compiler/worker/validate/timing.hpp"
 #include "tests/support/devices.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using testing::DoubleNear;
@@ -319,10 +319,10 @@ TEST(Patience, FollowsTheSpeedOfAGpu) {
   EXPECT_LT(patience(132, 1980), 10);
 }
 
-TEST(Duel, IsWonOnlyBeyondItsOwnNoise) {
+TEST(compiler::Duel, IsWonOnlyBeyondItsOwnNoise) {
   const DeviceInfo gpu;
   const Values steady{100, 100.2, 99.9, 100.1, 100, 150, 100};
-  const Duel clear = judge_duel(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
+  const compiler::Duel clear = judge_duel(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
   EXPECT_TRUE(clear.challenger_wins);
   EXPECT_THAT(clear.challenger_us, DoubleNear(97, 1e-9));
   EXPECT_FALSE(judge_duel(gpu, steady, {97, 108, 90, 104, 93, 110, 96}).challenger_wins);
@@ -330,10 +330,10 @@ TEST(Duel, IsWonOnlyBeyondItsOwnNoise) {
   EXPECT_FALSE(judge_duel(gpu, {0, 0}, {0, 0}).challenger_wins);
 }
 
-TEST(Duel, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
+TEST(compiler::Duel, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
   const DeviceInfo cpu{.is_cpu = true};
   const Values incumbent{10, 31, 10, 22, 10, 40, 11, 25, 10, 19};
-  const Duel duel = judge_duel(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
+  const compiler::Duel duel = judge_duel(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
   EXPECT_TRUE(duel.challenger_wins);
   EXPECT_EQ(duel.incumbent_us, 10);
   EXPECT_EQ(duel.challenger_us, 4);
@@ -341,4 +341,4 @@ TEST(Duel, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::worker

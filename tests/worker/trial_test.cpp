@@ -10,7 +10,7 @@
 #include "tests/support/devices.hpp"
 #include "tests/support/portable.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using testing::AllOf;
@@ -82,7 +82,7 @@ std::vector<Buffer> buffers_of(const Workload& workload) {
 
 struct Case {
   Workload workload;
-  Runnable runnable;
+  compiler::Runnable runnable;
 };
 
 class Trials : public OnEachDevice {
@@ -91,7 +91,7 @@ class Trials : public OnEachDevice {
   Case make(const Workload& workload, const Source& source, int64_t items, std::vector<Argument> args) {
     auto [built, is_new] = built_.try_emplace(source.digest());
     if (is_new) built->second = build_runnable(bench(), workload, {.steps = {{source}}});
-    Runnable runnable = built->second;
+    compiler::Runnable runnable = built->second;
     runnable.plan.workload = workload.text();
     runnable.plan.buffers = buffers_of(workload);
     Launch& launch = runnable.plan.launches.front();
@@ -111,18 +111,18 @@ class Trials : public OnEachDevice {
     return made;
   }
 
-  Verdict trial(const Case& tried, const Case* oracle = nullptr) {
+  compiler::Verdict trial(const Case& tried, const Case* oracle = nullptr) {
     return bench().trial({tried.workload, tried.runnable, oracle != nullptr ? &oracle->runnable : nullptr},
                          {});
   }
 
  private:
-  std::map<std::string, Runnable> built_;
+  std::map<std::string, compiler::Runnable> built_;
 };
 KERNMILL_ON_EACH_DEVICE(Trials);
 
 TEST_P(Trials, FindEachFlawAndSayWhereItIs) {
-  const Verdict right = trial(dense(Flaw::none));
+  const compiler::Verdict right = trial(dense(Flaw::none));
   EXPECT_THAT(right, passes());
   EXPECT_GT(right.time_us, 0);
 
@@ -158,12 +158,12 @@ TEST_P(Trials, BlameOnlyTheKernelThatCrashesOrHangs) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     source.request_stop();
   });
-  const TrialRequest request{
+  const compiler::TrialRequest request{
       .workload = endless.workload, .candidate = endless.runnable, .time_to_beat_us = 1e7};
   EXPECT_THAT([&] { bench().trial(request, source.get_token()); },
               testing::Throws<Error>(testing::Property(&Error::code, ErrorCode::cancelled)));
 
-  const Build broken = bench().build(portable_source("f", "KERNEL void f() {\n  nonsense;\n}"), {});
+  const compiler::Build broken = bench().build(portable_source("f", "KERNEL void f() {\n  nonsense;\n}"), {});
   EXPECT_EQ(broken.status, TrialStatus::compile_error);
   EXPECT_THAT(broken.log, AllOf(HasSubstr("nonsense"), testing::ContainsRegex("[:(]2[:)]")));
 }
@@ -213,7 +213,7 @@ TEST_P(Trials, RefuseWhatCannotBeLaunched) {
   EXPECT_THAT(trial(empty), passes());
 
   const Case once = dense(Flaw::none, 256, 16, 64);
-  Runnable often = once.runnable;
+  compiler::Runnable often = once.runnable;
   often.plan.launches.resize(20, often.plan.launches.front());
   EXPECT_FALSE(bench().duel(once.workload, once.runnable, often, {}).challenger_wins);
 }
@@ -288,4 +288,4 @@ TEST_P(Trials, CheckAUsersKernelAgainstABuiltInReferenceWithinItsTolerance) {
 }
 
 }  // namespace
-}  // namespace kernmill
+}  // namespace kernmill::worker

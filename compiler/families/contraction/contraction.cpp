@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Loop = Contraction::Loop;
@@ -155,4 +155,4 @@ int64_t result_vector(const Contraction& contraction, int64_t most) {
                        axes_of(contraction.columns, &Loop::out), axes_of(contraction.rows, &Loop::out), most);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

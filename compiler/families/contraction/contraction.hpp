@@ -7,7 +7,7 @@
 #include "compiler/families/axes.hpp"
 #include "compiler/families/contraction/storage.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Dense layers, matrix products and all three directions of convolution, as one form:
 ///
@@ -92,4 +92,4 @@ Contraction without_idle_bounds(Contraction contraction, std::optional<size_t> k
 /// Empty if the problem is no contraction.
 std::optional<Contraction> contraction_of(const Problem& problem, const Storage& storage);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/families/contraction/main_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 class Dot final : public MainLoop {
@@ -140,4 +140,4 @@ void offer_dot(const Problem& problem, const Contraction& contraction, Families&
   families.push_back(std::make_unique<Dot>(problem, contraction));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/families/contraction/gathering_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // Fitted like those of machine.cpp.
@@ -94,4 +94,4 @@ void offer_gather(const Problem& problem, const Contraction& contraction, Famili
     families.push_back(std::make_unique<Gather>(problem, contraction));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // Fitted like those of machine.cpp.
@@ -146,4 +146,4 @@ KernelWriter GatheringLoop::start_gathering(const Tiling& tiling) const {
   return writer;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

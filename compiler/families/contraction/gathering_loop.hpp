@@ -2,7 +2,7 @@
 
 #include "compiler/families/contraction/tensor_core_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// How gather_loader.cuh moves one factor, and what each 16-byte chunk of its tile costs.
 struct Route {
@@ -49,4 +49,4 @@ class GatheringLoop : public TensorCoreLoop {
   std::array<Route, 2> routes_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

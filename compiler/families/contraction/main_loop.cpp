@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Loop = Contraction::Loop;
@@ -173,4 +173,4 @@ void offer_contractions(const Problem& problem, Families& families) {
   for (auto& family : after_copies) families.push_back(repacked.before(std::move(family)));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 #include "compiler/families/family.hpp"
 #include "compiler/families/reduction.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// A family that solves contractions. This is the part that they share, the host's side of
 /// kernels/contraction/work.cl: operands, the epilogue, and sums that are split among blocks.
@@ -77,4 +77,4 @@ void offer_gather(const Problem& problem, const Contraction& contraction, Famili
 /// This one needs the bounds of all pixels, idle or not.
 void offer_tma(const Problem& problem, const Contraction& bounded, Families& families);
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

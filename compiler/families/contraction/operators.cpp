@@ -6,7 +6,7 @@
 #include "compiler/families/contraction/contraction.hpp"
 #include "compiler/families/image.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Loop = Contraction::Loop;
@@ -247,4 +247,4 @@ std::optional<Contraction> contraction_of(const Problem& problem, const Storage&
   return contraction;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

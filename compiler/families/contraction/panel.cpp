@@ -4,7 +4,7 @@
 
 #include "compiler/families/contraction/main_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 class Panel final : public MainLoop {
@@ -109,4 +109,4 @@ void offer_panel(const Problem& problem, const Contraction& contraction, Familie
   if (problem.machine.is_cpu()) families.push_back(std::make_unique<Panel>(problem, contraction));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

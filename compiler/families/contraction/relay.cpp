@@ -4,7 +4,7 @@
 
 #include "compiler/families/contraction/gathering_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // Fitted like those of machine.cpp.
@@ -116,4 +116,4 @@ void offer_relay(const Problem& problem, const Contraction& contraction, Familie
     families.push_back(std::make_unique<Relay>(problem, contraction));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

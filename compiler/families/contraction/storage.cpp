@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 class Storage::Repacked final : public Family {
  public:
@@ -169,4 +169,4 @@ std::unique_ptr<Family> Storage::before(std::unique_ptr<Family> family) const {
   return std::make_unique<Repacked>(*this, std::move(family));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 #include "compiler/families/family.hpp"
 #include "compiler/families/kernel_writer.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// Where a contraction finds its tensors: as they were given, or in copies that a first launch makes.
 ///
@@ -47,4 +47,4 @@ class Storage {
   std::vector<Copy> copies_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // Fitted like those of machine.cpp.
@@ -188,4 +188,4 @@ void TensorCoreLoop::finish(KernelWriter writer, std::string_view file, const Ti
   split_sums().emit(tiling.splits, candidate);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

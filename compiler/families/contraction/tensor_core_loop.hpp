@@ -4,7 +4,7 @@
 
 #include "compiler/families/contraction/main_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// What the main loops on tensor cores share: the host's side of stage.cuh, wgmma.cuh, mma.cuh, ring.cuh and
 /// results.cuh.
@@ -86,4 +86,4 @@ class TensorCoreLoop : public MainLoop {
   int64_t out_vector_ = result_vector(contraction(), problem().widest_vector());
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

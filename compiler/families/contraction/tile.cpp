@@ -5,7 +5,7 @@
 
 #include "compiler/families/contraction/main_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// One float32 accumulator takes a whole share of the depth, and loses accuracy beyond this many terms.
@@ -177,4 +177,4 @@ void offer_tile(const Problem& problem, const Contraction& contraction, Families
   if (!problem.machine.is_cpu()) families.push_back(std::make_unique<Tile>(problem, contraction));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -7,7 +7,7 @@
 #include "compiler/families/contraction/tensor_core_loop.hpp"
 #include "compiler/families/contraction/tma_view.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 // Fitted like those of machine.cpp.
@@ -157,4 +157,4 @@ void offer_tma(const Problem& problem, const Contraction& bounded, Families& fam
                                            std::array{*views[0], *views[1]}, depth_run));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -6,7 +6,7 @@
 
 #include "compiler/families/contraction/tensor_core_loop.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 using Loop = Contraction::Loop;
@@ -133,4 +133,4 @@ std::string TmaView::define(KernelWriter& writer, std::string_view name, int64_t
   return view;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

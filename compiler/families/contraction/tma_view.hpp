@@ -5,7 +5,7 @@
 
 #include "compiler/families/contraction/contraction.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// How Hopper's copy engine sees one factor: the host's side of kernels/contraction/tma_loader.cuh.
 class TmaView {
@@ -31,4 +31,4 @@ class TmaView {
   Sizes dims_;  ///< The fastest first.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

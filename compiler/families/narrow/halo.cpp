@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr int64_t kMostOctets = 8;
@@ -107,4 +107,4 @@ void Halo::define(KernelWriter& writer) const {
   shape_.define(writer, patch_);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

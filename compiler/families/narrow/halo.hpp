@@ -5,7 +5,7 @@
 
 #include "compiler/families/narrow/narrow_shape.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// What a block of the kernels in kernels/narrow does, or a part of that.
 struct BlockWork {
@@ -58,4 +58,4 @@ class Halo {
   Pair size_{};
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

@@ -5,7 +5,7 @@
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/pointwise.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 constexpr int64_t kStepPixels = 32;
@@ -93,4 +93,4 @@ void offer_narrow(const Problem& problem, Families& families) {
     families.push_back(std::make_unique<Narrow>(*shape, input));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

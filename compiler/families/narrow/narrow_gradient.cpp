@@ -5,7 +5,7 @@
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/reduction.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 class NarrowGradient final : public Family {
@@ -100,4 +100,4 @@ void offer_narrow_gradients(const Problem& problem, Families& families) {
     families.push_back(std::make_unique<NarrowGradient>(*shape));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

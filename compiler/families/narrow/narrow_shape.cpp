@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernmill {
+namespace kernmill::compiler {
 namespace {
 
 /// Beyond this, a stride or a dilation leaves most of a halo unused.
@@ -72,4 +72,4 @@ Slab NarrowShape::output_slab(int64_t warps) const {
   return {channels, warps, part, problem.widest_vector(), channels_last};
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

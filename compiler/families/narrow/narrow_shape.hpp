@@ -5,7 +5,7 @@
 
 #include "compiler/families/window_shape.hpp"
 
-namespace kernmill {
+namespace kernmill::compiler {
 
 /// The host's side of kernels/narrow/slab.cuh.
 struct Slab {
@@ -43,4 +43,4 @@ struct NarrowShape : WindowShape {
   int64_t filter_elements() const { return in.c.extent.value() / groups * taps() * out.c.extent.value(); }
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::compiler

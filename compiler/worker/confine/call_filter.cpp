@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr uint32_t kDenial = SCMP_ACT_ERRNO(EPERM);
@@ -66,4 +66,4 @@ void CallFilter::deny_unless(const char* call, uint64_t first_argument) {
 
 void CallFilter::enforce() { check(seccomp_load(filter_.get()), "load a filter"); }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <memory>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Whether this machine's Linux can filter the system calls of all of a process's threads.
 bool has_seccomp();
@@ -25,4 +25,4 @@ class CallFilter {
   std::unique_ptr<void, void (*)(void*)> filter_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -17,7 +17,7 @@
 #include "compiler/worker/confine/file_rules.hpp"
 #include "runtime/nvrtc.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -79,8 +79,8 @@ void allow_software(FileRules& rules) {
 
 void allow_nvrtc(FileRules& rules, const DeviceInfo& device) {
   try {
-    for (const fs::path& folder : nvrtc_folders(device)) rules.allow(folder, Access::read);
-  } catch (const DeviceError&) {
+    for (const fs::path& folder : runtime::nvrtc_folders(device)) rules.allow(folder, Access::read);
+  } catch (const runtime::DeviceError&) {
     return;  // Whatever needs it will say that it is missing.
   }
 }
@@ -161,4 +161,4 @@ void confine_native_code() {
   filter.enforce();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -8,7 +8,7 @@
 
 #include "core/device.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// What this machine's Linux lacks to confine a worker of the device. Empty if nothing.
 std::string obstacle_to_confinement(const DeviceInfo& device);
@@ -24,4 +24,4 @@ void confine(const DeviceInfo& device, WorkerRole role, const std::vector<std::f
 /// processes, and changes to files' attributes. For a worker whose kernels are native code.
 void confine_native_code();
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

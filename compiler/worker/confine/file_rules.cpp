@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <system_error>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -107,4 +107,4 @@ void FileRules::enforce() {
   ruleset_.reset();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -6,7 +6,7 @@
 
 #include "compiler/worker/descriptor.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// The version of Landlock that this machine's Linux offers; 0 if it has none, or has it turned off.
 int landlock_version();
@@ -37,4 +37,4 @@ class FileRules {
   Descriptor ruleset_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

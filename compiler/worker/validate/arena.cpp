@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
@@ -21,7 +21,7 @@ std::string describe_bytes(int64_t bytes) {
                           : fmt::format("{:.2f} GiB", mebibytes / 1024);
 }
 
-Arena::Arena(Device& device)
+Arena::Arena(runtime::Device& device)
     : device_(device),
       usual_bytes_(
           std::min({(device.info().is_cpu ? 64 : 1024) * kMiB, device.info().limits.memory_bytes / 64,
@@ -63,8 +63,8 @@ std::vector<Arena::Piece> Arena::carve(std::span<const int64_t> sizes, std::opti
   try {
     if (available.value_or(needed) >= needed) return place(sizes, roomy ? usual_bytes_ : 0).value();
     cause = describe_bytes(*available) + " is free now";
-  } catch (const DeviceError& error) {
-    if (error.fault() != Fault::memory) throw;
+  } catch (const runtime::DeviceError& error) {
+    if (error.fault() != runtime::Fault::memory) throw;
     cause = fmt::format("less is free now of {} ({})", describe_bytes(device_.info().limits.memory_bytes),
                         error.what());
   }
@@ -78,4 +78,4 @@ void Arena::shrink() {
   chunks_.resize(std::min<size_t>(chunks_.size(), 1));
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

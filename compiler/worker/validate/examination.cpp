@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr std::string_view kReadsPoison =
@@ -14,11 +14,11 @@ constexpr std::string_view kReadsPoison =
 
 }  // namespace
 
-Examination::Examination(Harness& harness, Stage& stage, const Subject& subject, const TrialRequest& request,
-                         Runner runner)
+Examination::Examination(Harness& harness, Stage& stage, const Subject& subject,
+                         const compiler::TrialRequest& request, Runner runner)
     : harness_(harness), stage_(stage), subject_(subject), request_(request), runner_(std::move(runner)) {}
 
-Verdict Examination::verdict() {
+compiler::Verdict Examination::verdict() {
   const Finding finding = check_passes();
   return {.status = finding ? TrialStatus::wrong_result : TrialStatus::ok,
           .message = finding.value_or(""),
@@ -41,7 +41,7 @@ Examination::Checksums Examination::checksums() {
 
 Examination::Finding Examination::check_passes() {
   for (const Pass& pass : subject_.passes()) {
-    if (pass.is_extreme() && request_.timing == TrialRequest::Timing::recheck) continue;
+    if (pass.is_extreme() && request_.timing == compiler::TrialRequest::Timing::recheck) continue;
     stage_.fill_inputs(pass.patterns);
     rough_us_ = std::numeric_limits<double>::infinity();
     run(Poison::nan);
@@ -145,4 +145,4 @@ bool Examination::bits_follow(Poison poison, const Checksums& with_nan, const Ch
   });
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -9,7 +9,7 @@
 #include "compiler/worker/validate/stage.hpp"
 #include "compiler/worker/validate/subject.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// One candidate's runs, and the checks of its outputs after each.
 class Examination {
@@ -18,11 +18,11 @@ class Examination {
   using Runner = std::function<double()>;
 
   /// The arguments must outlive it. If the request has an oracle, the subject has that one's outputs.
-  Examination(Harness& harness, Stage& stage, const Subject& subject, const TrialRequest& request,
+  Examination(Harness& harness, Stage& stage, const Subject& subject, const compiler::TrialRequest& request,
               Runner runner);
 
   /// Has no time yet. If it is ok, the stage is left with real inputs.
-  Verdict verdict();
+  compiler::Verdict verdict();
   /// The quickest run on those, by the host's clock.
   double rough_us() const { return rough_us_; }
 
@@ -47,7 +47,7 @@ class Examination {
   Harness& harness_;
   Stage& stage_;
   const Subject& subject_;
-  const TrialRequest& request_;
+  const compiler::TrialRequest& request_;
   Runner runner_;
   Poison poison_ = Poison::nan;  ///< Of the last run.
   Checksums checksums_;          ///< Of the last run whose outputs were checked.
@@ -55,4 +55,4 @@ class Examination {
   std::string oracle_error_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

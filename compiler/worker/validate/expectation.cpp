@@ -8,7 +8,7 @@
 
 #include "compiler/worker/validate/parallel.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 /// What an element costs besides its sum, in terms.
@@ -224,4 +224,4 @@ std::optional<std::string> compare_with_oracle(const Tensor& output, std::span<c
                      tolerance);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

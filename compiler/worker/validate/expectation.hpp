@@ -8,7 +8,7 @@
 
 #include "compiler/worker/validate/reference.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Sorted flat indices: the corners, the edges of likely tiles, and others at random. All of them, if the
 /// shape has no more than `count`.
@@ -66,4 +66,4 @@ std::optional<std::string> compare_with_oracle(const Tensor& output, std::span<c
 /// The user's own, or else that of the dtype or of the host reference.
 double tolerance_for(const Workload& workload, const Tensor& output);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

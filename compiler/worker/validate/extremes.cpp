@@ -7,7 +7,7 @@
 
 #include "compiler/worker/validate/reference.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -221,4 +221,4 @@ void make_special(const Workload& workload, Patterns& patterns, std::mt19937& ra
   std::visit(SpecialData(workload, patterns, random), host_reference_of(workload)->op());
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

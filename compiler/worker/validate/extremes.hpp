@@ -6,7 +6,7 @@
 
 #include "compiler/worker/validate/pattern.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Whether Data::offset, or Data::special, can find anything in this workload.
 bool takes_offset_data(const Workload& workload);
@@ -17,4 +17,4 @@ bool takes_special_data(const Workload& workload);
 void make_offset(const Workload& workload, Patterns& patterns);
 void make_special(const Workload& workload, Patterns& patterns, std::mt19937& random);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

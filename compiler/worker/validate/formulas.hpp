@@ -6,7 +6,7 @@
 
 #include "compiler/worker/validate/reference.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// An input's element, with all that right code may take it for.
 Interval element_of(const Pattern& pattern, int64_t index);
@@ -51,4 +51,4 @@ Formula formula(const Reduce& op, const Operands& operands);
 Formula formula(const Softmax& op, const Operands& operands);
 Formula formula(const Norm& op, const Operands& operands);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

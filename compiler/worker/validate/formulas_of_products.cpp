@@ -6,7 +6,7 @@
 
 #include "compiler/worker/validate/formulas.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Op = Expression::Op;
@@ -230,4 +230,4 @@ Formula formula(const Pool& op, const Operands& operands) {
   };
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

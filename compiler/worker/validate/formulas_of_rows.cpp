@@ -9,7 +9,7 @@
 #include "compiler/worker/validate/formulas.hpp"
 #include "compiler/worker/validate/parallel.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Op = Expression::Op;
@@ -282,4 +282,4 @@ Formula formula(const Norm& op, const Operands& operands) {
   };
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

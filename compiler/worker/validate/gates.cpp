@@ -8,7 +8,7 @@
 #include "compiler/worker/validate/stage.hpp"
 #include "core/error.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Reason = std::optional<std::string>;
@@ -33,9 +33,9 @@ std::optional<DType> dtype_of(std::string type) {
   return found != kTypes.end() ? std::optional(found->second) : std::nullopt;
 }
 
-bool is_local(const Parameter& parameter) { return parameter.type.starts_with("__local"); }
+bool is_local(const runtime::Parameter& parameter) { return parameter.type.starts_with("__local"); }
 
-std::string describe(const Parameter& parameter) {
+std::string describe(const runtime::Parameter& parameter) {
   return parameter.type.empty() ? fmt::format("{} bytes", parameter.bytes) : "'" + parameter.type + "'";
 }
 
@@ -59,7 +59,7 @@ std::vector<std::string> argument_names(const CustomKernel* custom, const Launch
 }
 
 Reason check_signature(const Workload& workload, const Plan& plan, const Launch& launch,
-                       const std::vector<Parameter>& parameters) {
+                       const std::vector<runtime::Parameter>& parameters) {
   const CustomKernel* custom = users_kernel(workload, launch);
   const std::vector<std::string> names = argument_names(custom, launch);
   if (std::ranges::any_of(parameters, is_local)) {
@@ -79,7 +79,7 @@ Reason check_signature(const Workload& workload, const Plan& plan, const Launch&
     const auto named = [&](const Buffer& buffer) { return buffer.tensor.name == ref->name; };
     const DType dtype = ref != nullptr ? std::ranges::find_if(plan.buffers, named)->tensor.dtype
                                        : std::get<Scalar>(launch.args[i]).dtype;
-    Parameter parameter = parameters[i];
+    runtime::Parameter parameter = parameters[i];
     // Kernmill's own kernels take buffers as whatever type they move fastest.
     if (custom == nullptr && parameter.type.ends_with('*')) parameter.type = "void*";
     if (accepts(parameter, ref != nullptr, dtype)) continue;
@@ -91,7 +91,7 @@ Reason check_signature(const Workload& workload, const Plan& plan, const Launch&
   return std::nullopt;
 }
 
-Reason check_limits(const Launch& launch, const KernelTraits& kernel, const DeviceLimits& limits) {
+Reason check_limits(const Launch& launch, const runtime::KernelTraits& kernel, const DeviceLimits& limits) {
   for (size_t axis = 0; axis < 3; ++axis) {
     const char name = "xyz"[axis];
     if (launch.grid.at(axis) > limits.max_grid.at(axis)) {
@@ -121,7 +121,7 @@ Reason check_limits(const Launch& launch, const KernelTraits& kernel, const Devi
   return std::nullopt;
 }
 
-Reason check_compiled_threads(const Launch& launch, const KernelTraits& kernel) {
+Reason check_compiled_threads(const Launch& launch, const runtime::KernelTraits& kernel) {
   const int64_t threads = launch.block[0] * launch.block[1] * launch.block[2];
   if (kernel.max_block_threads == 0 || threads <= kernel.max_block_threads) return std::nullopt;
   const std::string registers =
@@ -150,7 +150,7 @@ Reason check_size(const Plan& plan, const DeviceInfo& device, bool with_scratch)
 
 }  // namespace
 
-bool accepts(const Parameter& parameter, bool is_buffer, DType dtype) {
+bool accepts(const runtime::Parameter& parameter, bool is_buffer, DType dtype) {
   if (parameter.bytes != 0 && parameter.bytes != (is_buffer ? 8 : size_of(dtype))) return false;
   if (parameter.type.empty()) return true;
   const bool is_pointer = parameter.type.find('*') != std::string::npos;
@@ -189,21 +189,21 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
   return reason;
 }
 
-std::optional<Verdict> check_launches(const Workload& workload, const LoadedPlan& plan,
-                                      const DeviceInfo& device) {
+std::optional<compiler::Verdict> check_launches(const Workload& workload, const runtime::LoadedPlan& plan,
+                                                const DeviceInfo& device) {
   const std::vector<Launch>& launches = plan.plan().launches;
   for (size_t i = 0; i < launches.size(); ++i) {
-    const KernelTraits traits = plan.kernel(i).traits();
+    const runtime::KernelTraits traits = plan.kernel(i).traits();
     Reason reason;
     if (traits.parameters) reason = check_signature(workload, plan.plan(), launches[i], *traits.parameters);
     if (!reason) reason = check_limits(launches[i], traits, device.limits);
-    if (reason) return Verdict{.status = TrialStatus::rejected, .message = *reason};
+    if (reason) return compiler::Verdict{.status = TrialStatus::rejected, .message = *reason};
     if (const Reason too_many = check_compiled_threads(launches[i], traits)) {
-      return Verdict{
+      return compiler::Verdict{
           .status = TrialStatus::rejected, .message = *too_many, .kernel_threads = traits.max_block_threads};
     }
   }
   return std::nullopt;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -9,7 +9,7 @@
 #include "core/workload.hpp"
 #include "runtime/loaded_plan.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// The plan's buffers must be the workload's, and fit the device. Throws Error(too_large) if the workload's
 /// own tensors never could.
@@ -18,10 +18,10 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
 
 /// Each launch must be within the limits of the device and of its compiled kernel, and match the kernel's
 /// signature.
-std::optional<Verdict> check_launches(const Workload& workload, const LoadedPlan& plan,
-                                      const DeviceInfo& device);
+std::optional<compiler::Verdict> check_launches(const Workload& workload, const runtime::LoadedPlan& plan,
+                                                const DeviceInfo& device);
 
 /// Whether a parameter can take a buffer or a scalar of that dtype. A type that is not known can.
-bool accepts(const Parameter& parameter, bool is_buffer, DType dtype);
+bool accepts(const runtime::Parameter& parameter, bool is_buffer, DType dtype);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

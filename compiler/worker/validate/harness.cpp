@@ -4,7 +4,7 @@
 #include <bit>
 #include <limits>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 std::string_view worker_file(std::string_view path);
 
@@ -32,9 +32,9 @@ int64_t block_of(const DeviceInfo& device) {
 }
 
 /// The kernels work in blocks of any size, and a compiled one may allow far fewer threads than its device.
-int64_t block_of(const DeviceInfo& device, std::initializer_list<const Kernel*> kernels) {
+int64_t block_of(const DeviceInfo& device, std::initializer_list<const runtime::Kernel*> kernels) {
   int64_t block = std::min(block_of(device), device.limits.max_block_threads);
-  for (const Kernel* kernel : kernels) {
+  for (const runtime::Kernel* kernel : kernels) {
     if (const int64_t limit = kernel->traits().max_block_threads; limit > 0) block = std::min(block, limit);
   }
   return block;
@@ -48,7 +48,7 @@ Source harness_source(const DeviceInfo& device) {
           .block = {block_of(device), 1, 1}};
 }
 
-Harness::Harness(Device& device, const std::string& binary)
+Harness::Harness(runtime::Device& device, const std::string& binary)
     : device_(device),
       paint_(device.load(binary, "paint")),
       survey_(device.load(binary, "survey")),
@@ -57,18 +57,18 @@ Harness::Harness(Device& device, const std::string& binary)
       table_(device.allocate(kTableEntries * 8)),
       reports_(device.allocate(kReports * 4)) {}
 
-void Harness::launch(Kernel& kernel, const Region& region, int64_t first, int64_t count,
-                     std::vector<Argument> arguments, MemoryHandle earlier) {
+void Harness::launch(runtime::Kernel& kernel, const Region& region, int64_t first, int64_t count,
+                     std::vector<Argument> arguments, runtime::MemoryHandle earlier) {
   const int64_t size = size_of(region.dtype);
   arguments.insert(arguments.begin(),
                    {BufferRef{"memory"}, u64(region.offset + first * size), u32(size), u32(count)});
   const DeviceInfo& info = device_.info();
   const int64_t most_threads = std::max(8 * info.limits.units, kBuckets) * block_of(info);
   const int64_t groups = std::min(ceil_div(count, info.is_cpu ? 4096 : block_), most_threads / block_);
-  const Bindings buffers{{"memory", region.memory},
-                         {"table", table_.get()},
-                         {"reports", reports_.get()},
-                         {"earlier", earlier != nullptr ? earlier : table_.get()}};
+  const runtime::Bindings buffers{{"memory", region.memory},
+                                  {"table", table_.get()},
+                                  {"reports", reports_.get()},
+                                  {"earlier", earlier != nullptr ? earlier : table_.get()}};
   kernel.launch({.grid = {groups, 1, 1}, .block = {block_, 1, 1}, .args = std::move(arguments)}, buffers,
                 device_.queue());
 }
@@ -160,4 +160,4 @@ std::vector<double> Harness::gather(const Region& region, std::span<const int64_
   return values;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

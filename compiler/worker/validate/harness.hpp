@@ -10,11 +10,11 @@
 #include "compiler/worker/validate/pattern.hpp"
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Consecutive elements in device memory.
 struct Region {
-  MemoryHandle memory = nullptr;
+  runtime::MemoryHandle memory = nullptr;
   int64_t offset = 0;  ///< In bytes.
   DType dtype = DType::float32;
   int64_t count = 0;
@@ -29,7 +29,7 @@ struct Painting {
 
 /// An earlier right result to compare with.
 struct Baseline {
-  MemoryHandle memory = nullptr;
+  runtime::MemoryHandle memory = nullptr;
   double least = 0;  ///< Elements smaller than this may differ freely: they are what cancellation left.
 };
 
@@ -48,9 +48,9 @@ Source harness_source(const DeviceInfo& device);
 /// The validator's hands on a device: harness.cl, loaded. Tensors stay there.
 class Harness {
  public:
-  Harness(Device& device, const std::string& binary);
+  Harness(runtime::Device& device, const std::string& binary);
 
-  Device& device() const { return device_; }
+  runtime::Device& device() const { return device_; }
 
   void paint(const Painting& painting);
 
@@ -66,20 +66,20 @@ class Harness {
 
  private:
   /// Launches `kernel` on a part of a region; `arguments` follow the four that say which.
-  void launch(Kernel& kernel, const Region& region, int64_t first, int64_t count,
-              std::vector<Argument> arguments, MemoryHandle earlier = nullptr);
+  void launch(runtime::Kernel& kernel, const Region& region, int64_t first, int64_t count,
+              std::vector<Argument> arguments, runtime::MemoryHandle earlier = nullptr);
   /// Returns how many reports it used.
   int64_t launch_paint(const Painting& painting, std::optional<int64_t> first_report);
   void clear_reports(int64_t count);
   std::vector<uint32_t> read_reports(int64_t count);
 
-  Device& device_;
-  std::unique_ptr<Kernel> paint_;
-  std::unique_ptr<Kernel> survey_;
-  std::unique_ptr<Kernel> gather_;
-  int64_t block_;  ///< Threads, within the limits of all three.
-  Memory table_;   ///< A pattern's choices, or the indices to gather.
-  Memory reports_;
+  runtime::Device& device_;
+  std::unique_ptr<runtime::Kernel> paint_;
+  std::unique_ptr<runtime::Kernel> survey_;
+  std::unique_ptr<runtime::Kernel> gather_;
+  int64_t block_;          ///< Threads, within the limits of all three.
+  runtime::Memory table_;  ///< A pattern's choices, or the indices to gather.
+  runtime::Memory reports_;
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

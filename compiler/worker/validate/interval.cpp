@@ -5,7 +5,7 @@
 #include <limits>
 #include <span>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 using Op = Expression::Op;
@@ -185,4 +185,4 @@ double rounded(DType dtype, double value) {
   return load_element(dtype, element.data());
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -7,7 +7,7 @@
 #include "core/expression.hpp"
 #include "core/tensor.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// A result in float64, with all that right float32 code might give in its place. The bounds are narrow
 /// except where the arithmetic is ill-conditioned: near a pole, a cancellation or a comparison's threshold.
@@ -41,4 +41,4 @@ bool is_transcendental(const Expression& expression);
 
 double rounded(DType dtype, double value);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

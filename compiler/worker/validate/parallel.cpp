@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 /// Threads that wait for work. Starting them for each call would take as long as the work does.
@@ -75,4 +75,4 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
   if (count < 2 || !team.share(work)) work();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

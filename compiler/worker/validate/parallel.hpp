@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Calls `task`, which must not throw, for 0 to count - 1 on several threads. While they are busy, as they
 /// are within a task, it uses just the caller's.
@@ -11,4 +11,4 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
 
 int parallel_threads();
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

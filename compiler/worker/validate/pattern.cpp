@@ -9,7 +9,7 @@
 #include "compiler/worker/validate/interval.hpp"
 #include "compiler/worker/validate/reference.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr size_t kRealChoices = 1024;
@@ -216,10 +216,8 @@ const Workload* host_reference_of(const Workload& workload) {
   const auto* custom = std::get_if<CustomKernel>(&workload.op());
   if (custom == nullptr) return &workload;
   const Workload* reference = custom->reference.get();
-  return reference != nullptr && !std::holds_alternative<CustomKernel>(reference->op()) ? reference : nullptr;
+  return reference != nullptr && !is_custom(*reference) ? reference : nullptr;
 }
-
-bool is_custom(const Workload& workload) { return std::holds_alternative<CustomKernel>(workload.op()); }
 
 bool takes_any_value(const Workload& workload, const Tensor& input) {
   const CustomKernel::BufferArgument* argument = argument_named(workload, input.name);
@@ -264,4 +262,4 @@ Patterns patterns_for(const Workload& workload, Data data) {
   return patterns;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -8,7 +8,7 @@
 
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Test data as a function of the index, so that the host knows any element without holding the tensor.
 /// harness.cl computes the same function on the device.
@@ -68,8 +68,6 @@ Patterns patterns_for(const Workload& workload, Data data);
 /// reference. Null if there is none.
 const Workload* host_reference_of(const Workload& workload);
 
-bool is_custom(const Workload& workload);
-
 /// Whether an input may hold any float. A user's kernel says otherwise by a `range` or an `init`.
 bool takes_any_value(const Workload& workload, const Tensor& input);
 
@@ -79,4 +77,4 @@ bool takes_exact_data(const Workload& workload);
 /// In [0, 1). The standard's distributions differ between libraries.
 double uniform(std::mt19937& random);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

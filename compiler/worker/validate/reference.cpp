@@ -8,7 +8,7 @@
 
 #include "compiler/worker/validate/formulas.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 Formula formula(const Elementwise& op, const Operands& operands) {
@@ -147,4 +147,4 @@ Shape unravel(int64_t index, const Shape& shape) {
   return coordinates;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

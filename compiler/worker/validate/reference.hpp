@@ -11,7 +11,7 @@
 #include "compiler/worker/validate/pattern.hpp"
 #include "core/workload.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Gives an output's element by its flat index. Thread-safe.
 using Formula = std::function<Interval(int64_t)>;
@@ -38,4 +38,4 @@ Shape broadcast_shape(const Workload& workload);
 /// The coordinates of a flat index.
 Shape unravel(int64_t index, const Shape& shape);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -6,7 +6,7 @@
 
 #include "compiler/worker/validate/expectation.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 // The leading bytes of each are the same kind of value in every float type.
@@ -28,7 +28,7 @@ uint64_t poison_bits(Poison poison, DType dtype) {
 }
 
 int64_t staged_bytes(const Tensor& tensor) {
-  return round_up(tensor.bytes(), Device::kViewAlignment) + 2 * Stage::kFenceBytes;
+  return round_up(tensor.bytes(), runtime::Device::kViewAlignment) + 2 * Stage::kFenceBytes;
 }
 
 Stage::Stage(Harness& harness, Arena& arena, std::span<const Plan* const> plans,
@@ -57,7 +57,7 @@ Stage::Stage(Harness& harness, Arena& arena, std::span<const Plan* const> plans,
   }
   paint_fences();
   for (const Plan* plan : plans) {
-    Bindings& bindings = bindings_.emplace_back();
+    runtime::Bindings& bindings = bindings_.emplace_back();
     for (const Buffer& buffer : plan->buffers) bindings[buffer.tensor.name] = find(buffer)->view.get();
   }
 }
@@ -69,7 +69,7 @@ int64_t Stage::bytes() const {
 }
 
 const Region& Stage::region(size_t plan, const std::string& name) const {
-  MemoryHandle handle = bindings(plan).at(name);
+  runtime::MemoryHandle handle = bindings(plan).at(name);
   return std::ranges::find(placed_, handle, [](const Placed& placed) { return placed.view.get(); })->region;
 }
 
@@ -155,4 +155,4 @@ void Stage::look_for_trespass(bool in_inputs_too) {
                           placed.region.count);
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

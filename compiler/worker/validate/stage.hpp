@@ -8,7 +8,7 @@
 #include "compiler/worker/validate/arena.hpp"
 #include "compiler/worker/validate/harness.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// What outputs, scratch and fences hold before a run. Code that ignores one of these cannot ignore all.
 enum class Poison {
@@ -30,7 +30,7 @@ class Stage {
         std::optional<int64_t> memory_cap);
 
   int64_t bytes() const;
-  const Bindings& bindings(size_t plan) const { return bindings_.at(plan); }
+  const runtime::Bindings& bindings(size_t plan) const { return bindings_.at(plan); }
   const Region& region(size_t plan, const std::string& name) const;
   std::vector<std::byte> download(size_t plan, const std::string& name) const;
 
@@ -45,7 +45,7 @@ class Stage {
   struct Placed {
     Buffer buffer;
     Region region;
-    Memory view;
+    runtime::Memory view;
   };
 
   std::array<Painting, 2> fences(const Placed& placed) const;
@@ -55,7 +55,7 @@ class Stage {
 
   Harness& harness_;
   std::vector<Placed> placed_;
-  std::vector<Bindings> bindings_;
+  std::vector<runtime::Bindings> bindings_;
   const Patterns* patterns_ = nullptr;
   Poison poison_ = Poison::nan;          ///< Of the fences.
   std::optional<std::string> trespass_;  ///< The first that was found.
@@ -64,4 +64,4 @@ class Stage {
 /// The device memory that a buffer takes on a stage.
 int64_t staged_bytes(const Tensor& tensor);
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

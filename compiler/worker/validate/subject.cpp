@@ -4,7 +4,7 @@
 
 #include "compiler/worker/validate/extremes.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 /// Terms for each thread, pass and output. The first takes about a millisecond.
@@ -50,4 +50,4 @@ const Pass& Subject::baseline_pass() const {
   return reference != nullptr && is_sum(*reference) ? passes_.front() : passes_.back();
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

@@ -8,7 +8,7 @@
 #include "compiler/worker/validate/expectation.hpp"
 #include "runtime/device.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// One set of inputs, and what the host expects of them.
 struct Pass {
@@ -39,7 +39,7 @@ class Subject {
   /// The outputs of the last oracle, by name. May be dropped at any time.
   struct Oracle {
     std::string plan_id;
-    std::map<std::string, Memory> on_device;                ///< Of baseline_pass(), where the host can judge.
+    std::map<std::string, runtime::Memory> on_device;       ///< Of baseline_pass(), where the host can judge.
     std::map<std::string, std::vector<std::byte>> on_host;  ///< Of the last pass, where it cannot.
   } oracle;
 
@@ -51,4 +51,4 @@ class Subject {
   std::deque<Pass> passes_;  ///< Expectations refer to their pass's patterns, which must not move.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

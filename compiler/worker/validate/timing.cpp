@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 /// A run this long is timed well enough by the host's clock.
@@ -20,18 +20,18 @@ int count_within(double budget_us, double each_us, int fewest, int most) {
 
 /// A CPU is shared with other programs, which only ever add time. A GPU's noise goes both ways.
 double typical(const DeviceInfo& device, const std::vector<double>& times) {
-  return device.is_cpu ? std::ranges::min(times) : median(times);
+  return device.is_cpu ? std::ranges::min(times) : runtime::median(times);
 }
 
 /// Whether the median gain of the pairs stands out from their noise.
 bool gains_in_pairs(const std::vector<double>& incumbent_us, const std::vector<double>& challenger_us) {
-  const double usual_us = median(incumbent_us);
+  const double usual_us = runtime::median(incumbent_us);
   std::vector<double> gains(incumbent_us.size());
   for (size_t i = 0; i < gains.size(); ++i) gains[i] = (incumbent_us[i] - challenger_us[i]) / usual_us;
-  const double gain = median(gains);
+  const double gain = runtime::median(gains);
   for (double& each : gains) each = std::abs(each - gain);
   // The standard error of a median, from the median deviation, which an outlier does not move.
-  const double noise = 1.86 * median(gains) / std::sqrt(static_cast<double>(gains.size()));
+  const double noise = 1.86 * runtime::median(gains) / std::sqrt(static_cast<double>(gains.size()));
   return gain > std::max(kLeastGain, 2.5 * noise);
 }
 
@@ -44,12 +44,12 @@ bool has_fastest_runs(const std::vector<double>& incumbent_us, const std::vector
 
 }  // namespace
 
-double time_trial(Device& device, const Contender& contender, TrialRequest::Timing timing,
+double time_trial(runtime::Device& device, const Contender& contender, compiler::TrialRequest::Timing timing,
                   std::optional<double> time_to_beat_us) {
   const double rough = contender.rough_us;
   // The host's clock also counts a launch and a wait.
   const bool hopeless = time_to_beat_us && rough > 2 * *time_to_beat_us + 30;
-  const bool brief = timing != TrialRequest::Timing::screen || hopeless;
+  const bool brief = timing != compiler::TrialRequest::Timing::screen || hopeless;
   if (rough > (brief ? kLongRunUs / 3 : 100 * kLongRunUs) && !contender.plan.plan().launches.empty())
     return rough;
   const double scale = device.info().is_cpu ? 8 : 1;
@@ -57,18 +57,19 @@ double time_trial(Device& device, const Contender& contender, TrialRequest::Timi
   const int repeats = count_within(batch_us, rough, 1, brief ? 16 : 40);
   const int rounds =
       brief ? 2 : count_within(10 * kLongRunUs * scale, rough * repeats, 1, device.info().is_cpu ? 7 : 3);
-  return typical(device.info(), plan_stopwatch(device, contender.plan, contender.buffers, repeats)(rounds));
+  return typical(device.info(),
+                 runtime::plan_stopwatch(device, contender.plan, contender.buffers, repeats)(rounds));
 }
 
-Duel time_duel(Device& device, const Contender& incumbent, const Contender& challenger) {
+compiler::Duel time_duel(runtime::Device& device, const Contender& incumbent, const Contender& challenger) {
   const double rough = std::max(incumbent.rough_us, challenger.rough_us);
   const double scale = device.info().is_cpu ? 5 : 1;
   const int repeats = count_within(1000 * scale, rough, 1, 50);
   const int rounds = count_within(30'000 * scale, rough * repeats, 5, 15);
-  const std::array stopwatches{plan_stopwatch(device, incumbent.plan, incumbent.buffers, repeats),
-                               plan_stopwatch(device, challenger.plan, challenger.buffers, repeats)};
+  const std::array stopwatches{runtime::plan_stopwatch(device, incumbent.plan, incumbent.buffers, repeats),
+                               runtime::plan_stopwatch(device, challenger.plan, challenger.buffers, repeats)};
   std::array<std::vector<double>, 2> times;
-  Duel duel;
+  compiler::Duel duel;
   for (int set = 0; set < kMostSets; ++set) {
     for (int round = 0; round < rounds; ++round) {
       // Each goes first in turn, so that a drifting clock favours neither.
@@ -81,9 +82,9 @@ Duel time_duel(Device& device, const Contender& incumbent, const Contender& chal
   return duel;
 }
 
-Duel judge_duel(const DeviceInfo& device, const std::vector<double>& incumbent_us,
-                const std::vector<double>& challenger_us) {
-  Duel duel{typical(device, incumbent_us), typical(device, challenger_us)};
+compiler::Duel judge_duel(const DeviceInfo& device, const std::vector<double>& incumbent_us,
+                          const std::vector<double>& challenger_us) {
+  compiler::Duel duel{typical(device, incumbent_us), typical(device, challenger_us)};
   duel.challenger_wins = duel.challenger_us < duel.incumbent_us &&
                          (gains_in_pairs(incumbent_us, challenger_us) ||
                           (device.is_cpu && has_fastest_runs(incumbent_us, challenger_us)));
@@ -104,4 +105,4 @@ double patience_seconds(const Workload& workload, const DeviceInfo& device,
   return (unknown ? 10 : least) + plain;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

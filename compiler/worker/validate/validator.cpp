@@ -7,7 +7,7 @@
 #include "compiler/worker/validate/stage.hpp"
 #include "compiler/worker/validate/timing.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 namespace {
 
 constexpr size_t kMaxSubjects = 4;
@@ -17,20 +17,20 @@ constexpr int64_t kMaxBaselineBytes = int64_t{256} << 20;
 constexpr double kLoadSeconds = 120;
 
 /// Null if the device has no room.
-Memory copy_of(Device& device, const Stage& stage, const Tensor& output) {
+runtime::Memory copy_of(runtime::Device& device, const Stage& stage, const Tensor& output) {
   try {
-    Memory copy = device.allocate(output.bytes());
+    runtime::Memory copy = device.allocate(output.bytes());
     device.copy(stage.bindings(0).at(output.name), copy.get(), output.bytes());
     return copy;
-  } catch (const DeviceError& error) {
-    if (error.fault() != Fault::memory) throw;
+  } catch (const runtime::DeviceError& error) {
+    if (error.fault() != runtime::Fault::memory) throw;
     return nullptr;
   }
 }
 
 }  // namespace
 
-Validator::Validator(std::unique_ptr<Device> device, const std::string& harness_binary, Watch watch)
+Validator::Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watch watch)
     : device_(std::move(device)),
       watch_(std::move(watch)),
       harness_(*device_, harness_binary),
@@ -40,13 +40,13 @@ Validator::Validator(std::unique_ptr<Device> device, const std::string& harness_
   device_->finish();
 }
 
-Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> memory_cap) {
+compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap) {
   if (const auto refusal = check_buffers(request.workload, request.candidate.plan, device_->info())) {
     return {TrialStatus::rejected, 0, *refusal};
   }
   // Next to a CPU's compile and runs, the reference's time is small.
-  Subject& subject =
-      subject_for(request.workload, request.timing == TrialRequest::Timing::screen || device_->info().is_cpu);
+  Subject& subject = subject_for(
+      request.workload, request.timing == compiler::TrialRequest::Timing::screen || device_->info().is_cpu);
   if (request.oracle != nullptr) {
     consult_oracle(subject, *request.oracle, memory_cap);
     for (const Tensor& output : request.workload.outputs()) {
@@ -55,17 +55,19 @@ Verdict Validator::trial(const TrialRequest& request, std::optional<int64_t> mem
   }
   try {
     return examine(request, subject, memory_cap);
-  } catch (const DeviceError& error) {
-    if (preparing_ || (error.fault() != Fault::kernel && error.fault() != Fault::context)) throw;
-    tainted_ = error.fault() == Fault::context;
+  } catch (const runtime::DeviceError& error) {
+    if (preparing_ || (error.fault() != runtime::Fault::kernel && error.fault() != runtime::Fault::context))
+      throw;
+    tainted_ = error.fault() == runtime::Fault::context;
     if (!tainted_) device_->finish();
     return {tainted_ ? TrialStatus::crashed : TrialStatus::launch_error, 0, error.what()};
   }
 }
 
-Verdict Validator::examine(const TrialRequest& request, Subject& subject, std::optional<int64_t> memory_cap) {
+compiler::Verdict Validator::examine(const compiler::TrialRequest& request, Subject& subject,
+                                     std::optional<int64_t> memory_cap) {
   preparing_ = false;
-  const LoadedPlan plan = load(request.candidate);
+  const runtime::LoadedPlan plan = load(request.candidate);
   if (auto refusal = check_launches(subject.workload(), plan, device_->info())) return *std::move(refusal);
   preparing_ = true;
   watch_(kPreparing);
@@ -73,7 +75,7 @@ Verdict Validator::examine(const TrialRequest& request, Subject& subject, std::o
   const double patience = patience_seconds(subject.workload(), device_->info(), request.time_to_beat_us);
   Examination examination(harness_, stage, subject, request,
                           [&] { return run(plan, stage.bindings(0), patience); });
-  Verdict verdict = examination.verdict();
+  compiler::Verdict verdict = examination.verdict();
   // A stray write is the cause of whatever else is wrong.
   if (std::optional<std::string> trespass = stage.find_trespass()) {
     tainted_ = device_->info().is_cpu;
@@ -86,8 +88,8 @@ Verdict Validator::examine(const TrialRequest& request, Subject& subject, std::o
   return verdict;
 }
 
-Duel Validator::duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-                     std::optional<int64_t> memory_cap) {
+compiler::Duel Validator::duel(const Workload& workload, const compiler::Runnable& incumbent,
+                               const compiler::Runnable& challenger, std::optional<int64_t> memory_cap) {
   const std::array plans{load(incumbent), load(challenger)};
   const Patterns patterns = patterns_for(workload, Data::real);
   Stage stage(harness_, arena_, std::array{&incumbent.plan, &challenger.plan}, memory_cap);
@@ -129,30 +131,31 @@ Subject& Validator::subject_for(const Workload& workload, bool thorough) {
   return subjects_.front();
 }
 
-LoadedPlan Validator::load(const Runnable& runnable) {
+runtime::LoadedPlan Validator::load(const compiler::Runnable& runnable) {
   if (kernels_.size() > kMaxKernels) kernels_.clear();
   watch_(kLoadSeconds);
-  LoadedPlan plan(*device_, runnable.plan, runnable.binaries, &kernels_);
+  runtime::LoadedPlan plan(*device_, runnable.plan, runnable.binaries, &kernels_);
   watch_(0);
   return plan;
 }
 
-double Validator::run(const LoadedPlan& plan, const Bindings& buffers, double patience) {
+double Validator::run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double patience) {
   device_->finish();
   preparing_ = false;
   watch_(patience);
-  const double microseconds = run_plan(*device_, plan, buffers);
+  const double microseconds = runtime::run_plan(*device_, plan, buffers);
   watch_(0);
   return microseconds;
 }
 
-void Validator::consult_oracle(Subject& subject, const Runnable& oracle, std::optional<int64_t> memory_cap) {
+void Validator::consult_oracle(Subject& subject, const compiler::Runnable& oracle,
+                               std::optional<int64_t> memory_cap) {
   const std::string id = oracle.plan.id();
   if (subject.oracle.plan_id == id) return;
   subject.oracle = {};
   const Workload& workload = subject.workload();
   const bool host_judges = host_reference_of(workload) != nullptr;
-  const LoadedPlan plan = load(oracle);
+  const runtime::LoadedPlan plan = load(oracle);
   Stage stage(harness_, arena_, std::array{&oracle.plan}, memory_cap);
   stage.fill_inputs(subject.baseline_pass().patterns);
   stage.reset(Poison::nan);
@@ -162,7 +165,7 @@ void Validator::consult_oracle(Subject& subject, const Runnable& oracle, std::op
   for (const Tensor& output : workload.outputs()) {
     if (!host_judges) {
       subject.oracle.on_host[output.name] = stage.download(0, output.name);
-    } else if (Memory copy = output.bytes() <= room ? copy_of(*device_, stage, output) : nullptr) {
+    } else if (runtime::Memory copy = output.bytes() <= room ? copy_of(*device_, stage, output) : nullptr) {
       subject.oracle.on_device[output.name] = std::move(copy);
       room -= output.bytes();
     }
@@ -170,4 +173,4 @@ void Validator::consult_oracle(Subject& subject, const Runnable& oracle, std::op
   subject.oracle.plan_id = id;
 }
 
-}  // namespace kernmill
+}  // namespace kernmill::worker

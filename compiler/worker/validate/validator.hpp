@@ -12,7 +12,7 @@
 #include "compiler/worker/validate/subject.hpp"
 #include "runtime/loaded_plan.hpp"
 
-namespace kernmill {
+namespace kernmill::worker {
 
 /// Runs trials on one device, in a process that may be lost to any of them. docs/validation.md describes
 /// the checks. What is not the candidate's fault is thrown, as an Error or a DeviceError.
@@ -23,11 +23,11 @@ class Validator {
   /// It is told this when the validator begins to fill buffers for a candidate that has yet to run.
   static constexpr double kPreparing = -1;
 
-  Validator(std::unique_ptr<Device> device, const std::string& harness_binary, Watch watch);
+  Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watch watch);
 
-  Verdict trial(const TrialRequest& request, std::optional<int64_t> memory_cap);
-  Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-            std::optional<int64_t> memory_cap);
+  compiler::Verdict trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap);
+  compiler::Duel duel(const Workload& workload, const compiler::Runnable& incumbent,
+                      const compiler::Runnable& challenger, std::optional<int64_t> memory_cap);
 
   /// Whether a candidate may have damaged this process, so that it should judge no other.
   bool tainted() const { return tainted_; }
@@ -36,20 +36,21 @@ class Validator {
 
  private:
   Subject& subject_for(const Workload& workload, bool thorough);
-  LoadedPlan load(const Runnable& runnable);
-  void consult_oracle(Subject& subject, const Runnable& oracle, std::optional<int64_t> memory_cap);
-  Verdict examine(const TrialRequest& request, Subject& subject, std::optional<int64_t> memory_cap);
+  runtime::LoadedPlan load(const compiler::Runnable& runnable);
+  void consult_oracle(Subject& subject, const compiler::Runnable& oracle, std::optional<int64_t> memory_cap);
+  compiler::Verdict examine(const compiler::TrialRequest& request, Subject& subject,
+                            std::optional<int64_t> memory_cap);
   /// Runs the plan once, under watch, and gives its microseconds.
-  double run(const LoadedPlan& plan, const Bindings& buffers, double patience);
+  double run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double patience);
 
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<runtime::Device> device_;
   Watch watch_;
   Harness harness_;
   Arena arena_;
-  KernelCache kernels_;
+  runtime::KernelCache kernels_;
   std::list<Subject> subjects_;  ///< The most recent first.
   bool tainted_ = false;
   bool preparing_ = false;  ///< Only the validator's own kernels have run in this trial.
 };
 
-}  // namespace kernmill
+}  // namespace kernmill::worker
