@@ -59,7 +59,7 @@ Json failures_view(const std::vector<Trial>& trials) {
 
 double progress_of(const cache::Job& job) {
   if (job.state == cache::JobState::done) return 1;
-  // The finalists are timed after the budget is spent.
+  // The best candidates are timed after the budget is spent.
   return job.budget_s > 0 ? std::min(job.searched_s / job.budget_s, 0.99) : 0;
 }
 

@@ -28,9 +28,10 @@ struct Runnable {
 
 struct TrialRequest {
   enum class Timing {
-    glance,  ///< A client is waiting: as few runs as give a fair figure.
-    screen,  ///< Enough to rank candidates.
-    /// A glance at a stored plan. It met the extreme inputs where it was made, and is spared them here.
+    quick,    ///< A client is waiting: as few runs as give a fair figure.
+    ranking,  ///< Enough to rank candidates.
+    /// Quick timing of a stored plan, without the extreme inputs. A plan that was stored before the validator
+    /// had those first meets them in a tune.
     recheck,
   };
 
@@ -39,7 +40,7 @@ struct TrialRequest {
   /// Gives the right outputs where the host cannot: a user's reference kernel, or another configuration.
   /// Where the host can, this is a plan that passed earlier, and the host judges both where they differ.
   const Runnable* oracle = nullptr;
-  Timing timing = Timing::screen;
+  Timing timing = Timing::ranking;
   /// The best time so far. A candidate far slower than this is not timed at length.
   std::optional<double> time_to_beat_us;
 };
@@ -56,15 +57,15 @@ struct Verdict {
   int64_t kernel_threads = 0;
 };
 
-/// Two plans timed in turns on the same data.
-struct Duel {
+/// The result of a paired benchmark: two plans timed alternately on the same data.
+struct PairedTimes {
   double incumbent_us = 0;
-  double challenger_us = 0;
-  bool challenger_wins = false;  ///< By more than the noise of this very measurement.
+  double candidate_us = 0;
+  bool candidate_wins = false;  ///< By more than the noise of this very measurement.
 };
 
-/// One device and its compiler, as the tuner sees them. Thread-safe: builds run in parallel, and trials take
-/// turns on the device.
+/// One device and its compiler, as the tuner sees them. Thread-safe: builds run in parallel, and trials run
+/// one at a time on the device.
 ///
 /// What is the candidate's fault is a status. What is not is an Error, which must never be remembered
 /// against it: `device_busy` (no room now), `too_large` (never room), `no_device` (no compiler),
@@ -84,8 +85,8 @@ class Bench {
   /// runs the plan, checks its outputs, and times it.
   virtual Verdict trial(const TrialRequest& request, std::stop_token stop) = 0;
   /// Both plans have passed a trial.
-  virtual Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-                    std::stop_token stop) = 0;
+  virtual PairedTimes paired_benchmark(const Workload& workload, const Runnable& incumbent,
+                                       const Runnable& candidate, std::stop_token stop) = 0;
 };
 
 }  // namespace kernmill::compiler

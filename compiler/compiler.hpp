@@ -51,11 +51,11 @@ FirstAnswer first_answer(const Task& task, std::span<const Artifact> neighbours)
 struct Tuned {
   Artifact artifact;      ///< Marked as tuned.
   bool improved = false;  ///< If not, it has the incumbent's launches.
-  double speedup = 1;     ///< Over the incumbent, in the duel that it won.
+  double speedup = 1;     ///< Over the incumbent, in their paired benchmark.
 };
 
-/// Searches for `budget`, trying `seeds` first. Only a plan that wins a duel replaces the incumbent, unless
-/// the incumbent now fails its own trial or is code that this compiler no longer makes.
+/// Searches for `budget`, trying `seeds` first. Only a plan that wins a paired benchmark replaces the
+/// incumbent, unless the incumbent now fails its own trial or is code that this compiler no longer makes.
 Tuned tune(const Task& task, const Artifact& incumbent, std::span<const Config> seeds,
            std::chrono::duration<double> budget);
 

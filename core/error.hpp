@@ -20,7 +20,7 @@ enum class ErrorCode {
   too_large,          ///< The workload could never fit the device.
   no_working_config,  ///< Every configuration failed; the trials say how.
   device_busy,        ///< The device has no room now. Asking again later may work.
-  unavailable,        ///< Any other passing failure, such as a killed worker or a shutdown.
+  unavailable,        ///< Any other transient failure, such as a killed worker or a shutdown.
   cancelled,
 };
 

@@ -43,7 +43,7 @@ struct Admission {
   const Artifact& artifact;
   std::vector<Trial> trials;
   std::string replaces;   ///< The id of the plan that it was made from; empty for a key's first.
-  bool improved = false;  ///< Its launches are not that plan's: they beat them in a duel.
+  bool improved = false;  ///< Its launches are not that plan's: they beat them in a paired_benchmark.
   std::string revision;   ///< Empty for this compiler's.
   /// It is made of stored binaries, for a caller who may not compile. The upstream is not told of it, and it
   /// is stored only where there is room to spare.

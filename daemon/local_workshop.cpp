@@ -27,8 +27,8 @@ class BenchWithoutCompiler final : public compiler::Bench {
   compiler::Verdict trial(const compiler::TrialRequest& request, std::stop_token stop) override {
     return bench_->trial(request, stop);
   }
-  compiler::Duel duel(const Workload&, const compiler::Runnable&, const compiler::Runnable&,
-                      std::stop_token) override {
+  compiler::PairedTimes paired_benchmark(const Workload&, const compiler::Runnable&,
+                                         const compiler::Runnable&, std::stop_token) override {
     throw may_not_compile();
   }
 
@@ -77,7 +77,7 @@ class LocalWorkshop final : public Workshop {
       const compiler::Runnable candidate{artifact.plan, artifact.binaries};
       return bench->trial({.workload = target.workload,
                            .candidate = candidate,
-                           .timing = compiler::TrialRequest::Timing::glance},
+                           .timing = compiler::TrialRequest::Timing::quick},
                           oversight.stop);
     });
   }

@@ -12,7 +12,7 @@ let jobs = [];
 let chosenId = null;
 let loaded = "";
 
-/** Until a duel has timed the two side by side, a lower time may be noise. */
+/** Until a paired benchmark has timed the two side by side, a lower time may be noise. */
 function gain({ state, first_time_us: first, best_time_us: best }) {
   if (best === null) return "";
   return state === "done" && first > best ? `${time(first)} → ${time(best)}` : time(best);

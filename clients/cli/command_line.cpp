@@ -25,7 +25,7 @@ constexpr const char* kOverview = R"(Examples:
   kernmill jobs --follow
 
 `kernmill COMMAND --help` describes a command.
-Exit status: 0 done, 1 failed, 2 bad input, 3 no daemon or a passing failure.)";
+Exit status: 0 done, 1 failed, 2 bad input, 3 no daemon or a transient failure.)";
 
 /// Whatever the words of any command may set.
 struct Arguments {

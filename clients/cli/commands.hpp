@@ -17,7 +17,7 @@ enum class Status {
   ok = 0,
   failed = 1,       ///< The request was understood, and could not be met.
   bad_input = 2,    ///< The command line, a file or a workload is wrong.
-  unavailable = 3,  ///< No daemon, or a passing failure. Trying again may work.
+  unavailable = 3,  ///< No daemon, or a transient failure. Trying again may work.
 };
 
 struct Context {

@@ -26,7 +26,7 @@ std::string describe_times(const Json& job) {
   const Json& first = job.at("first_time_us");
   const Json& best = job.at("best_time_us");
   if (!best.is_number()) return "-";
-  // Until a duel has timed the two side by side, a lower time may be noise.
+  // Until a paired benchmark has timed the two side by side, a lower time may be noise.
   if (job.at("state") != "done" || !first.is_number() || first == best) return format_time(best);
   return format_time(first) + " -> " + format_time(best);
 }

@@ -33,7 +33,7 @@ bool Builds::all_borrowed(const std::vector<std::string>& digests) const {
                              [this](const std::string& digest) { return borrowed_.contains(digest); });
 }
 
-bool Builds::distrust(const std::vector<std::string>& digests) {
+bool Builds::discard_borrowed(const std::vector<std::string>& digests) {
   const std::scoped_lock lock(mutex_);
   const size_t before = borrowed_.size();
   for (const std::string& digest : digests) borrowed_.erase(digest);

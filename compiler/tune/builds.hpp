@@ -41,7 +41,7 @@ class Builds {
   bool all_borrowed(const std::vector<std::string>& digests) const;
   /// Gives up those that were borrowed, which may not load here; the next `make` builds them. False if
   /// there were none.
-  bool distrust(const std::vector<std::string>& digests);
+  bool discard_borrowed(const std::vector<std::string>& digests);
 
   /// Builds what is missing. Throws what the bench throws, and does not remember that.
   Result make(const Workload& workload, const Candidate& candidate, Pace pace, const std::stop_token& stop);

@@ -9,8 +9,8 @@
 namespace kernmill::compiler {
 namespace {
 
-/// A kernel with a race gives every plan a camp of its own, and each camp costs a trial of each newcomer.
-constexpr size_t kMaxCamps = 4;
+/// A kernel with a race gives every plan a group of its own, and each group costs a trial of each newcomer.
+constexpr size_t kMaxGroups = 4;
 constexpr size_t kMaxReferenceBuilds = 3;
 
 /// The reference runs alone first, so that no candidate takes the blame for its crash.
@@ -30,7 +30,7 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
         builds.make(reference, std::get<Candidate>(lowered), Builds::Pace::all_at_once, task.stop);
     if (const auto* built = std::get_if<Built>(&made)) {
       const Verdict verdict = task.bench.trial(
-          {.workload = reference, .candidate = built->runnable, .timing = TrialRequest::Timing::glance},
+          {.workload = reference, .candidate = built->runnable, .timing = TrialRequest::Timing::quick},
           task.stop);
       if (verdict.status == TrialStatus::ok) return built->runnable;
       failure = {.config = config, .status = verdict.status, .message = verdict.message};
@@ -64,54 +64,54 @@ Examiner::Examiner(const Task& task, const Workload& workload, Builds& builds)
 }
 
 Examiner::Finding Examiner::examine(const Runnable& candidate, TrialRequest::Timing timing,
-                                    std::optional<double> time_to_beat_us, const Runnable* rival) {
+                                    std::optional<double> time_to_beat_us, const Runnable* baseline) {
   check_stop(task_);
   if (candidate.plan.launches.empty() && has_empty_result(workload_)) return {};
   TrialRequest request{
       .workload = workload_, .candidate = candidate, .timing = timing, .time_to_beat_us = time_to_beat_us};
-  if (!takes_votes_) request.oracle = reference_ ? &*reference_ : rival;
-  if (!camps_.empty()) request.oracle = &camps_[leader_].founder;
+  if (!takes_votes_) request.oracle = reference_ ? &*reference_ : baseline;
+  if (!groups_.empty()) request.oracle = &groups_[leader_].representative;
   Finding finding{task_.bench.trial(request, task_.stop), leader_};
   if (finding.verdict.status == TrialStatus::ok) conclusive_ = finding.verdict.conclusive;
   if (!takes_votes_) return finding;
 
-  if (finding.verdict.status == TrialStatus::wrong_result && !camps_.empty())
-    return find_camp(request, finding.verdict);
+  if (finding.verdict.status == TrialStatus::wrong_result && !groups_.empty())
+    return find_group(request, finding.verdict);
   if (finding.verdict.status != TrialStatus::ok) return finding;
-  if (camps_.empty()) {
-    camps_.push_back({.founder = candidate});
+  if (groups_.empty()) {
+    groups_.push_back({.representative = candidate});
   } else {
     count_vote(leader_);
   }
   return finding;
 }
 
-Examiner::Finding Examiner::find_camp(TrialRequest request, Verdict dissent) {
+Examiner::Finding Examiner::find_group(TrialRequest request, Verdict mismatch) {
   const auto passes = [&](const Runnable* oracle) {
     request.oracle = oracle;
     const Verdict verdict = task_.bench.trial(request, task_.stop);
-    dissent.time_us = verdict.time_us;
+    mismatch.time_us = verdict.time_us;
     return verdict.status == TrialStatus::ok;
   };
-  dissent.message = fmt::format("differs from {}, and there is no reference to say which is right: {}",
-                                to_string(camps_[leader_].founder.plan.config), dissent.message);
-  for (size_t camp = 0; camp < camps_.size(); ++camp) {
-    if (camp == leader_ || !passes(&camps_[camp].founder)) continue;
-    count_vote(camp);
-    return {{.time_us = dissent.time_us, .message = dissent.message}, camp};
+  mismatch.message = fmt::format("differs from {}, and there is no reference to say which is right: {}",
+                                 to_string(groups_[leader_].representative.plan.config), mismatch.message);
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    if (group == leader_ || !passes(&groups_[group].representative)) continue;
+    count_vote(group);
+    return {{.time_us = mismatch.time_us, .message = mismatch.message}, group};
   }
   // With no oracle a trial still finds outputs left unwritten and writes out of bounds.
-  if (camps_.size() == kMaxCamps || !passes(nullptr)) return {dissent};
-  camps_.push_back({.founder = request.candidate});
-  return {{.time_us = dissent.time_us, .message = dissent.message}, camps_.size() - 1};
+  if (groups_.size() == kMaxGroups || !passes(nullptr)) return {mismatch};
+  groups_.push_back({.representative = request.candidate});
+  return {{.time_us = mismatch.time_us, .message = mismatch.message}, groups_.size() - 1};
 }
 
-void Examiner::count_vote(size_t camp) {
-  if (++camps_[camp].members > camps_[leader_].members) leader_ = camp;
+void Examiner::count_vote(size_t group) {
+  if (++groups_[group].members > groups_[leader_].members) leader_ = group;
 }
 
 bool Examiner::accepts(const Finding& finding) const {
-  return finding.verdict.status == TrialStatus::ok && finding.camp == leader_;
+  return finding.verdict.status == TrialStatus::ok && finding.group == leader_;
 }
 
 Trial Examiner::trial_of(const Config& config, const Finding& finding) const {
@@ -121,7 +121,7 @@ Trial Examiner::trial_of(const Config& config, const Finding& finding) const {
   trial.status = TrialStatus::wrong_result;
   if (trial.message.empty()) {
     trial.message = fmt::format("differs from {}, which more configurations agree with",
-                                to_string(camps_[leader_].founder.plan.config));
+                                to_string(groups_[leader_].representative.plan.config));
   }
   return trial;
 }
@@ -129,16 +129,16 @@ Trial Examiner::trial_of(const Config& config, const Finding& finding) const {
 Validation::Against Examiner::against() const {
   using enum Validation::Against;
   if (!takes_votes_) return conclusive_ ? reference : nothing;
-  return !camps_.empty() && camps_[leader_].members > 1 ? agreement : nothing;
+  return !groups_.empty() && groups_[leader_].members > 1 ? agreement : nothing;
 }
 
 size_t Examiner::lead() const {
-  if (camps_.empty()) return 0;
+  if (groups_.empty()) return 0;
   size_t runner_up = 0;
-  for (size_t camp = 0; camp < camps_.size(); ++camp) {
-    if (camp != leader_) runner_up = std::max(runner_up, camps_[camp].members);
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    if (group != leader_) runner_up = std::max(runner_up, groups_[group].members);
   }
-  return camps_[leader_].members - runner_up;
+  return groups_[leader_].members - runner_up;
 }
 
 }  // namespace kernmill::compiler

@@ -10,13 +10,13 @@
 namespace kernmill::compiler {
 namespace {
 
-/// With no reference, a plan is served once its camp leads by this many, or this many plans have voted.
+/// With no reference, a plan is served once its group leads by this many, or this many plans have voted.
 constexpr size_t kDecisiveLead = 2;
 constexpr size_t kMaxVoters = 7;
 
-class Answerer {
+class FirstAnswerSearch {
  public:
-  Answerer(const Task& task, std::span<const Artifact> neighbours)
+  FirstAnswerSearch(const Task& task, std::span<const Artifact> neighbours)
       : task_(task),
         parts_(task.workload, task.bench.device(), task.constraints, task.spaces),
         neighbourhood_(Neighbourhood::of(task.workload, neighbours)),
@@ -91,7 +91,7 @@ class Answerer {
       for (Shortlist& shortlist : shortlists_) shortlist.narrow(threads);
     }
     // Another driver's binaries may be at fault, and not the configuration.
-    if (builds_.distrust(built->source_digests)) tried_.erase(candidate.config);
+    if (builds_.discard_borrowed(built->source_digests)) tried_.erase(candidate.config);
   }
 
   std::optional<Built> build(const Candidate& candidate) {
@@ -109,7 +109,7 @@ class Answerer {
 
   Examiner::Finding examine(Built& built) {
     try {
-      return examiner_.examine(built.runnable, TrialRequest::Timing::glance);
+      return examiner_.examine(built.runnable, TrialRequest::Timing::quick);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::device_busy) throw;
       const std::optional<Verdict> verdict = examine_at_smaller_batch(built);
@@ -132,7 +132,7 @@ class Answerer {
           std::get<Built>(builds_.make(smaller, *candidate, Builds::Pace::one_at_a_time, task_.stop));
       try {
         Verdict verdict =
-            Examiner(task_, smaller, builds_).examine(small.runnable, TrialRequest::Timing::glance).verdict;
+            Examiner(task_, smaller, builds_).examine(small.runnable, TrialRequest::Timing::quick).verdict;
         verdict.time_us *= static_cast<double>(full) / static_cast<double>(batch);
         return verdict;
       } catch (const Error& error) {
@@ -192,7 +192,7 @@ class Answerer {
 
 FirstAnswer first_answer(const Task& task, std::span<const Artifact> neighbours) {
   check_fits(task.workload, task.bench.device());
-  return Answerer(task, neighbours).run();
+  return FirstAnswerSearch(task, neighbours).run();
 }
 
 }  // namespace kernmill::compiler

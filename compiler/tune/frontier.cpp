@@ -3,7 +3,7 @@
 namespace kernmill::compiler {
 namespace {
 
-constexpr size_t kWinners = 3;
+constexpr size_t kFastestToRefine = 3;
 
 std::deque<Config> queue_of(const std::vector<Config>& configs) { return {configs.begin(), configs.end()}; }
 
@@ -14,7 +14,7 @@ Frontier::Frontier(const Space& space, const std::vector<Config>& seeds)
 
 std::optional<Config> Frontier::next(Phase phase) {
   std::optional<Config> config = take(seeds_);
-  if (!config && phase == Phase::refine) config = near_fastest(kWinners);
+  if (!config && phase == Phase::refine) config = near_fastest(kFastestToRefine);
   if (!config) config = take(proposals_);
   if (!config) config = near_fastest(by_time_.size());
   return config;

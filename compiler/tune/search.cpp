@@ -12,46 +12,46 @@ using Clock = Pipeline::Clock;
 using Seconds = Search::Seconds;
 
 constexpr size_t kMaxSeeds = 6;
-constexpr size_t kFinalists = 3;
+constexpr size_t kMaxBenchmarks = 3;
 /// Beyond this multiple of the fastest time, a quiet device's noise cannot explain the difference.
-constexpr double kFinalistMargin = 1.1;
+constexpr double kNoiseMargin = 1.1;
 /// Other programs can, if they came or went between two trials.
 constexpr double kDisturbedMargin = 2.5;
-constexpr size_t kFinalistsIfDisturbed = 6;
+constexpr size_t kMaxBenchmarksIfDisturbed = 6;
 
 /// Past its budget a search starts no build, and tries what is built already for a little longer.
 constexpr double kOvertime = 1.15;
-/// Where builds are slow beside the budget, those under way are all that a search will get. So it awaits
-/// them if it has tried nothing, and wastes none that is ready until it has tried a few.
-constexpr double kPatience = 2.5;
+/// Where builds are slow compared with the budget, those under way are all that a search will get. So it
+/// awaits them if it has tried nothing, and wastes none that is ready until it has tried a few.
+constexpr double kHardLimit = 2.5;
 constexpr int kFewTrials = 4;
 /// A CPU's kernels are compiled to native code, which takes seconds whatever the budget.
-constexpr Seconds kLeastPatienceOnCpu{4};
+constexpr Seconds kLeastHardLimitOnCpu{4};
 /// A candidate that hangs or crashes must not use up the others' time, yet a space full of them must end.
-constexpr int kMaxRefunds = 4;
+constexpr int kMaxUnchargedTrials = 4;
 
-/// The time that a search has used, less what was not its own.
+/// The time that a search has used, less the intervals that are not charged to it.
 class Stopwatch {
  public:
   Seconds elapsed() const { return Clock::now() - start_; }
   Clock::time_point when(Seconds elapsed) const {
     return start_ + std::chrono::duration_cast<Clock::duration>(elapsed);
   }
-  void refund_since(Clock::time_point then) { start_ += Clock::now() - then; }
+  void exclude_since(Clock::time_point then) { start_ += Clock::now() - then; }
 
  private:
   Clock::time_point start_ = Clock::now();
 };
 
 /// Ends a search at its budget, and turns it from exploring to refining half way.
-class Timekeeper {
+class SearchBudget {
  public:
-  Timekeeper(Pipeline& pipeline, Seconds budget, const Task& task)
+  SearchBudget(Pipeline& pipeline, Seconds budget, const Task& task)
       : pipeline_(pipeline),
         task_(task),
         budget_(budget),
-        patience_(std::max(budget * kPatience,
-                           task.bench.device().is_cpu ? kLeastPatienceOnCpu : Seconds::zero())) {}
+        hard_limit_(std::max(budget * kHardLimit,
+                             task.bench.device().is_cpu ? kLeastHardLimitOnCpu : Seconds::zero())) {}
 
   std::optional<Builds::Result> next() {
     if (watch_.elapsed() < budget_ / 2) {
@@ -63,21 +63,21 @@ class Timekeeper {
     }
     if (auto result = take_starved()) return result;
     pipeline_.wind_down();
-    if (trials_ == 0) return pipeline_.take(watch_.when(patience_));
-    const Seconds limit = trials_ < kFewTrials ? patience_ : budget_ * kOvertime;
+    if (trials_ == 0) return pipeline_.take(watch_.when(hard_limit_));
+    const Seconds limit = trials_ < kFewTrials ? hard_limit_ : budget_ * kOvertime;
     return watch_.elapsed() < limit ? pipeline_.take(Clock::now()) : std::nullopt;
   }
 
   void give_way() {
     const Clock::time_point before = Clock::now();
     if (task_.give_way) task_.give_way();
-    watch_.refund_since(before);
+    watch_.exclude_since(before);
   }
 
   void account(TrialStatus status, Clock::time_point started) {
     ++trials_;
     const bool cost_a_worker = status == TrialStatus::timeout || status == TrialStatus::crashed;
-    if (cost_a_worker && refunds_++ < kMaxRefunds) watch_.refund_since(started);
+    if (cost_a_worker && uncharged_trials_++ < kMaxUnchargedTrials) watch_.exclude_since(started);
   }
 
   Seconds left() const { return std::max(budget_ - watch_.elapsed(), Seconds::zero()); }
@@ -99,11 +99,11 @@ class Timekeeper {
   Pipeline& pipeline_;
   const Task& task_;
   Seconds budget_;
-  Seconds patience_;
+  Seconds hard_limit_;
   Stopwatch watch_;
   int trials_ = 0;
   int late_failures_ = 0;
-  int refunds_ = 0;
+  int uncharged_trials_ = 0;
 };
 
 }  // namespace
@@ -111,9 +111,9 @@ class Timekeeper {
 Search::Search(const Task& task, const Part& part, Builds& builds)
     : task_(task), part_(part), builds_(builds), examiner_(task, part.workload, builds) {}
 
-std::optional<double> Search::defend(const Built& incumbent) {
+std::optional<double> Search::try_incumbent(const Built& incumbent) {
   const Trial trial = examine(incumbent, true);
-  if (!trial.time_us) builds_.distrust(incumbent.source_digests);
+  if (!trial.time_us) builds_.discard_borrowed(incumbent.source_digests);
   return trial.time_us;
 }
 
@@ -133,7 +133,7 @@ std::vector<Config> Search::adapt(std::span<const Config> seeds) const {
 
 Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
   Frontier frontier(*part_.space, adapt(seeds));
-  for (const Entrant& incumbent : entrants_) {
+  for (const Measured& incumbent : measured_) {
     const Config& config = incumbent.built.runnable.plan.config;
     frontier.exclude(config);
     frontier.record(config, incumbent.time_us());
@@ -141,112 +141,112 @@ Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
   }
 
   Pipeline pipeline(task_, part_, builds_, std::move(frontier));
-  Timekeeper timekeeper(pipeline, budget, task_);
-  while (const std::optional<Builds::Result> result = timekeeper.next()) {
+  SearchBudget search_budget(pipeline, budget, task_);
+  while (const std::optional<Builds::Result> result = search_budget.next()) {
     check_stop(task_);
     if (const auto* failure = std::get_if<Trial>(&*result)) {
-      tell(*failure);
+      report_trial(*failure);
       continue;
     }
-    timekeeper.give_way();
+    search_budget.give_way();
     const Clock::time_point started = Clock::now();
     const Trial trial = examine(std::get<Built>(*result), false);
-    timekeeper.account(trial.status, started);
+    search_budget.account(trial.status, started);
     if (trial.time_us) pipeline.record(trial.config, *trial.time_us);
     if (kernel_threads_ > 0) pipeline.narrow(kernel_threads_);
   }
   check_stop(task_);
-  return timekeeper.left();
+  return search_budget.left();
 }
 
 Trial Search::examine(const Built& built, bool is_incumbent) {
   const Plan& plan = built.runnable.plan;
   Examiner::Finding finding;
   try {
-    finding = examine_beside_rival(built);
+    finding = examine_against_baseline(built);
   } catch (const Error& error) {
-    // Where a plan with less scratch had room, this one's appetite is at fault, and the search goes on.
+    // Where a plan with less scratch had room, this one's scratch is at fault, and the search goes on.
     const bool no_room = error.code() == ErrorCode::device_busy || error.code() == ErrorCode::too_large;
-    const auto is_leaner = [&](const Entrant& other) {
+    const auto needs_less_scratch = [&](const Measured& other) {
       return other.built.runnable.plan.scratch_bytes() < plan.scratch_bytes();
     };
-    if (!no_room || std::ranges::none_of(entrants_, is_leaner)) throw;
+    if (!no_room || std::ranges::none_of(measured_, needs_less_scratch)) throw;
     finding.verdict = {.status = TrialStatus::rejected, .message = error.what()};
   }
   kernel_threads_ = finding.verdict.kernel_threads;
-  if (finding.verdict.status == TrialStatus::ok) entrants_.push_back({built, finding, is_incumbent});
+  if (finding.verdict.status == TrialStatus::ok) measured_.push_back({built, finding, is_incumbent});
   const Trial trial = examiner_.trial_of(plan.config, finding);
   if (trial.time_us) best_us_ = ranking().front()->time_us();
-  tell(trial);
+  report_trial(trial);
   return trial;
 }
 
-/// Samples may miss an element that is wrong, but a plan that is right there shows it. The entrants that
-/// agreed with a wrong rival are as wrong, and each is the rival in its turn.
-Examiner::Finding Search::examine_beside_rival(const Built& built) {
+/// Samples may miss an element that is wrong, but a plan that is right there shows it. The plans that agreed
+/// with a wrong baseline are as wrong, so each becomes the baseline in turn.
+Examiner::Finding Search::examine_against_baseline(const Built& built) {
   while (true) {
-    const Built* rival = entrants_.empty() ? nullptr : &entrants_.front().built;
-    Examiner::Finding finding = examiner_.examine(built.runnable, TrialRequest::Timing::screen, best_us_,
-                                                  rival != nullptr ? &rival->runnable : nullptr);
-    if (rival == nullptr || finding.verdict.oracle_error.empty()) return finding;
-    tell({.config = rival->runnable.plan.config,
-          .status = TrialStatus::wrong_result,
-          .message = finding.verdict.oracle_error});
-    entrants_.erase(entrants_.begin());
-    best_us_ = entrants_.empty() ? std::nullopt : std::optional(ranking().front()->time_us());
+    const Built* baseline = measured_.empty() ? nullptr : &measured_.front().built;
+    Examiner::Finding finding = examiner_.examine(built.runnable, TrialRequest::Timing::ranking, best_us_,
+                                                  baseline != nullptr ? &baseline->runnable : nullptr);
+    if (baseline == nullptr || finding.verdict.oracle_error.empty()) return finding;
+    report_trial({.config = baseline->runnable.plan.config,
+                  .status = TrialStatus::wrong_result,
+                  .message = finding.verdict.oracle_error});
+    measured_.erase(measured_.begin());
+    best_us_ = measured_.empty() ? std::nullopt : std::optional(ranking().front()->time_us());
   }
 }
 
-void Search::tell(Trial trial) {
+void Search::report_trial(Trial trial) {
   trial.config = part_.prefixed(trial.config);
   report(task_, trial);
   if (trial.status != TrialStatus::ok) failures_.push_back(std::move(trial));
 }
 
-std::vector<const Search::Entrant*> Search::ranking() const {
-  std::vector<const Entrant*> ranked;
-  for (const Entrant& entrant : entrants_) {
-    if (examiner_.accepts(entrant.finding)) ranked.push_back(&entrant);
+std::vector<const Search::Measured*> Search::ranking() const {
+  std::vector<const Measured*> ranked;
+  for (const Measured& measured : measured_) {
+    if (examiner_.accepts(measured.finding)) ranked.push_back(&measured);
   }
-  std::ranges::stable_sort(ranked, {}, &Entrant::time_us);
+  std::ranges::stable_sort(ranked, {}, &Measured::time_us);
   return ranked;
 }
 
 Search::Winner Search::finish() {
-  const std::vector<const Entrant*> ranked = ranking();
+  const std::vector<const Measured*> ranked = ranking();
   if (ranked.empty()) give_up(failures_);
-  const auto incumbent = std::ranges::find_if(ranked, &Entrant::is_incumbent);
-  if (incumbent != ranked.end()) return duel_finalists(**incumbent, ranked);
+  const auto incumbent = std::ranges::find_if(ranked, &Measured::is_incumbent);
+  if (incumbent != ranked.end()) return benchmark_fastest(**incumbent, ranked);
   Winner winner{.built = ranked.front()->built};
   winner.built.runnable.plan.time_us = ranked.front()->time_us();
   return winner;
 }
 
-Search::Winner Search::duel_finalists(const Entrant& incumbent,
-                                      const std::vector<const Entrant*>& ranked) const {
+Search::Winner Search::benchmark_fastest(const Measured& incumbent,
+                                         const std::vector<const Measured*>& ranked) const {
   Winner winner{.built = incumbent.built, .is_incumbent = true};
   winner.built.runnable.plan.time_us = incumbent.time_us();
-  // By how much a trial was slower than the same plan in a duel: the ranking may be off by as much.
+  // How much slower a plan was in its trial than in a paired benchmark: the ranking may be off by as much.
   double disturbance = 1;
-  size_t duels = 0;
-  for (const Entrant* challenger : ranked) {
-    if (challenger == &incumbent) continue;
-    const double margin = duels == 0 ? kDisturbedMargin : kFinalistMargin * disturbance;
-    const size_t most = disturbance > kFinalistMargin ? kFinalistsIfDisturbed : kFinalists;
-    if (duels++ == most || challenger->time_us() > margin * ranked.front()->time_us()) break;
+  size_t benchmarks = 0;
+  for (const Measured* candidate : ranked) {
+    if (candidate == &incumbent) continue;
+    const double margin = benchmarks == 0 ? kDisturbedMargin : kNoiseMargin * disturbance;
+    const size_t most = disturbance > kNoiseMargin ? kMaxBenchmarksIfDisturbed : kMaxBenchmarks;
+    if (benchmarks++ == most || candidate->time_us() > margin * ranked.front()->time_us()) break;
     if (task_.give_way) task_.give_way();
     check_stop(task_);
-    const Duel duel =
-        task_.bench.duel(part_.workload, incumbent.built.runnable, challenger->built.runnable, task_.stop);
+    const PairedTimes paired = task_.bench.paired_benchmark(part_.workload, incumbent.built.runnable,
+                                                            candidate->built.runnable, task_.stop);
     disturbance = std::max(
-        {disturbance, incumbent.time_us() / duel.incumbent_us, challenger->time_us() / duel.challenger_us});
-    // Each duel has conditions of its own, so finalists are compared by their ratio to the incumbent.
-    if (duel.challenger_wins && duel.incumbent_us > winner.speedup * duel.challenger_us) {
-      winner = {.built = challenger->built, .speedup = duel.incumbent_us / duel.challenger_us};
-      winner.built.runnable.plan.time_us = std::min(duel.challenger_us, challenger->time_us());
+        {disturbance, incumbent.time_us() / paired.incumbent_us, candidate->time_us() / paired.candidate_us});
+    // Each benchmark has conditions of its own, so candidates are compared by their ratio to the incumbent.
+    if (paired.candidate_wins && paired.incumbent_us > winner.speedup * paired.candidate_us) {
+      winner = {.built = candidate->built, .speedup = paired.incumbent_us / paired.candidate_us};
+      winner.built.runnable.plan.time_us = std::min(paired.candidate_us, candidate->time_us());
     } else if (winner.is_incumbent) {
       double& time_us = winner.built.runnable.plan.time_us;
-      time_us = std::min(time_us, duel.incumbent_us);
+      time_us = std::min(time_us, paired.incumbent_us);
     }
   }
   return winner;

@@ -10,7 +10,7 @@
 
 namespace kernmill::compiler {
 
-/// The search of one part's space, and the duels that end it.
+/// The search of one part's space, and the paired benchmarks that end it.
 class Search {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -18,25 +18,25 @@ class Search {
   struct Winner {
     Built built;  ///< With its time.
     bool is_incumbent = false;
-    double speedup = 1;  ///< Over the incumbent, in their duel.
+    double speedup = 1;  ///< Over the incumbent, in their paired benchmark.
   };
 
   /// The arguments must outlive it. Only `run` needs the part to have a space.
   Search(const Task& task, const Part& part, Builds& builds);
 
   /// Tries the plan to beat, and returns its time if it passes. Comes before `run`, if at all.
-  std::optional<double> defend(const Built& incumbent);
+  std::optional<double> try_incumbent(const Built& incumbent);
   /// `seeds` are configurations of the whole. Returns how much of the budget is left.
   Seconds run(std::span<const Config> seeds, Seconds budget);
-  /// Enters a plan that was found elsewhere.
-  void challenge(const Built& built) { examine(built, false); }
+  /// Tries a plan that was found elsewhere.
+  void try_candidate(const Built& built) { examine(built, false); }
   /// Throws Error(no_working_config) if nothing passed.
   Winner finish();
 
   Validation::Against against() const { return examiner_.against(); }
 
  private:
-  struct Entrant {
+  struct Measured {
     Built built;
     Examiner::Finding finding;
     bool is_incumbent = false;
@@ -46,17 +46,17 @@ class Search {
 
   std::vector<Config> adapt(std::span<const Config> seeds) const;
   Trial examine(const Built& built, bool is_incumbent);
-  Examiner::Finding examine_beside_rival(const Built& built);
-  void tell(Trial trial);
-  /// Those that stand as right, the fastest first.
-  std::vector<const Entrant*> ranking() const;
-  Winner duel_finalists(const Entrant& incumbent, const std::vector<const Entrant*>& ranked) const;
+  Examiner::Finding examine_against_baseline(const Built& built);
+  void report_trial(Trial trial);
+  /// Those that still count as right, the fastest first.
+  std::vector<const Measured*> ranking() const;
+  Winner benchmark_fastest(const Measured& incumbent, const std::vector<const Measured*>& ranked) const;
 
   const Task& task_;
   const Part& part_;
   Builds& builds_;
   Examiner examiner_;
-  std::vector<Entrant> entrants_;
+  std::vector<Measured> measured_;
   std::vector<Trial> failures_;
   std::optional<double> best_us_;
   int64_t kernel_threads_ = 0;  ///< As the latest verdict gave it.

@@ -14,8 +14,8 @@ constexpr double kLargeLoss = 1.5;
 /// One that outweighs a tune at other sizes.
 constexpr double kClearLoss = 1.1;
 /// A measurement at a near shape says more than a small difference between two estimates.
-constexpr double kUntunedHandicap = 2;
-constexpr double kHandicapPerRank = 0.05;
+constexpr double kUntunedPenalty = 2;
+constexpr double kPenaltyPerRank = 0.05;
 
 constexpr size_t kMaxReusable = 3;
 constexpr size_t kProposalsInOrder = 8;
@@ -73,11 +73,11 @@ std::multimap<double, Shortlist::Option> Shortlist::borrowed_options() const {
       if (!is_new && (neighbour.far || !std::exchange(entry->second, false))) continue;
       std::optional<Candidate> candidate = lowered(*part_.space, config);
       if (!candidate || !builds_.all_borrowed(source_digests(*candidate))) continue;
-      const double score = candidate->estimate_us * distance * (neighbour.tuned ? 1 : kUntunedHandicap);
+      const double score = candidate->estimate_us * distance * (neighbour.tuned ? 1 : kUntunedPenalty);
       options.emplace(score, Option{*std::move(candidate), neighbour.far});
       has_tuned_twin |= neighbour.tuned && neighbour.same_but_for_batch && !neighbour.far;
     }
-    distance += kHandicapPerRank;
+    distance += kPenaltyPerRank;
   }
   return options;
 }

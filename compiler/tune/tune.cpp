@@ -31,8 +31,8 @@ bool is_current(const Parts& parts, const Artifact& artifact) {
   return candidate != nullptr && source_digests(*candidate) == artifact.source_digests;
 }
 
-/// Searches each part for a share of the budget in proportion to its time, and joins their winners. Empty
-/// if that is no news, or if they cannot be joined.
+/// Searches each part for a share of the budget in proportion to its time, and joins their winners. Empty if
+/// each part keeps its incumbent, or if they cannot be joined.
 std::optional<Built> search_parts(const Task& task, const Parts& parts, Builds& builds,
                                   const Config& incumbent, std::span<const Config> seeds, Seconds budget) {
   std::deque<Search> searches;
@@ -40,21 +40,21 @@ std::optional<Built> search_parts(const Task& task, const Parts& parts, Builds& 
   for (size_t i = 0; i < parts.size(); ++i) {
     Search& search = searches.emplace_back(task, parts[i], builds);
     const std::optional<Built> own = incumbent_of(task, parts[i], incumbent, builds);
-    weights.push_back(own ? search.defend(*own).value_or(0) : 0);
+    weights.push_back(own ? search.try_incumbent(*own).value_or(0) : 0);
   }
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   for (double& weight : weights) weight = total > 0 ? std::max(weight / total, kLeastShare) : 1;
 
   Config best;
-  bool is_news = false;
+  bool has_changed = false;
   for (size_t i = 0; i < parts.size(); ++i) {
     const Seconds share = budget * weights[i] / std::accumulate(weights.begin() + i, weights.end(), 0.0);
     budget -= share - searches[i].run(seeds, share);
     const Search::Winner winner = searches[i].finish();
     best.merge(parts[i].prefixed(winner.built.runnable.plan.config));
-    is_news = is_news || !winner.is_incumbent;
+    has_changed = has_changed || !winner.is_incumbent;
   }
-  if (!is_news) return std::nullopt;
+  if (!has_changed) return std::nullopt;
   const Lowered whole = parts.lower(best);
   if (const auto* refusal = std::get_if<Refusal>(&whole)) {
     report(task, rejection(best, *refusal));
@@ -88,17 +88,17 @@ Tuned search_from(const Task& task, const Parts& parts, const Artifact& incumben
 
   const Part joined{.workload = task.workload};
   Search search(task, parts.size() == 1 ? parts[0] : joined, builds);
-  search.defend(Built::of(incumbent));
+  search.try_incumbent(Built::of(incumbent));
   if (parts.size() == 1) {
     search.run(all_seeds, budget);
-  } else if (const auto challenger =
+  } else if (const auto candidate =
                  search_parts(task, parts, builds, incumbent.plan.config, all_seeds, budget)) {
-    search.challenge(*challenger);
+    search.try_candidate(*candidate);
   }
   return conclude(search, incumbent.plan);
 }
 
-/// Older code may owe its speed to a fault that has since been mended, so it does not compete.
+/// Older code may owe its speed to a fault that has since been fixed, so it does not compete.
 Tuned search_afresh(const Task& task, const Parts& parts, const Artifact& outdated,
                     std::span<const Config> seeds, Seconds budget) {
   try {

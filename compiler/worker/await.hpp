@@ -11,10 +11,10 @@ namespace kernmill::worker {
 
 /// The answer that was asked for, or how the worker was lost. Throws the worker's own Error.
 template <typename Answer>
-std::variant<Answer, WorkerProcess::Loss> await(WorkerProcess& process, WorkerProcess::Seconds patience,
+std::variant<Answer, WorkerProcess::Loss> await(WorkerProcess& process, WorkerProcess::Seconds timeout,
                                                 const std::stop_token& stop,
                                                 WorkerProcess::Seconds grace = {}) {
-  auto outcome = process.await(patience, stop, grace);
+  auto outcome = process.await(timeout, stop, grace);
   if (const auto* loss = std::get_if<WorkerProcess::Loss>(&outcome)) return *loss;
   auto& body = std::get<protocol::Reply>(outcome).body;
   if (const auto* failure = std::get_if<protocol::Failure>(&body))

@@ -31,7 +31,7 @@ using Seconds = WorkerProcess::Seconds;
 
 constexpr size_t kOutputTailBytes = 4096;
 constexpr size_t kSmallReplyBytes = size_t{1} << 20;
-/// However little of that time a busy host has left the worker, and whatever its Watch says.
+/// However little of that time a busy host has left the worker, and whatever its Deadline says.
 constexpr std::chrono::minutes kLongestRequest{30};
 
 /// Tokens and credentials stay out, and so do the CUDA switches that make launches block or faults hang.
@@ -86,8 +86,8 @@ bool has_exited_or_stopped(pid_t pid) {
   return waitid(P_PID, pid, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT) != 0 || info.si_pid == pid;
 }
 
-std::optional<Seconds> time_allowed_by(const protocol::Watch& watch) {
-  return watch.seconds > 0 ? std::optional(Seconds(watch.seconds)) : std::nullopt;
+std::optional<Seconds> time_allowed_by(const protocol::Deadline& deadline) {
+  return deadline.seconds > 0 ? std::optional(Seconds(deadline.seconds)) : std::nullopt;
 }
 
 /// A stop that takes effect some time after it is first seen.
@@ -223,15 +223,15 @@ std::optional<protocol::Reply> WorkerProcess::take_reply() {
   return reply;
 }
 
-std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds patience,
+std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds timeout,
                                                                         const std::stop_token& stop,
                                                                         Seconds grace) {
   const std::stop_callback wake(stop, [this] { eventfd_write(wake_.get(), 1); });
-  std::optional<Seconds> watch;
+  std::optional<Seconds> run_timeout;
   bool in_candidate = false;
   Allowance::Share room(buffer_memory());
-  Timesheet time(pid_);
-  Seconds deadline = patience;
+  ProcessClock time(pid_);
+  Seconds deadline = timeout;
   Cancellation cancellation{stop, grace};
   while (true) {
     std::optional<protocol::Reply> reply;
@@ -241,11 +241,11 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
       return loss(TrialStatus::crashed, fmt::format("the worker was corrupted: {}", error.what()),
                   in_candidate);
     }
-    if (reply && std::holds_alternative<protocol::Watch>(reply->body)) {
-      const auto& notice = std::get<protocol::Watch>(reply->body);
+    if (reply && std::holds_alternative<protocol::Deadline>(reply->body)) {
+      const auto& notice = std::get<protocol::Deadline>(reply->body);
       in_candidate = notice.seconds >= 0;
-      watch = time_allowed_by(notice);
-      deadline = time.used() + watch.value_or(patience);
+      run_timeout = time_allowed_by(notice);
+      deadline = time.used() + run_timeout.value_or(timeout);
       continue;
     }
     if (reply) {
@@ -260,7 +260,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     require_progress(time);
     const bool is_late = time.used() >= deadline;
     const size_t heard = inbox_.size();
-    if (!pump(is_late ? Seconds(0) : Timesheet::kPeriod)) return death(in_candidate);
+    if (!pump(is_late ? Seconds(0) : ProcessClock::kPeriod)) return death(in_candidate);
     if (!room.grow_to(std::max(inbox_.size(), kSmallReplyBytes) - kSmallReplyBytes)) {
       end();
       throw Error(ErrorCode::unavailable, "clients' transfers take the memory that a worker's answer needs");
@@ -272,13 +272,13 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     // An answer that came while this thread was not running is still in time.
     if (is_late && inbox_.size() == heard) {
       return loss(TrialStatus::timeout,
-                  fmt::format("it was still running after {:.3g} s", watch.value_or(patience).count()),
-                  watch.has_value());
+                  fmt::format("it was still running after {:.3g} s", run_timeout.value_or(timeout).count()),
+                  run_timeout.has_value());
     }
   }
 }
 
-void WorkerProcess::require_progress(const Timesheet& time) {
+void WorkerProcess::require_progress(const ProcessClock& time) {
   if (time.stalled() >= longest_stall_) {
     end();
     throw WorkerLost(fmt::format("a worker was stopped, or stuck in a driver or on a disk, for {:.3g} s",

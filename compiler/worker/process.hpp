@@ -10,13 +10,13 @@
 #include <variant>
 
 #include "compiler/worker/descriptor.hpp"
+#include "compiler/worker/process_clock.hpp"
 #include "compiler/worker/protocol.hpp"
-#include "compiler/worker/timesheet.hpp"
 #include "compiler/worker/worker_folder.hpp"
 
 namespace kernmill::worker {
 
-/// A worker's claim on the processor. Hits should not wait for a compiler's turn on a core to end, so it is
+/// A worker's claim on the processor. Hits should not wait for a compiler's time slice to end, so it is
 /// always below the daemon's. It is kept for life, since only a privileged process can raise it again.
 enum class Priority {
   low,     ///< Still a fair part of a busy core.
@@ -52,11 +52,10 @@ class WorkerProcess {
   /// Sends what the socket takes at once, and leaves the rest to await().
   void post(const protocol::Request& request);
 
-  /// Waits for the answer, until the worker has used `patience` or as long as its own Watch says; see
-  /// Timesheet. After a stop it waits `grace` longer, since a warm worker is worth keeping. Throws
+  /// Waits for the answer, until the worker has used `timeout` or as long as its own Deadline says; see
+  /// ProcessClock. After a stop it waits `grace` longer, since a warm worker is worth keeping. Throws
   /// Error(cancelled), WorkerLost, or Error(unavailable) if no answer comes within half an hour.
-  std::variant<protocol::Reply, Loss> await(Seconds patience, const std::stop_token& stop,
-                                            Seconds grace = {});
+  std::variant<protocol::Reply, Loss> await(Seconds timeout, const std::stop_token& stop, Seconds grace = {});
 
   /// From now on await() ends a worker that holds more memory than this.
   void limit_memory(int64_t bytes) { max_memory_bytes_ = bytes; }
@@ -76,7 +75,7 @@ class WorkerProcess {
   /// Kills the worker if it still lives, and gives its wait status.
   int end(Seconds time_to_exit = {});
   /// Ends the worker, and throws, if the machine keeps it from answering.
-  void require_progress(const Timesheet& time);
+  void require_progress(const ProcessClock& time);
   Loss loss(TrialStatus status, const std::string& what, bool in_candidate);
   Loss death(bool in_candidate);
 

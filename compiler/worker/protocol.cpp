@@ -28,13 +28,13 @@ void fields(Visit& visit, Message& m) {
     visit(m.device, m.harness, m.confine);
   else if constexpr (std::is_same_v<Type, Examine>)
     visit(m.workload, m.candidate, m.oracle, m.timing, m.time_to_beat_us, m.memory_cap);
-  else if constexpr (std::is_same_v<Type, Race>)
-    visit(m.workload, m.incumbent, m.challenger, m.memory_cap);
+  else if constexpr (std::is_same_v<Type, Benchmark>)
+    visit(m.workload, m.incumbent, m.candidate, m.memory_cap);
   else if constexpr (std::is_same_v<Type, compiler::Runnable>)
     visit(m.plan, m.binaries);
   else if constexpr (std::is_same_v<Type, Reply>)
     visit(m.body, m.last);
-  else if constexpr (std::is_same_v<Type, Watch>)
+  else if constexpr (std::is_same_v<Type, Deadline>)
     visit(m.seconds);
   else if constexpr (std::is_same_v<Type, Failure>)
     visit(m.code, m.detail);
@@ -47,7 +47,7 @@ void fields(Visit& visit, Message& m) {
   else if constexpr (std::is_same_v<Type, compiler::Verdict>)
     visit(m.status, m.time_us, m.message, m.oracle_error, m.conclusive, m.kernel_threads);
   else
-    visit(m.incumbent_us, m.challenger_us, m.challenger_wins);
+    visit(m.incumbent_us, m.candidate_us, m.candidate_wins);
 }
 
 template <typename T>

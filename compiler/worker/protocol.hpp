@@ -1,7 +1,7 @@
 #pragma once
 
 // What a pool and its workers say to each other. Both ends are the same program, so nothing is versioned.
-// A request gets any number of Watch replies, and then one other.
+// A request gets any number of Deadline replies, and then one other.
 
 #include <optional>
 #include <string>
@@ -53,24 +53,24 @@ struct Examine {
   std::string workload;
   compiler::Runnable candidate;
   std::optional<compiler::Runnable> oracle;
-  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::screen;
+  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::ranking;
   std::optional<double> time_to_beat_us;
   std::optional<int64_t> memory_cap;
 };
 
-/// Answered with a Duel.
-struct Race {
+/// Answered with PairedTimes.
+struct Benchmark {
   std::string workload;
   compiler::Runnable incumbent;
-  compiler::Runnable challenger;
+  compiler::Runnable candidate;
   std::optional<int64_t> memory_cap;
 };
 
-using Request = std::variant<Probe, Monitor, Compile, Open, Examine, Race>;
+using Request = std::variant<Probe, Monitor, Compile, Open, Examine, Benchmark>;
 
 /// A candidate's code is about to run, and is hung if nothing follows within this time. Zero when it is over.
 /// Negative when it is loaded and has yet to run, so that what follows is not its fault.
-struct Watch {
+struct Deadline {
   double seconds = 0;
 };
 
@@ -81,8 +81,8 @@ struct Failure {
 };
 
 struct Reply {
-  std::variant<Watch, Failure, Inventory, runtime::GpuActivity, compiler::Build, compiler::Verdict,
-               compiler::Duel>
+  std::variant<Deadline, Failure, Inventory, runtime::GpuActivity, compiler::Build, compiler::Verdict,
+               compiler::PairedTimes>
       body;
   bool last = false;  ///< The worker must not be used again.
 };

@@ -29,7 +29,7 @@ using protocol::Reply;
 
 /// The pool's end of the socket closes however its process dies. This thread then ends the worker even while
 /// a kernel hangs, with any linker that it has started.
-void follow_the_pool() {
+void exit_with_pool() {
   std::thread([] {
     pollfd socket{kDescriptor, POLLRDHUP, 0};
     while (poll(&socket, 1, -1) < 0 && errno == EINTR) {
@@ -40,7 +40,7 @@ void follow_the_pool() {
 }
 
 /// When memory runs out, Linux should end a worker and not the daemon.
-void offer_to_die_first() { std::ofstream("/proc/self/oom_score_adj") << 500; }
+void raise_oom_score() { std::ofstream("/proc/self/oom_score_adj") << 500; }
 
 void send_reply(const Reply& reply) {
   const std::string frame = protocol::encode(reply);
@@ -70,14 +70,14 @@ protocol::Request receive_request() {
 
 /// A worker that cannot do so answers nothing else.
 void confine_if_asked(const protocol::Request& first) {
-  const auto obey = [](const auto* request, WorkerRole role) {
+  const auto confine_for = [](const auto* request, WorkerRole role) {
     if (request == nullptr || !request->confine) return;
     const std::vector<std::string>& secrets = request->confine->secrets;
     confine(request->device, role, {secrets.begin(), secrets.end()});
   };
   try {
-    obey(std::get_if<protocol::Compile>(&first), WorkerRole::compiles);
-    obey(std::get_if<protocol::Open>(&first), WorkerRole::launches);
+    confine_for(std::get_if<protocol::Compile>(&first), WorkerRole::compiles);
+    confine_for(std::get_if<protocol::Open>(&first), WorkerRole::launches);
   } catch (const std::exception& error) {
     send_reply({protocol::Failure{ErrorCode::unavailable,
                                   fmt::format("a worker could not be confined: {}", error.what())},
@@ -186,9 +186,9 @@ class Worker {
     return {std::move(verdict), validator_->tainted()};
   }
 
-  Reply operator()(const protocol::Race& request) {
-    return {validator().duel(workload_of(request.workload), request.incumbent, request.challenger,
-                             request.memory_cap)};
+  Reply operator()(const protocol::Benchmark& request) {
+    return {validator().paired_benchmark(workload_of(request.workload), request.incumbent, request.candidate,
+                                         request.memory_cap)};
   }
 
  private:
@@ -203,7 +203,7 @@ class Worker {
 
   void start_validator(std::unique_ptr<runtime::Device> device) {
     validator_.emplace(std::move(device), opened_.value().harness,
-                       [](double seconds) { send_reply({protocol::Watch{seconds}}); });
+                       [](double seconds) { send_reply({protocol::Deadline{seconds}}); });
   }
 
   Validator& validator() {
@@ -256,10 +256,10 @@ int run_worker() {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   fcntl(kDescriptor, F_SETFD, FD_CLOEXEC);
-  offer_to_die_first();
+  raise_oom_score();
   const protocol::Request first = receive_request();
   confine_if_asked(first);  // While this is the only thread.
-  follow_the_pool();
+  exit_with_pool();
   Worker().serve(first);
 }
 

@@ -10,11 +10,11 @@
 
 #include "compiler/worker/await.hpp"
 #include "compiler/worker/confine/confine.hpp"
-#include "compiler/worker/gpu_watch.hpp"
+#include "compiler/worker/device_lock.hpp"
+#include "compiler/worker/gpu_monitor.hpp"
 #include "compiler/worker/harness_cache.hpp"
 #include "compiler/worker/inventory.hpp"
-#include "compiler/worker/roster.hpp"
-#include "compiler/worker/turns.hpp"
+#include "compiler/worker/worker_cache.hpp"
 
 namespace kernmill::worker {
 namespace {
@@ -49,7 +49,8 @@ bool needs_new_worker(TrialStatus status) {
          status == TrialStatus::crashed;
 }
 
-Duty duty_for(Duty::Kind kind, const DeviceInfo& device, bool for_users, Priority priority) {
+WorkerPurpose purpose_for(WorkerPurpose::Kind kind, const DeviceInfo& device, bool for_users,
+                          Priority priority) {
   return {kind, device.id + " " + physical_device(device), for_users, priority};
 }
 
@@ -95,8 +96,8 @@ class WorkerPool::Impl {
   explicit Impl(Options given)
       : options(resolved(std::move(given))),
         harnesses_(options.folder),
-        turns_(options.cores, options.background_cores),
-        roster_(options) {
+        device_lock_(options.cores, options.background_cores),
+        workers_(options) {
     WorkerFolder::remove_stale(options.folder);
   }
 
@@ -112,11 +113,11 @@ class WorkerPool::Impl {
   compiler::Build build(const DeviceInfo& device, Urgency urgency, Priority priority, const Source& source,
                         const std::stop_token& stop) {
     const protocol::Compile request{device, source, confinement_for(options, device, source.from_user)};
-    const Turns::Turn turn(turns_, {.urgency = urgency, .priority = priority}, stop);
+    const DeviceLock::Guard guard(device_lock_, {.urgency = urgency, .priority = priority}, stop);
     // A process of PoCL 3 makes machine code for only the first work-group size that it is asked for.
     const std::string tenant = device.is_cpu ? fmt::format("{}", fmt::join(source.block, "-")) : "";
-    const Duty duty = duty_for(Duty::Kind::build, device, source.from_user, priority);
-    auto outcome = with_worker(duty, tenant, Start::warm, [&](Member& worker) {
+    const WorkerPurpose purpose = purpose_for(WorkerPurpose::Kind::build, device, source.from_user, priority);
+    auto outcome = with_worker(purpose, tenant, Start::warm, [&](CachedWorker& worker) {
       ++worker.requests;
       worker.process->limit_memory(options.build_memory_bytes);
       worker.process->post(request);
@@ -135,10 +136,11 @@ class WorkerPool::Impl {
   std::variant<Answer, Loss> on_device(const DeviceInfo& device, Urgency urgency, Priority priority,
                                        const Workload& workload, const protocol::Request& request,
                                        Start start, const std::stop_token& stop) {
-    const Turns::Turn turn(turns_, {urgency, physical_device(device), device.is_cpu, priority}, stop);
+    const DeviceLock::Guard guard(device_lock_, {urgency, physical_device(device), device.is_cpu, priority},
+                                  stop);
     const bool custom = is_custom(workload);
-    const Duty duty = duty_for(Duty::Kind::trial, device, custom, priority);
-    return with_worker(duty, custom ? workload.sizeless_key() : "", start, [&](Member& worker) {
+    const WorkerPurpose purpose = purpose_for(WorkerPurpose::Kind::trial, device, custom, priority);
+    return with_worker(purpose, custom ? workload.sizeless_key() : "", start, [&](CachedWorker& worker) {
       if (worker.requests == 0) begin_opening(worker, device);
       if (worker.opening) finish_opening(worker, device, stop);
       ++worker.requests;
@@ -159,21 +161,23 @@ class WorkerPool::Impl {
  private:
   /// A worker that is lost to something outside costs its request one more try.
   template <typename Work>
-  std::invoke_result_t<Work, Member&> with_worker(const Duty& duty, const std::string& tenant, Start start,
-                                                  const Work& work) {
+  std::invoke_result_t<Work, CachedWorker&> with_worker(const WorkerPurpose& purpose,
+                                                        const std::string& tenant, Start start,
+                                                        const Work& work) {
     try {
-      return work(*(start == Start::warm ? roster_.take(duty, tenant) : roster_.take_new(duty, tenant)));
+      return work(
+          *(start == Start::warm ? workers_.take(purpose, tenant) : workers_.take_new(purpose, tenant)));
     } catch (const WorkerLost& lost) {
       options.warn(fmt::format("{}; a new one takes over its work", lost.what()));
     }
-    return work(*roster_.take_new(duty, tenant));
+    return work(*workers_.take_new(purpose, tenant));
   }
 
   /// A context takes as long to make as a kernel to compile, so the two overlap.
   void prepare_for_trials(const DeviceInfo& device, bool for_users, Priority priority) {
     try {
-      if (const Roster::Lease worker =
-              roster_.take_first(duty_for(Duty::Kind::trial, device, for_users, priority))) {
+      if (const WorkerCache::Lease worker =
+              workers_.take_first(purpose_for(WorkerPurpose::Kind::trial, device, for_users, priority))) {
         begin_opening(*worker, device);
       }
     } catch (const Error&) {
@@ -181,14 +185,14 @@ class WorkerPool::Impl {
     }
   }
 
-  void begin_opening(Member& worker, const DeviceInfo& device) const {
+  void begin_opening(CachedWorker& worker, const DeviceInfo& device) const {
     worker.process->post(protocol::Open{device, harnesses_.find(device),
-                                        confinement_for(options, device, worker.duty.for_users)});
+                                        confinement_for(options, device, worker.purpose.for_users)});
     worker.opening = true;
     ++worker.requests;
   }
 
-  void finish_opening(Member& worker, const DeviceInfo& device, const std::stop_token& stop) const {
+  void finish_opening(CachedWorker& worker, const DeviceInfo& device, const std::stop_token& stop) const {
     worker.opening = false;
     try {
       const auto outcome =
@@ -205,9 +209,9 @@ class WorkerPool::Impl {
   }
 
   HarnessCache harnesses_;
-  Turns turns_;
-  Roster roster_;
-  GpuWatch gpus_{roster_};
+  DeviceLock device_lock_;
+  WorkerCache workers_;
+  GpuMonitor gpus_{workers_};
 };
 
 class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
@@ -245,13 +249,13 @@ class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
     return judge(request.workload, examine, Start::fresh, stop);
   }
 
-  compiler::Duel duel(const Workload& workload, const compiler::Runnable& incumbent,
-                      const compiler::Runnable& challenger, std::stop_token stop) override {
-    const protocol::Race race{workload.text(), incumbent, challenger, memory_cap()};
-    const auto outcome =
-        pool_.on_device<compiler::Duel>(device_, urgency_, priority(), workload, race, Start::warm, stop);
+  compiler::PairedTimes paired_benchmark(const Workload& workload, const compiler::Runnable& incumbent,
+                                         const compiler::Runnable& candidate, std::stop_token stop) override {
+    const protocol::Benchmark benchmark{workload.text(), incumbent, candidate, memory_cap()};
+    const auto outcome = pool_.on_device<compiler::PairedTimes>(device_, urgency_, priority(), workload,
+                                                                benchmark, Start::warm, stop);
     if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
-    return std::get<compiler::Duel>(outcome);
+    return std::get<compiler::PairedTimes>(outcome);
   }
 
  private:

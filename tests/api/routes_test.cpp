@@ -118,7 +118,7 @@ TEST_F(Routes, FailuresCarryTheirTrialsOrATimeToAskAgain) {
   EXPECT_EQ(problem["failures"][0]["count"], 2);
 }
 
-TEST_F(Routes, AJobThatWonNoDuelShowsNoGain) {
+TEST_F(Routes, AJobThatWonNoPairedBenchmarkShowsNoGain) {
   workshop.improves = false;
   workshop.shape_first_answer = [](Plan& plan) { plan.time_us = 1e6; };
   const Json job = get(path("/v1/jobs/", compile(8)["job"]) + "?wait_s=1000");

@@ -10,7 +10,7 @@ inline Verdict patient_trial(Bench& bench, const Workload& workload, const Candi
   const Runnable runnable = build_runnable(bench, workload, candidate);
   return bench.trial({.workload = workload,
                       .candidate = runnable,
-                      .timing = TrialRequest::Timing::glance,
+                      .timing = TrialRequest::Timing::quick,
                       .time_to_beat_us = kLeisurelyUs},
                      {});
 }

@@ -95,10 +95,10 @@ TEST_P(Runtime, AgreesWithTheHostOnEveryPattern) {
   std::vector<double> expected(kCount);
   for (const int64_t i : indices) expected[i] = pattern.at(i);
   for (const DType dtype : {DType::int8, DType::bfloat16, DType::float32, DType::float64}) {
-    const worker::Painting painting{{memory.get(), 0, dtype, kCount}, &pattern};
-    harness.paint(painting);
-    EXPECT_EQ(harness.gather(painting.region, indices), expected);
-    EXPECT_FALSE(harness.verify(std::array{painting}));
+    const worker::Fill fill{{memory.get(), 0, dtype, kCount}, &pattern};
+    harness.fill(fill);
+    EXPECT_EQ(harness.gather(fill.span, indices), expected);
+    EXPECT_FALSE(harness.verify(std::array{fill}));
   }
 }
 

@@ -277,17 +277,17 @@ TEST_F(TuneTest, AFastButWrongCandidateNeverWins) {
   EXPECT_EQ(answer_and_tune(softmax(8)).artifact.plan.config, tile(2));
 }
 
-TEST_F(TuneTest, OnlyADuelUnseatsTheIncumbent) {
+TEST_F(TuneTest, OnlyAPairedBenchmarkReplacesTheIncumbent) {
   bench.time_us = [](const Config& config) { return 10 - 0.1 * knob(config, "tile"); };
-  bench.duel_time_us = [](const Config& config) { return 10.0 + knob(config, "tile"); };
+  bench.paired_time_us = [](const Config& config) { return 10.0 + knob(config, "tile"); };
   const auto [artifact, improved, speedup] = answer_and_tune(softmax(8));
   EXPECT_FALSE(improved);
   EXPECT_EQ(speedup, 1);
   EXPECT_TRUE(artifact.plan.tuned);
   EXPECT_EQ(artifact.plan.config, tile(1));
-  EXPECT_EQ(bench.duels, 2);
+  EXPECT_EQ(bench.paired_benchmarks, 2);
 
-  bench.duel_time_us = [](const Config& config) {
+  bench.paired_time_us = [](const Config& config) {
     return knob(config, "tile") == 2 ? 5.0 : 10.0 - knob(config, "tile");
   };
   EXPECT_EQ(answer_and_tune(softmax(8)).artifact.plan.config, tile(2));
@@ -297,16 +297,16 @@ TEST_F(TuneTest, ALoadThatComesOrGoesNeitherFakesAWinNorHidesOne) {
   rules = {.proposals = {1, 2, 3, 4}, .largest_tile = 4};
   const auto under_load = [this](std::set<int64_t> slowed) {
     bench.time_us = [this, slowed = std::move(slowed)](const Config& config) {
-      return bench.duel_time_us(config) * (slowed.contains(knob(config, "tile")) ? 2.25 : 1);
+      return bench.paired_time_us(config) * (slowed.contains(knob(config, "tile")) ? 2.25 : 1);
     };
     return answer_and_tune(softmax(8));
   };
-  bench.duel_time_us = [](const Config&) { return 4.0; };
+  bench.paired_time_us = [](const Config&) { return 4.0; };
   const Tuned kept = under_load({1, 2});
   EXPECT_FALSE(kept.improved);
   EXPECT_EQ(kept.artifact.plan.time_us, 4);
 
-  bench.duel_time_us = [](const Config& config) { return knob(config, "tile") == 2 ? 3.2 : 4.0; };
+  bench.paired_time_us = [](const Config& config) { return knob(config, "tile") == 2 ? 3.2 : 4.0; };
   for (const Tuned& tuned : {under_load({1, 2}), under_load({2, 3, 4})}) {
     EXPECT_EQ(tuned.artifact.plan.config, tile(2));
     EXPECT_DOUBLE_EQ(tuned.speedup, 1.25);
@@ -432,7 +432,7 @@ TEST_F(TuneTest, NeitherGivingWayNorAHangUsesUpTheBudget) {
   EXPECT_THAT(log(), Contains("tile=6 ok"));
 }
 
-TEST_F(TuneTest, APassingFailureIsNotTheCandidatesFault) {
+TEST_F(TuneTest, ATransientFailureIsNotTheCandidatesFault) {
   const Workload workload = softmax(8);
   const Artifact first = answer(workload).artifact;
   bench.on_build = [](const Source&, const std::stop_token&) -> TrialStatus {

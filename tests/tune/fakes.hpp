@@ -97,12 +97,12 @@ class FakeBench final : public Bench {
   };
   std::function<double(const Config&)> time_us = [](const Config&) { return 10.0; };
   /// The same as `time_us` if empty.
-  std::function<double(const Config&)> duel_time_us;
+  std::function<double(const Config&)> paired_time_us;
   std::function<std::string(const TrialRequest&)> oracle_error = [](const TrialRequest&) { return ""; };
   bool conclusive = true;
   bool spare_time = false;
   int trials = 0;
-  int duels = 0;
+  int paired_benchmarks = 0;
 
   const DeviceInfo& device() const override { return info; }
   int parallel_builds() const override { return width; }
@@ -127,12 +127,12 @@ class FakeBench final : public Bench {
             oracle_error(request), conclusive};
   }
 
-  Duel duel(const Workload& /*workload*/, const Runnable& incumbent, const Runnable& challenger,
-            std::stop_token /*stop*/) override {
-    ++duels;
-    const auto& time = duel_time_us ? duel_time_us : time_us;
+  PairedTimes paired_benchmark(const Workload& /*workload*/, const Runnable& incumbent,
+                               const Runnable& candidate, std::stop_token /*stop*/) override {
+    ++paired_benchmarks;
+    const auto& time = paired_time_us ? paired_time_us : time_us;
     const double old_us = time(incumbent.plan.config);
-    const double new_us = time(challenger.plan.config);
+    const double new_us = time(candidate.plan.config);
     return {old_us, new_us, new_us < 0.98 * old_us};
   }
 

@@ -24,9 +24,9 @@ class LimitedBench final : public Bench {
     return {.status = TrialStatus::rejected, .message = "too many threads", .kernel_threads = limit_};
   }
 
-  Duel duel(const Workload& workload, const Runnable& incumbent, const Runnable& challenger,
-            std::stop_token stop) override {
-    return fake_.duel(workload, incumbent, challenger, stop);
+  PairedTimes paired_benchmark(const Workload& workload, const Runnable& incumbent, const Runnable& candidate,
+                               std::stop_token stop) override {
+    return fake_.paired_benchmark(workload, incumbent, candidate, stop);
   }
 
  private:

@@ -144,7 +144,7 @@ class Flaws : public OnEachDevice {
     return outcome(workload, map(workload, form, too_many));
   }
 
-  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::glance;
+  compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::quick;
 
  private:
   std::map<std::string, compiler::Runnable> built_;

@@ -1,4 +1,4 @@
-// The lives of workers, and the order in which work gets its turn.
+// The lives of workers, and the order in which work gets the device lock.
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -13,9 +13,9 @@
 #include <gmock/gmock.h>
 
 #include "compiler/worker/confine/confine.hpp"
+#include "compiler/worker/device_lock.hpp"
 #include "compiler/worker/harness_cache.hpp"
 #include "compiler/worker/process.hpp"
-#include "compiler/worker/turns.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/portable.hpp"
 
@@ -101,10 +101,11 @@ TEST_F(Workers, ThatDieBeforeTheirFirstRequestStillSayWhy) {
 }
 
 TEST_F(Workers, ThatDieBeforeAPlansFirstLaunchDoNotBlameThePlan) {
-  const auto blames_plan = [&](std::initializer_list<double> watches) {
+  const auto blames_plan = [&](std::initializer_list<double> deadlines) {
     const WorkerPool::Options options = scripted(R"(cat "$0.says" >&3; kill -SEGV $$)");
     std::ofstream says(options.program.string() + ".says", std::ios::binary);
-    for (const double seconds : watches) says << protocol::encode(protocol::Reply{protocol::Watch{seconds}});
+    for (const double seconds : deadlines)
+      says << protocol::encode(protocol::Reply{protocol::Deadline{seconds}});
     says.close();
     return std::get<WorkerProcess::Loss>(WorkerProcess(options.program, options.folder).await(20s, {}))
         .in_candidate;
@@ -137,7 +138,7 @@ TEST_F(Workers, AreBlamedForHangsAndGarbageButNotForBeingKilled) {
 }
 
 TEST_F(Workers, AreNotChargedForTheTimeInWhichTheyAreStopped) {
-  // It is stopped for twice its patience, and then needs no time at all.
+  // It is stopped for twice its timeout, and then needs no time at all.
   const WorkerPool::Options options = scripted("(sleep 2; kill -CONT $$) & kill -STOP $$; exit 7");
   WorkerProcess worker(options.program, options.folder);
   EXPECT_THAT(std::get<WorkerProcess::Loss>(worker.await(1s, {})).message, HasSubstr("status 7"));
@@ -273,43 +274,43 @@ TEST(Protocol, RefusesEveryTruncatedFrame) {
   }
 }
 
-const Turns::Claim kMissBuild{Urgency::foreground};
-const Turns::Claim kMissTrial{Urgency::foreground, "cpu", true};
-const Turns::Claim kTuneBuild{Urgency::background};
-const Turns::Claim kTuneTrial{Urgency::background, "cpu", true};
+const DeviceLock::Request kMissBuild{Urgency::foreground};
+const DeviceLock::Request kMissTrial{Urgency::foreground, "cpu", true};
+const DeviceLock::Request kTuneBuild{Urgency::background};
+const DeviceLock::Request kTuneTrial{Urgency::background, "cpu", true};
 
-/// Whether the claim is still waiting after a while.
-bool is_held_up(Turns& turns, const Turns::Claim& claim) {
+/// Whether the request is still waiting after a while.
+bool is_held_up(DeviceLock& device_lock, const DeviceLock::Request& request) {
   std::stop_source source;
-  const std::jthread canceller([&, before = turns.size()](const std::stop_token& over) {
-    eventually([&] { return turns.size() > before || over.stop_requested(); });
+  const std::jthread canceller([&, before = device_lock.size()](const std::stop_token& over) {
+    eventually([&] { return device_lock.size() > before || over.stop_requested(); });
     std::this_thread::sleep_for(100ms);
     source.request_stop();
   });
   try {
-    const Turns::Turn turn(turns, claim, source.get_token());
+    const DeviceLock::Guard guard(device_lock, request, source.get_token());
     return false;
   } catch (const Error& error) {
     return error.code() == ErrorCode::cancelled;
   }
 }
 
-TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
-  Turns turns(2, 1, 1h);
+TEST(DeviceLock, GoesToTheForegroundFirstAndStarvesNobody) {
+  DeviceLock device_lock(2, 1, 1h);
   std::string order;
   std::vector<std::jthread> waiters;
-  const auto wait = [&](char name, const Turns::Claim& claim) {
-    const size_t before = turns.size();
-    waiters.emplace_back([&, name, claim] {
-      const Turns::Turn turn(turns, claim, {});
+  const auto wait = [&](char name, const DeviceLock::Request& request) {
+    const size_t before = device_lock.size();
+    waiters.emplace_back([&, name, request] {
+      const DeviceLock::Guard guard(device_lock, request, {});
       order += name;
     });
-    EXPECT_TRUE(eventually([&] { return turns.size() == before + 1; }));
+    EXPECT_TRUE(eventually([&] { return device_lock.size() == before + 1; }));
   };
   {
-    const Turns::Turn trial(turns, kTuneTrial, {});
-    EXPECT_FALSE(is_held_up(turns, {Urgency::background, "GPU-1"}));
-    EXPECT_TRUE(is_held_up(turns, kMissBuild));
+    const DeviceLock::Guard trial(device_lock, kTuneTrial, {});
+    EXPECT_FALSE(is_held_up(device_lock, {Urgency::background, "GPU-1"}));
+    EXPECT_TRUE(is_held_up(device_lock, kMissBuild));
     wait('c', kTuneTrial);
     wait('d', kTuneBuild);
     wait('e', kTuneTrial);
@@ -322,24 +323,24 @@ TEST(Turns, GoToTheForegroundFirstAndStarveNobody) {
             physical_device({.id = "opencl:1", .uuid = "GPU-1"}));
 }
 
-TEST(Turns, KeepNoClientsTrialWaitingForABuildOrForStarvedWork) {
-  Turns turns(1, 1, 1h);
-  const Turns::Claim lowest{Urgency::background, "cpu", true, Priority::lowest};
-  const Turns::Turn starved(turns, lowest, {});
-  EXPECT_TRUE(is_held_up(turns, lowest));
-  const Turns::Turn slow_build(turns, kMissBuild, {});
-  EXPECT_TRUE(is_held_up(turns, kMissBuild));
-  EXPECT_FALSE(is_held_up(turns, kMissTrial));
+TEST(DeviceLock, KeepsNoClientsTrialWaitingForABuildOrForStarvedWork) {
+  DeviceLock device_lock(1, 1, 1h);
+  const DeviceLock::Request lowest{Urgency::background, "cpu", true, Priority::lowest};
+  const DeviceLock::Guard starved(device_lock, lowest, {});
+  EXPECT_TRUE(is_held_up(device_lock, lowest));
+  const DeviceLock::Guard slow_build(device_lock, kMissBuild, {});
+  EXPECT_TRUE(is_held_up(device_lock, kMissBuild));
+  EXPECT_FALSE(is_held_up(device_lock, kMissTrial));
 }
 
-TEST(Turns, LetAFewClientsPassWorkThatTakesTooLong) {
-  for (const Turns::Claim& claim : {kMissTrial, kMissBuild}) {
-    Turns turns(1, 1, 4ms);
-    std::list<Turns::Turn> endless;
-    for (int i = 0; i < 4; ++i) endless.emplace_back(turns, claim, std::stop_token());
-    EXPECT_TRUE(is_held_up(turns, claim));
+TEST(DeviceLock, LetsAFewClientsPassWorkThatTakesTooLong) {
+  for (const DeviceLock::Request& request : {kMissTrial, kMissBuild}) {
+    DeviceLock device_lock(1, 1, 4ms);
+    std::list<DeviceLock::Guard> endless;
+    for (int i = 0; i < 4; ++i) endless.emplace_back(device_lock, request, std::stop_token());
+    EXPECT_TRUE(is_held_up(device_lock, request));
     endless.pop_back();
-    EXPECT_TRUE(is_held_up(turns, kTuneTrial));
+    EXPECT_TRUE(is_held_up(device_lock, kTuneTrial));
   }
 }
 

@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "compiler/worker/validate/gates.hpp"
-#include "compiler/worker/validate/subject.hpp"
+#include "compiler/worker/validate/test_case.hpp"
 #include "compiler/worker/validate/timing.hpp"
 #include "tests/support/devices.hpp"
 
@@ -236,10 +236,11 @@ TEST(SpecialPass, AdmitsFloat32ArithmeticAndRefusesASwallowedNan) {
   }
 }
 
-TEST(Subject, IsNotConclusiveWhereAnyResultWouldPass) {
+TEST(TestCase, IsNotConclusiveWhereAnyResultWouldPass) {
   const auto is_conclusive = [](const std::string& text) {
-    return Subject(workload_from(R"({"op": "elementwise", "inputs": {"x": [3]}, "expr": ")" + text + R"("})"),
-                   false)
+    return TestCase(
+               workload_from(R"({"op": "elementwise", "inputs": {"x": [3]}, "expr": ")" + text + R"("})"),
+               false)
         .is_conclusive();
   };
   EXPECT_TRUE(is_conclusive("1 / x"));
@@ -248,11 +249,11 @@ TEST(Subject, IsNotConclusiveWhereAnyResultWouldPass) {
 }
 
 TEST(Tolerance, IsNotWidenedByResultsThatOverflow) {
-  const Subject subject(
+  const TestCase test_case(
       workload_from(
           R"j({"op": "elementwise", "inputs": {"x": [999]}, "expr": "where(x > 1, exp(200 * x), x)"})j"),
       false);
-  EXPECT_LT(subject.passes().back().expectations.front().root_mean_square(), 2);
+  EXPECT_LT(test_case.passes().back().expectations.front().root_mean_square(), 2);
 }
 
 TEST(Tolerance, IsTheSameForAConvolutionAsForAnyFloat32) {
@@ -262,9 +263,9 @@ TEST(Tolerance, IsTheSameForAConvolutionAsForAnyFloat32) {
 }
 
 TEST(ExactPass, ShowsOneLostTermOfALongSumEvenInBfloat16) {
-  const Subject subject(workload_from(R"({"op": "reduce", "inputs": {"x": [500000]}, "dtype": "bfloat16"})"),
-                        false);
-  const Pass& pass = subject.passes().front();
+  const TestCase test_case(
+      workload_from(R"({"op": "reduce", "inputs": {"x": [500000]}, "dtype": "bfloat16"})"), false);
+  const Pass& pass = test_case.passes().front();
   const Pattern& x = pass.patterns.at("x");
   const auto check = [&](int64_t first, int64_t end) {
     double sum = 0;
@@ -277,10 +278,10 @@ TEST(ExactPass, ShowsOneLostTermOfALongSumEvenInBfloat16) {
 }
 
 TEST(RealPass, TurnsToPositiveInputsWhereOthersGiveOnlyNan) {
-  const Subject subject(
+  const TestCase test_case(
       workload_from(R"j({"op": "reduce", "inputs": {"x": [4, 99]}, "expr": "log(x)", "axes": [1]})j"), false);
-  EXPECT_EQ(subject.passes().back().data, Data::positive);
-  EXPECT_EQ(subject.passes().back().expectations.front().share_not_finite(), 0);
+  EXPECT_EQ(test_case.passes().back().data, Data::positive);
+  EXPECT_EQ(test_case.passes().back().expectations.front().share_not_finite(), 0);
 }
 
 TEST(Samples, ReachTheCornersAndTileEdgesOfAHugeTensor) {
@@ -309,35 +310,37 @@ TEST(Signature, AcceptsOnlyWhatCanHoldTheArgument) {
   EXPECT_FALSE(accepts({.bytes = 8}, false, DType::int32));
 }
 
-TEST(Patience, FollowsTheSpeedOfAGpu) {
+TEST(RunTimeout, FollowsTheSpeedOfAGpu) {
   const Workload product =
       workload_from(R"({"op": "matmul", "inputs": {"a": [2000, 2000], "b": [2000, 2000]}})");
-  const auto patience = [&](int64_t units, int64_t clock_mhz) {
-    return patience_seconds(product, {.limits = {.units = units, .clock_mhz = clock_mhz}}, std::nullopt);
+  const auto timeout = [&](int64_t units, int64_t clock_mhz) {
+    return run_timeout_seconds(product, {.limits = {.units = units, .clock_mhz = clock_mhz}}, std::nullopt);
   };
-  EXPECT_GT(patience(8, 300), 80) << "an emulated GPU does 0.2 GFLOP/s";
-  EXPECT_LT(patience(132, 1980), 10);
+  EXPECT_GT(timeout(8, 300), 80) << "an emulated GPU does 0.2 GFLOP/s";
+  EXPECT_LT(timeout(132, 1980), 10);
 }
 
-TEST(compiler::Duel, IsWonOnlyBeyondItsOwnNoise) {
+TEST(PairedBenchmark, IsWonOnlyBeyondItsOwnNoise) {
   const DeviceInfo gpu;
   const Values steady{100, 100.2, 99.9, 100.1, 100, 150, 100};
-  const compiler::Duel clear = judge_duel(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
-  EXPECT_TRUE(clear.challenger_wins);
-  EXPECT_THAT(clear.challenger_us, DoubleNear(97, 1e-9));
-  EXPECT_FALSE(judge_duel(gpu, steady, {97, 108, 90, 104, 93, 110, 96}).challenger_wins);
-  EXPECT_FALSE(judge_duel(gpu, steady, steady).challenger_wins);
-  EXPECT_FALSE(judge_duel(gpu, {0, 0}, {0, 0}).challenger_wins);
+  const compiler::PairedTimes clear = compare_paired_times(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
+  EXPECT_TRUE(clear.candidate_wins);
+  EXPECT_THAT(clear.candidate_us, DoubleNear(97, 1e-9));
+  EXPECT_FALSE(compare_paired_times(gpu, steady, {97, 108, 90, 104, 93, 110, 96}).candidate_wins);
+  EXPECT_FALSE(compare_paired_times(gpu, steady, steady).candidate_wins);
+  EXPECT_FALSE(compare_paired_times(gpu, {0, 0}, {0, 0}).candidate_wins);
 }
 
-TEST(compiler::Duel, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
+TEST(PairedBenchmark, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
   const DeviceInfo cpu{.is_cpu = true};
   const Values incumbent{10, 31, 10, 22, 10, 40, 11, 25, 10, 19};
-  const compiler::Duel duel = judge_duel(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
-  EXPECT_TRUE(duel.challenger_wins);
-  EXPECT_EQ(duel.incumbent_us, 10);
-  EXPECT_EQ(duel.challenger_us, 4);
-  EXPECT_FALSE(judge_duel(cpu, incumbent, {28, 9.8, 17, 10, 35, 10, 21, 9.9, 16, 10}).challenger_wins);
+  const compiler::PairedTimes paired =
+      compare_paired_times(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
+  EXPECT_TRUE(paired.candidate_wins);
+  EXPECT_EQ(paired.incumbent_us, 10);
+  EXPECT_EQ(paired.candidate_us, 4);
+  EXPECT_FALSE(
+      compare_paired_times(cpu, incumbent, {28, 9.8, 17, 10, 35, 10, 21, 9.9, 16, 10}).candidate_wins);
 }
 
 }  // namespace

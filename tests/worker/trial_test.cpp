@@ -215,7 +215,7 @@ TEST_P(Trials, RefuseWhatCannotBeLaunched) {
   const Case once = dense(Flaw::none, 256, 16, 64);
   compiler::Runnable often = once.runnable;
   often.plan.launches.resize(20, often.plan.launches.front());
-  EXPECT_FALSE(bench().duel(once.workload, once.runnable, often, {}).challenger_wins);
+  EXPECT_FALSE(bench().paired_benchmark(once.workload, once.runnable, often, {}).candidate_wins);
 }
 
 constexpr std::string_view kCount = R"(

@@ -44,7 +44,7 @@ std::optional<std::vector<Arena::Piece>> Arena::place(std::span<const int64_t> s
   return pieces;
 }
 
-std::vector<Arena::Piece> Arena::carve(std::span<const int64_t> sizes, std::optional<int64_t> cap) {
+std::vector<Arena::Piece> Arena::allocate(std::span<const int64_t> sizes, std::optional<int64_t> cap) {
   const int64_t needed = std::reduce(sizes.begin(), sizes.end());
   if (cap && needed > *cap) {
     throw Error(ErrorCode::device_busy,

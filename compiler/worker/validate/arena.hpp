@@ -22,7 +22,7 @@ class Arena {
 
   /// A piece for each size, all of them multiples of Device::kViewAlignment. The last call's pieces are
   /// reused. Throws Error(device_busy) if the device, or `cap`, leaves no room.
-  std::vector<Piece> carve(std::span<const int64_t> sizes, std::optional<int64_t> cap);
+  std::vector<Piece> allocate(std::span<const int64_t> sizes, std::optional<int64_t> cap);
 
   /// Gives back all but one chunk of the usual size.
   void shrink();

@@ -14,35 +14,39 @@ constexpr std::string_view kReadsPoison =
 
 }  // namespace
 
-Examination::Examination(Harness& harness, Stage& stage, const Subject& subject,
+Examination::Examination(Harness& harness, GuardedBuffers& buffers, const TestCase& test_case,
                          const compiler::TrialRequest& request, Runner runner)
-    : harness_(harness), stage_(stage), subject_(subject), request_(request), runner_(std::move(runner)) {}
+    : harness_(harness),
+      buffers_(buffers),
+      test_case_(test_case),
+      request_(request),
+      runner_(std::move(runner)) {}
 
 compiler::Verdict Examination::verdict() {
   const Finding finding = check_passes();
   return {.status = finding ? TrialStatus::wrong_result : TrialStatus::ok,
           .message = finding.value_or(""),
           .oracle_error = oracle_error_,
-          .conclusive = subject_.is_conclusive()};
+          .conclusive = test_case_.is_conclusive()};
 }
 
 void Examination::run(Poison poison) {
   poison_ = poison;
-  stage_.reset(poison);
+  buffers_.reset(poison);
   rough_us_ = std::min(rough_us_, runner_());
 }
 
 Examination::Checksums Examination::checksums() {
   Checksums sums;
   for (const Tensor& output : outputs())
-    sums.push_back(harness_.survey(stage_.region(0, output.name), 0, std::nullopt).checksum);
+    sums.push_back(harness_.scan(buffers_.span(0, output.name), 0, std::nullopt).checksum);
   return sums;
 }
 
 Examination::Finding Examination::check_passes() {
-  for (const Pass& pass : subject_.passes()) {
+  for (const Pass& pass : test_case_.passes()) {
     if (pass.is_extreme() && request_.timing == compiler::TrialRequest::Timing::recheck) continue;
-    stage_.fill_inputs(pass.patterns);
+    buffers_.fill_inputs(pass.patterns);
     rough_us_ = std::numeric_limits<double>::infinity();
     run(Poison::nan);
     if (Finding finding = check_outputs(pass)) return finding;
@@ -50,7 +54,7 @@ Examination::Finding Examination::check_passes() {
   const Checksums first = checksums_;
   if (Finding finding = check_repeat(Poison::huge, first)) return finding;
   // Kernmill's own minimum passes a NaN on, so the first run has shown all that this one would.
-  return is_custom(subject_.workload()) ? check_repeat(Poison::negative, first) : std::nullopt;
+  return is_custom(test_case_.workload()) ? check_repeat(Poison::negative, first) : std::nullopt;
 }
 
 Examination::Finding Examination::check_outputs(const Pass& pass) {
@@ -62,50 +66,50 @@ Examination::Finding Examination::check_outputs(const Pass& pass) {
 }
 
 Examination::Finding Examination::check_output(const Pass& pass, const Tensor& output) {
-  const Region& region = stage_.region(0, output.name);
-  const Subject::Oracle& oracle = subject_.oracle;
-  const bool has_oracle = request_.oracle != nullptr && &pass == &subject_.baseline_pass();
+  const DeviceSpan& span = buffers_.span(0, output.name);
+  const TestCase::Oracle& oracle = test_case_.oracle;
+  const bool has_oracle = request_.oracle != nullptr && &pass == &test_case_.baseline_pass();
   const auto expectation = std::ranges::find(pass.expectations, output, &Expectation::output);
   std::optional<Baseline> baseline;
   if (has_oracle && oracle.on_device.contains(output.name))
     baseline = {oracle.on_device.at(output.name).get(), expectation->root_mean_square() / 8};
 
-  const Survey survey = harness_.survey(region, poison_bits(Poison::nan, output.dtype), baseline);
-  checksums_.push_back(survey.checksum);
-  if (Finding finding = check_written(output, survey)) return finding;
+  const ScanResult scan = harness_.scan(span, poison_bits(Poison::nan, output.dtype), baseline);
+  checksums_.push_back(scan.checksum);
+  if (Finding finding = check_written(output, scan)) return finding;
   if (expectation == pass.expectations.end()) {
     if (!has_oracle) return std::nullopt;
-    return compare_with_oracle(output, stage_.download(0, output.name), oracle.on_host.at(output.name),
-                               tolerance_for(subject_.workload(), output));
+    return compare_with_oracle(output, buffers_.download(0, output.name), oracle.on_host.at(output.name),
+                               tolerance_for(test_case_.workload(), output));
   }
-  if (Finding finding = expectation->check_samples(harness_.gather(region, expectation->samples())))
+  if (Finding finding = expectation->check_samples(harness_.gather(span, expectation->samples())))
     return finding;
   // The device only says where the two differ, or what is not finite. The host says who is right.
-  const auto check_suspects = [&](const Region& of) {
-    return expectation->check(survey.suspects, harness_.gather(of, survey.suspects));
+  const auto check_suspects = [&](const DeviceSpan& of) {
+    return expectation->check(scan.suspects, harness_.gather(of, scan.suspects));
   };
   if (baseline && oracle_error_.empty())
-    oracle_error_ = check_suspects({baseline->memory, 0, region.dtype, region.count}).value_or("");
-  return check_suspects(region);
+    oracle_error_ = check_suspects({baseline->memory, 0, span.dtype, span.count}).value_or("");
+  return check_suspects(span);
 }
 
-Examination::Finding Examination::check_written(const Tensor& output, const Survey& survey) {
-  std::optional<int64_t> index = survey.unwritten;
-  if (!index || poison_ != Poison::nan || subject_.workload().input(output.name) != nullptr)
+Examination::Finding Examination::check_written(const Tensor& output, const ScanResult& scan) {
+  std::optional<int64_t> index = scan.unwritten;
+  if (!index || poison_ != Poison::nan || test_case_.workload().input(output.name) != nullptr)
     return std::nullopt;
   if (!is_float(output.dtype)) index = first_unwritten_integer(output);
   if (!index) return std::nullopt;
   return fmt::format(
       "{} was never written, or was computed from an output or scratch that was not{}",
       element_name(output, *index),
-      is_custom(subject_.workload()) ? "; an output that the kernel adds to needs an `init`" : "");
+      is_custom(test_case_.workload()) ? "; an output that the kernel adds to needs an `init`" : "");
 }
 
 /// Any bits may be a right integer, but only one that is never written follows the poison.
 std::optional<int64_t> Examination::first_unwritten_integer(const Tensor& output) {
-  const std::vector<std::byte> first = stage_.download(0, output.name);
+  const std::vector<std::byte> first = buffers_.download(0, output.name);
   run(Poison::huge);
-  const std::vector<std::byte> second = stage_.download(0, output.name);
+  const std::vector<std::byte> second = buffers_.download(0, output.name);
   const size_t size = size_of(output.dtype);
   const auto holds = [&](const std::vector<std::byte>& bytes, size_t at, Poison poison) {
     const uint64_t bits = poison_bits(poison, output.dtype);
@@ -124,12 +128,12 @@ Examination::Finding Examination::check_repeat(Poison poison, const Checksums& f
   const Checksums second = checksums();
   if (second == first) return std::nullopt;
   const std::string& name = outputs().at(std::ranges::mismatch(first, second).in1 - first.begin()).name;
-  if (!is_custom(subject_.workload())) {
+  if (!is_custom(test_case_.workload())) {
     return fmt::format("two runs on the same inputs gave different bits in {}: there is a race, or {}", name,
                        kReadsPoison);
   }
   // A user's kernel may add in any order, so other bits prove nothing yet.
-  if (const Finding finding = check_outputs(subject_.passes().back())) {
+  if (const Finding finding = check_outputs(test_case_.passes().back())) {
     return fmt::format("{}. An earlier run on the same inputs was right: there is a race, or {}", *finding,
                        kReadsPoison);
   }

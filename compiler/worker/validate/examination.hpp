@@ -6,22 +6,22 @@
 #include <vector>
 
 #include "compiler/bench.hpp"
-#include "compiler/worker/validate/stage.hpp"
-#include "compiler/worker/validate/subject.hpp"
+#include "compiler/worker/validate/guarded_buffers.hpp"
+#include "compiler/worker/validate/test_case.hpp"
 
 namespace kernmill::worker {
 
 /// One candidate's runs, and the checks of its outputs after each.
 class Examination {
  public:
-  /// Runs the candidate once on the stage, and gives its microseconds.
+  /// Runs the candidate once on the buffers, and gives its microseconds.
   using Runner = std::function<double()>;
 
-  /// The arguments must outlive it. If the request has an oracle, the subject has that one's outputs.
-  Examination(Harness& harness, Stage& stage, const Subject& subject, const compiler::TrialRequest& request,
-              Runner runner);
+  /// The arguments must outlive it. If the request has an oracle, the test case has that one's outputs.
+  Examination(Harness& harness, GuardedBuffers& buffers, const TestCase& test_case,
+              const compiler::TrialRequest& request, Runner runner);
 
-  /// Has no time yet. If it is ok, the stage is left with real inputs.
+  /// Has no time yet. If it is ok, the buffers are left with real inputs.
   compiler::Verdict verdict();
   /// The quickest run on those, by the host's clock.
   double rough_us() const { return rough_us_; }
@@ -31,7 +31,7 @@ class Examination {
   /// One for each output.
   using Checksums = std::vector<uint32_t>;
 
-  const std::vector<Tensor>& outputs() const { return subject_.workload().outputs(); }
+  const std::vector<Tensor>& outputs() const { return test_case_.workload().outputs(); }
   void run(Poison poison);
   Checksums checksums();
 
@@ -39,14 +39,14 @@ class Examination {
   /// Of the last run.
   Finding check_outputs(const Pass& pass);
   Finding check_output(const Pass& pass, const Tensor& output);
-  Finding check_written(const Tensor& output, const Survey& survey);
+  Finding check_written(const Tensor& output, const ScanResult& scan);
   std::optional<int64_t> first_unwritten_integer(const Tensor& output);
   Finding check_repeat(Poison poison, const Checksums& first);
   bool bits_follow(Poison poison, const Checksums& with_nan, const Checksums& with_poison);
 
   Harness& harness_;
-  Stage& stage_;
-  const Subject& subject_;
+  GuardedBuffers& buffers_;
+  const TestCase& test_case_;
   const compiler::TrialRequest& request_;
   Runner runner_;
   Poison poison_ = Poison::nan;  ///< Of the last run.

@@ -79,13 +79,13 @@ class SpecialData {
     const bool selects = op.kind == Reduce::Kind::max || op.kind == Reduce::Kind::min;
     for (const std::string& name : op.expr.inputs()) {
       patterns_.at(name) = selects && op.expr.op == Expression::Op::input
-                               ? contenders(name, op.kind == Reduce::Kind::max ? 1 : -1)
+                               ? for_extremum(name, op.kind == Reduce::Kind::max ? 1 : -1)
                                : rare_among(1, name, not_finite());
     }
   }
 
   void operator()(const Pool& op) const {
-    patterns_.at("x") = op.mode == Pool::Mode::max ? contenders("x", 1) : rare_among(1, "x", not_finite());
+    patterns_.at("x") = op.mode == Pool::Mode::max ? for_extremum("x", 1) : rare_among(1, "x", not_finite());
   }
 
   /// Rows that are masked but for a few elements, or wholly.
@@ -127,7 +127,7 @@ class SpecialData {
   }
 
   /// For a maximum, or with a `sign` of -1 a minimum: most lose to any number that it might start from.
-  Pattern contenders(const std::string& name, double sign) const {
+  Pattern for_extremum(const std::string& name, double sign) const {
     const double largest = range_of(reference_.dtype()).largest;
     return rare_among(-sign * kInfinity, name, {kNan, sign * kInfinity, largest, -largest}, 1);
   }

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "compiler/worker/validate/stage.hpp"
+#include "compiler/worker/validate/guarded_buffers.hpp"
 #include "core/error.hpp"
 
 namespace kernmill::worker {
@@ -135,9 +135,9 @@ Reason check_size(const Plan& plan, const DeviceInfo& device, bool with_scratch)
   int64_t total = 0;
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.role == Role::scratch && !with_scratch) continue;
-    const int64_t bytes = staged_bytes(buffer.tensor);
+    const int64_t bytes = guarded_bytes(buffer.tensor);
     if (bytes > device.limits.max_buffer_bytes) {
-      return fmt::format("'{}' needs {} with its fences, and the largest buffer of {} is {}",
+      return fmt::format("'{}' needs {} with its guards, and the largest buffer of {} is {}",
                          buffer.tensor.name, describe_bytes(bytes), device.name,
                          describe_bytes(device.limits.max_buffer_bytes));
     }

@@ -48,24 +48,25 @@ Source harness_source(const DeviceInfo& device) {
           .block = {block_of(device), 1, 1}};
 }
 
+// Renaming a kernel in harness.cl would change the digest under which bundles carry its binaries.
 Harness::Harness(runtime::Device& device, const std::string& binary)
     : device_(device),
-      paint_(device.load(binary, "paint")),
-      survey_(device.load(binary, "survey")),
+      fill_(device.load(binary, "paint")),
+      scan_(device.load(binary, "survey")),
       gather_(device.load(binary, "gather")),
-      block_(block_of(device.info(), {paint_.get(), survey_.get(), gather_.get()})),
+      block_(block_of(device.info(), {fill_.get(), scan_.get(), gather_.get()})),
       table_(device.allocate(kTableEntries * 8)),
       reports_(device.allocate(kReports * 4)) {}
 
-void Harness::launch(runtime::Kernel& kernel, const Region& region, int64_t first, int64_t count,
+void Harness::launch(runtime::Kernel& kernel, const DeviceSpan& span, int64_t first, int64_t count,
                      std::vector<Argument> arguments, runtime::MemoryHandle earlier) {
-  const int64_t size = size_of(region.dtype);
+  const int64_t size = size_of(span.dtype);
   arguments.insert(arguments.begin(),
-                   {BufferRef{"memory"}, u64(region.offset + first * size), u32(size), u32(count)});
+                   {BufferRef{"memory"}, u64(span.offset + first * size), u32(size), u32(count)});
   const DeviceInfo& info = device_.info();
   const int64_t most_threads = std::max(8 * info.limits.units, kBuckets) * block_of(info);
   const int64_t groups = std::min(ceil_div(count, info.is_cpu ? 4096 : block_), most_threads / block_);
-  const runtime::Bindings buffers{{"memory", region.memory},
+  const runtime::Bindings buffers{{"memory", span.memory},
                                   {"table", table_.get()},
                                   {"reports", reports_.get()},
                                   {"earlier", earlier != nullptr ? earlier : table_.get()}};
@@ -73,30 +74,30 @@ void Harness::launch(runtime::Kernel& kernel, const Region& region, int64_t firs
                 device_.queue());
 }
 
-int64_t Harness::launch_paint(const Painting& painting, std::optional<int64_t> first_report) {
-  const Region& region = painting.region;
+int64_t Harness::launch_fill(const Fill& fill, std::optional<int64_t> first_report) {
+  const DeviceSpan& span = fill.span;
   const Pattern constant{.keep = 0};
-  const Pattern& pattern = painting.pattern != nullptr ? *painting.pattern : constant;
-  uint64_t rest = painting.bits;
-  if (painting.pattern != nullptr) {
+  const Pattern& pattern = fill.pattern != nullptr ? *fill.pattern : constant;
+  uint64_t rest = fill.bits;
+  if (fill.pattern != nullptr) {
     std::vector<uint64_t> table(pattern.choices.size());
     std::ranges::transform(pattern.choices, table.begin(),
-                           [&](double value) { return bits_of(region.dtype, value); });
+                           [&](double value) { return bits_of(span.dtype, value); });
     device_.write(table_.get(), 0, std::as_bytes(std::span(table)));
-    rest = bits_of(region.dtype, pattern.rest);
+    rest = bits_of(span.dtype, pattern.rest);
   }
-  for (int64_t first = 0; first < region.count; first += kSegment) {
-    launch(*paint_, region, first, std::min(kSegment, region.count - first),
+  for (int64_t first = 0; first < span.count; first += kSegment) {
+    launch(*fill_, span, first, std::min(kSegment, span.count - first),
            {u64(first), BufferRef{"table"}, u32(std::ssize(pattern.choices) - 1), u32(pattern.seed),
             u64(pattern.keep), u64(pattern.period), u64(pattern.edge), u64(rest), u32(first_report ? 1 : 0),
             BufferRef{"reports"}, u32(first_report.value_or(0) + first / kSegment)});
   }
-  return ceil_div(region.count, kSegment);
+  return ceil_div(span.count, kSegment);
 }
 
-void Harness::paint(const Painting& painting) { launch_paint(painting, std::nullopt); }
+void Harness::fill(const Fill& fill) { launch_fill(fill, std::nullopt); }
 
-void Harness::clear_reports(int64_t count) { paint({.region = {reports_.get(), 0, DType::uint32, count}}); }
+void Harness::clear_reports(int64_t count) { fill({.span = {reports_.get(), 0, DType::uint32, count}}); }
 
 std::vector<uint32_t> Harness::read_reports(int64_t count) {
   std::vector<uint32_t> reports(count);
@@ -104,58 +105,57 @@ std::vector<uint32_t> Harness::read_reports(int64_t count) {
   return reports;
 }
 
-std::optional<Harness::Damage> Harness::verify(std::span<const Painting> paintings) {
+std::optional<Harness::Mismatch> Harness::verify(std::span<const Fill> fills) {
   clear_reports(kReports);
-  std::vector<Damage> starts;
-  for (size_t i = 0; i < paintings.size(); ++i) {
-    const int64_t used = launch_paint(paintings[i], std::ssize(starts));
+  std::vector<Mismatch> starts;
+  for (size_t i = 0; i < fills.size(); ++i) {
+    const int64_t used = launch_fill(fills[i], std::ssize(starts));
     for (int64_t segment = 0; segment < used; ++segment) starts.push_back({i, segment * kSegment});
   }
   const std::vector<uint32_t> reports = read_reports(std::ssize(starts));
   for (size_t i = 0; i < reports.size(); ++i) {
-    if (reports[i] != 0) return Damage{starts[i].painting, starts[i].index + ~reports[i]};
+    if (reports[i] != 0) return Mismatch{starts[i].fill, starts[i].index + ~reports[i]};
   }
   return std::nullopt;
 }
 
-Survey Harness::survey(const Region& region, uint64_t poison, const std::optional<Baseline>& baseline) {
+ScanResult Harness::scan(const DeviceSpan& span, uint64_t poison, const std::optional<Baseline>& baseline) {
   constexpr int64_t kUsed = 1 + 2 * kBuckets;
-  const bool floats = is_float(region.dtype);
+  const bool floats = is_float(span.dtype);
   const uint64_t infinity =
-      floats ? bits_of(region.dtype, std::numeric_limits<double>::infinity()) : ~uint64_t{0};
-  const uint64_t least =
-      floats && baseline ? std::max<uint64_t>(bits_of(region.dtype, baseline->least), 1) : 0;
+      floats ? bits_of(span.dtype, std::numeric_limits<double>::infinity()) : ~uint64_t{0};
+  const uint64_t least = floats && baseline ? std::max<uint64_t>(bits_of(span.dtype, baseline->least), 1) : 0;
   // About the tolerance, in steps between neighbouring floats.
-  const uint64_t slack = !floats ? 0 : size_of(region.dtype) == 2 ? 1 : 256;
-  Survey survey;
-  for (int64_t first = 0; first < region.count; first += kSegment) {
+  const uint64_t slack = !floats ? 0 : size_of(span.dtype) == 2 ? 1 : 256;
+  ScanResult scan;
+  for (int64_t first = 0; first < span.count; first += kSegment) {
     clear_reports(kUsed);
-    launch(*survey_, region, first, std::min(kSegment, region.count - first),
+    launch(*scan_, span, first, std::min(kSegment, span.count - first),
            {u64(first), u64(poison), u64(infinity), u32(baseline ? 1 : 0), BufferRef{"earlier"}, u64(least),
             u64(slack), BufferRef{"reports"}},
            baseline ? baseline->memory : nullptr);
     const std::vector<uint32_t> reports = read_reports(kUsed);
-    if (reports[0] != 0 && !survey.unwritten) survey.unwritten = first + ~reports[0];
+    if (reports[0] != 0 && !scan.unwritten) scan.unwritten = first + ~reports[0];
     for (int64_t bucket = 1; bucket <= kBuckets; ++bucket) {
-      if (reports[bucket] != 0) survey.suspects.push_back(first + ~reports[bucket]);
-      survey.checksum += reports[bucket + kBuckets];
+      if (reports[bucket] != 0) scan.suspects.push_back(first + ~reports[bucket]);
+      scan.checksum += reports[bucket + kBuckets];
     }
   }
-  std::ranges::sort(survey.suspects);
-  return survey;
+  std::ranges::sort(scan.suspects);
+  return scan;
 }
 
-std::vector<double> Harness::gather(const Region& region, std::span<const int64_t> indices) {
+std::vector<double> Harness::gather(const DeviceSpan& span, std::span<const int64_t> indices) {
   std::vector<double> values;
   values.reserve(indices.size());
   while (!indices.empty()) {
     const std::span<const int64_t> part = indices.first(std::min<size_t>(indices.size(), kTableEntries));
     indices = indices.subspan(part.size());
     device_.write(table_.get(), 0, std::as_bytes(part));
-    launch(*gather_, region, 0, std::ssize(part), {BufferRef{"table"}});
+    launch(*gather_, span, 0, std::ssize(part), {BufferRef{"table"}});
     std::vector<std::byte> words(part.size_bytes());
     device_.read(table_.get(), 0, words);
-    for (size_t i = 0; i < part.size(); ++i) values.push_back(load_element(region.dtype, &words[8 * i]));
+    for (size_t i = 0; i < part.size(); ++i) values.push_back(load_element(span.dtype, &words[8 * i]));
   }
   return values;
 }

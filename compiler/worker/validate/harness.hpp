@@ -13,16 +13,16 @@
 namespace kernmill::worker {
 
 /// Consecutive elements in device memory.
-struct Region {
+struct DeviceSpan {
   runtime::MemoryHandle memory = nullptr;
   int64_t offset = 0;  ///< In bytes.
   DType dtype = DType::float32;
   int64_t count = 0;
 };
 
-/// What a region is filled with: a pattern, or if that is null the same bits throughout.
-struct Painting {
-  Region region;
+/// What a span is filled with: a pattern, or if that is null the same bits throughout.
+struct Fill {
+  DeviceSpan span;
   const Pattern* pattern = nullptr;
   uint64_t bits = 0;
 };
@@ -33,8 +33,8 @@ struct Baseline {
   double least = 0;  ///< Elements smaller than this may differ freely: they are what cancellation left.
 };
 
-/// What one look at every element of an output finds.
-struct Survey {
+/// What one scan of every element of an output finds.
+struct ScanResult {
   std::optional<int64_t> unwritten;  ///< The first that is still poison.
   std::vector<int64_t> suspects;     ///< A few that are far from the baseline or, with none, not finite.
   uint32_t checksum = 0;
@@ -45,37 +45,37 @@ struct Survey {
 /// bundle.
 Source harness_source(const DeviceInfo& device);
 
-/// The validator's hands on a device: harness.cl, loaded. Tensors stay there.
+/// Fills and inspects tensors where they are, on the device, with the kernels of harness.cl.
 class Harness {
  public:
   Harness(runtime::Device& device, const std::string& binary);
 
   runtime::Device& device() const { return device_; }
 
-  void paint(const Painting& painting);
+  void fill(const Fill& fill);
 
-  struct Damage {
-    size_t painting = 0;
+  struct Mismatch {
+    size_t fill = 0;
     int64_t index = 0;
   };
-  /// The first element that no longer holds what was painted.
-  std::optional<Damage> verify(std::span<const Painting> paintings);
+  /// The first element that no longer holds what it was filled with.
+  std::optional<Mismatch> verify(std::span<const Fill> fills);
 
-  Survey survey(const Region& region, uint64_t poison, const std::optional<Baseline>& baseline);
-  std::vector<double> gather(const Region& region, std::span<const int64_t> indices);
+  ScanResult scan(const DeviceSpan& span, uint64_t poison, const std::optional<Baseline>& baseline);
+  std::vector<double> gather(const DeviceSpan& span, std::span<const int64_t> indices);
 
  private:
-  /// Launches `kernel` on a part of a region; `arguments` follow the four that say which.
-  void launch(runtime::Kernel& kernel, const Region& region, int64_t first, int64_t count,
+  /// Launches `kernel` on a part of a span; `arguments` follow the four that say which.
+  void launch(runtime::Kernel& kernel, const DeviceSpan& span, int64_t first, int64_t count,
               std::vector<Argument> arguments, runtime::MemoryHandle earlier = nullptr);
   /// Returns how many reports it used.
-  int64_t launch_paint(const Painting& painting, std::optional<int64_t> first_report);
+  int64_t launch_fill(const Fill& fill, std::optional<int64_t> first_report);
   void clear_reports(int64_t count);
   std::vector<uint32_t> read_reports(int64_t count);
 
   runtime::Device& device_;
-  std::unique_ptr<runtime::Kernel> paint_;
-  std::unique_ptr<runtime::Kernel> survey_;
+  std::unique_ptr<runtime::Kernel> fill_;
+  std::unique_ptr<runtime::Kernel> scan_;
   std::unique_ptr<runtime::Kernel> gather_;
   int64_t block_;          ///< Threads, within the limits of all three.
   runtime::Memory table_;  ///< A pattern's choices, or the indices to gather.

@@ -9,24 +9,25 @@
 namespace kernmill::worker {
 
 /// A plan that is ready to run on real values, and has just done so in `rough_us` on the host's clock.
-struct Contender {
+struct WarmPlan {
   const runtime::LoadedPlan& plan;
   const runtime::Bindings& buffers;
   double rough_us = 0;
 };
 
 /// The microseconds of one run, with warm caches.
-double time_trial(runtime::Device& device, const Contender& contender, compiler::TrialRequest::Timing timing,
+double time_trial(runtime::Device& device, const WarmPlan& warm, compiler::TrialRequest::Timing timing,
                   std::optional<double> time_to_beat_us);
 
-compiler::Duel time_duel(runtime::Device& device, const Contender& incumbent, const Contender& challenger);
+compiler::PairedTimes time_paired(runtime::Device& device, const WarmPlan& incumbent,
+                                  const WarmPlan& candidate);
 
 /// Judges times that were taken in pairs, one after the other.
-compiler::Duel judge_duel(const DeviceInfo& device, const std::vector<double>& incumbent_us,
-                          const std::vector<double>& challenger_us);
+compiler::PairedTimes compare_paired_times(const DeviceInfo& device, const std::vector<double>& incumbent_us,
+                                           const std::vector<double>& candidate_us);
 
 /// How long one run may take before it counts as hung.
-double patience_seconds(const Workload& workload, const DeviceInfo& device,
-                        std::optional<double> time_to_beat_us);
+double run_timeout_seconds(const Workload& workload, const DeviceInfo& device,
+                           std::optional<double> time_to_beat_us);
 
 }  // namespace kernmill::worker

@@ -4,23 +4,23 @@
 
 #include "compiler/worker/validate/examination.hpp"
 #include "compiler/worker/validate/gates.hpp"
-#include "compiler/worker/validate/stage.hpp"
+#include "compiler/worker/validate/guarded_buffers.hpp"
 #include "compiler/worker/validate/timing.hpp"
 
 namespace kernmill::worker {
 namespace {
 
-constexpr size_t kMaxSubjects = 4;
+constexpr size_t kMaxTestCases = 4;
 constexpr size_t kMaxKernels = 256;
 constexpr int64_t kMaxBaselineBytes = int64_t{256} << 20;
 /// A driver may compile while it loads.
 constexpr double kLoadSeconds = 120;
 
 /// Null if the device has no room.
-runtime::Memory copy_of(runtime::Device& device, const Stage& stage, const Tensor& output) {
+runtime::Memory copy_of(runtime::Device& device, const GuardedBuffers& buffers, const Tensor& output) {
   try {
     runtime::Memory copy = device.allocate(output.bytes());
-    device.copy(stage.bindings(0).at(output.name), copy.get(), output.bytes());
+    device.copy(buffers.bindings(0).at(output.name), copy.get(), output.bytes());
     return copy;
   } catch (const runtime::DeviceError& error) {
     if (error.fault() != runtime::Fault::memory) throw;
@@ -30,9 +30,10 @@ runtime::Memory copy_of(runtime::Device& device, const Stage& stage, const Tenso
 
 }  // namespace
 
-Validator::Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watch watch)
+Validator::Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary,
+                     Watchdog watchdog)
     : device_(std::move(device)),
-      watch_(std::move(watch)),
+      watchdog_(std::move(watchdog)),
       harness_(*device_, harness_binary),
       arena_(*device_) {
   // A machine that can run no kernel at all must fail here, where no candidate gets the blame.
@@ -45,16 +46,16 @@ compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::o
     return {TrialStatus::rejected, 0, *refusal};
   }
   // Next to a CPU's compile and runs, the reference's time is small.
-  Subject& subject = subject_for(
-      request.workload, request.timing == compiler::TrialRequest::Timing::screen || device_->info().is_cpu);
+  TestCase& test_case = test_case_for(
+      request.workload, request.timing == compiler::TrialRequest::Timing::ranking || device_->info().is_cpu);
   if (request.oracle != nullptr) {
-    consult_oracle(subject, *request.oracle, memory_cap);
+    consult_oracle(test_case, *request.oracle, memory_cap);
     for (const Tensor& output : request.workload.outputs()) {
-      if (memory_cap && subject.oracle.on_device.contains(output.name)) *memory_cap -= output.bytes();
+      if (memory_cap && test_case.oracle.on_device.contains(output.name)) *memory_cap -= output.bytes();
     }
   }
   try {
-    return examine(request, subject, memory_cap);
+    return examine(request, test_case, memory_cap);
   } catch (const runtime::DeviceError& error) {
     if (preparing_ || (error.fault() != runtime::Fault::kernel && error.fault() != runtime::Fault::context))
       throw;
@@ -64,113 +65,115 @@ compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::o
   }
 }
 
-compiler::Verdict Validator::examine(const compiler::TrialRequest& request, Subject& subject,
+compiler::Verdict Validator::examine(const compiler::TrialRequest& request, TestCase& test_case,
                                      std::optional<int64_t> memory_cap) {
   preparing_ = false;
   const runtime::LoadedPlan plan = load(request.candidate);
-  if (auto refusal = check_launches(subject.workload(), plan, device_->info())) return *std::move(refusal);
+  if (auto refusal = check_launches(test_case.workload(), plan, device_->info())) return *std::move(refusal);
   preparing_ = true;
-  watch_(kPreparing);
-  Stage stage(harness_, arena_, std::array{&plan.plan()}, memory_cap);
-  const double patience = patience_seconds(subject.workload(), device_->info(), request.time_to_beat_us);
-  Examination examination(harness_, stage, subject, request,
-                          [&] { return run(plan, stage.bindings(0), patience); });
+  watchdog_(kPreparing);
+  GuardedBuffers buffers(harness_, arena_, std::array{&plan.plan()}, memory_cap);
+  const double timeout = run_timeout_seconds(test_case.workload(), device_->info(), request.time_to_beat_us);
+  Examination examination(harness_, buffers, test_case, request,
+                          [&] { return run(plan, buffers.bindings(0), timeout); });
   compiler::Verdict verdict = examination.verdict();
   // A stray write is the cause of whatever else is wrong.
-  if (std::optional<std::string> trespass = stage.find_trespass()) {
+  if (std::optional<std::string> write = buffers.find_out_of_bounds_write()) {
     tainted_ = device_->info().is_cpu;
-    return {TrialStatus::wrong_result, 0, *std::move(trespass)};
+    return {TrialStatus::wrong_result, 0, *std::move(write)};
   }
   if (verdict.status != TrialStatus::ok) return verdict;
-  watch_(patience + 1 + 10 * examination.rough_us() / 1e6);
-  const Contender contender{plan, stage.bindings(0), examination.rough_us()};
-  verdict.time_us = time_trial(*device_, contender, request.timing, request.time_to_beat_us);
+  watchdog_(timeout + 1 + 10 * examination.rough_us() / 1e6);
+  const WarmPlan warm{plan, buffers.bindings(0), examination.rough_us()};
+  verdict.time_us = time_trial(*device_, warm, request.timing, request.time_to_beat_us);
   return verdict;
 }
 
-compiler::Duel Validator::duel(const Workload& workload, const compiler::Runnable& incumbent,
-                               const compiler::Runnable& challenger, std::optional<int64_t> memory_cap) {
-  const std::array plans{load(incumbent), load(challenger)};
+compiler::PairedTimes Validator::paired_benchmark(const Workload& workload,
+                                                  const compiler::Runnable& incumbent,
+                                                  const compiler::Runnable& candidate,
+                                                  std::optional<int64_t> memory_cap) {
+  const std::array plans{load(incumbent), load(candidate)};
   const Patterns patterns = patterns_for(workload, Data::real);
-  Stage stage(harness_, arena_, std::array{&incumbent.plan, &challenger.plan}, memory_cap);
-  stage.fill_inputs(patterns);
-  const double patience = patience_seconds(workload, device_->info(), std::nullopt);
+  GuardedBuffers buffers(harness_, arena_, std::array{&incumbent.plan, &candidate.plan}, memory_cap);
+  buffers.fill_inputs(patterns);
+  const double timeout = run_timeout_seconds(workload, device_->info(), std::nullopt);
   const auto warmed_up = [&](size_t side) {
-    stage.reset(Poison::nan);
-    Contender contender{plans.at(side), stage.bindings(side),
-                        run(plans.at(side), stage.bindings(side), patience)};
-    if (contender.rough_us < 1e4) contender.rough_us = run(contender.plan, contender.buffers, patience);
-    return contender;
+    buffers.reset(Poison::nan);
+    WarmPlan warm{plans.at(side), buffers.bindings(side),
+                  run(plans.at(side), buffers.bindings(side), timeout)};
+    if (warm.rough_us < 1e4) warm.rough_us = run(warm.plan, warm.buffers, timeout);
+    return warm;
   };
-  const Contender first = warmed_up(0);
-  const Contender second = warmed_up(1);
-  watch_(patience + 10 + 100 * (first.rough_us + second.rough_us) / 1e6);
-  return time_duel(*device_, first, second);
+  const WarmPlan first = warmed_up(0);
+  const WarmPlan second = warmed_up(1);
+  watchdog_(timeout + 10 + 100 * (first.rough_us + second.rough_us) / 1e6);
+  return time_paired(*device_, first, second);
 }
 
 void Validator::shrink() {
   arena_.shrink();
-  for (Subject& subject : subjects_) {
-    const auto& outputs = subject.workload().outputs();
+  for (TestCase& test_case : test_cases_) {
+    const auto& outputs = test_case.workload().outputs();
     if (std::ranges::any_of(outputs, [](const Tensor& t) { return t.bytes() > kMaxBaselineBytes / 8; })) {
-      if (!subject.oracle.on_device.empty()) subject.oracle = {};
+      if (!test_case.oracle.on_device.empty()) test_case.oracle = {};
     }
   }
 }
 
-Subject& Validator::subject_for(const Workload& workload, bool thorough) {
-  const auto same = [&](const Subject& subject) { return subject.workload().key() == workload.key(); };
-  const auto found = std::ranges::find_if(subjects_, same);
-  if (found != subjects_.end() && (found->thorough() || !thorough)) {
-    subjects_.splice(subjects_.begin(), subjects_, found);
+TestCase& Validator::test_case_for(const Workload& workload, bool thorough) {
+  const auto same = [&](const TestCase& test_case) { return test_case.workload().key() == workload.key(); };
+  const auto found = std::ranges::find_if(test_cases_, same);
+  if (found != test_cases_.end() && (found->thorough() || !thorough)) {
+    test_cases_.splice(test_cases_.begin(), test_cases_, found);
   } else {
-    subjects_.remove_if(same);
-    subjects_.emplace_front(workload, thorough);
-    if (subjects_.size() > kMaxSubjects) subjects_.pop_back();
+    test_cases_.remove_if(same);
+    test_cases_.emplace_front(workload, thorough);
+    if (test_cases_.size() > kMaxTestCases) test_cases_.pop_back();
   }
-  return subjects_.front();
+  return test_cases_.front();
 }
 
 runtime::LoadedPlan Validator::load(const compiler::Runnable& runnable) {
   if (kernels_.size() > kMaxKernels) kernels_.clear();
-  watch_(kLoadSeconds);
+  watchdog_(kLoadSeconds);
   runtime::LoadedPlan plan(*device_, runnable.plan, runnable.binaries, &kernels_);
-  watch_(0);
+  watchdog_(0);
   return plan;
 }
 
-double Validator::run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double patience) {
+double Validator::run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double timeout) {
   device_->finish();
   preparing_ = false;
-  watch_(patience);
+  watchdog_(timeout);
   const double microseconds = runtime::run_plan(*device_, plan, buffers);
-  watch_(0);
+  watchdog_(0);
   return microseconds;
 }
 
-void Validator::consult_oracle(Subject& subject, const compiler::Runnable& oracle,
+void Validator::consult_oracle(TestCase& test_case, const compiler::Runnable& oracle,
                                std::optional<int64_t> memory_cap) {
   const std::string id = oracle.plan.id();
-  if (subject.oracle.plan_id == id) return;
-  subject.oracle = {};
-  const Workload& workload = subject.workload();
+  if (test_case.oracle.plan_id == id) return;
+  test_case.oracle = {};
+  const Workload& workload = test_case.workload();
   const bool host_judges = host_reference_of(workload) != nullptr;
   const runtime::LoadedPlan plan = load(oracle);
-  Stage stage(harness_, arena_, std::array{&oracle.plan}, memory_cap);
-  stage.fill_inputs(subject.baseline_pass().patterns);
-  stage.reset(Poison::nan);
-  run(plan, stage.bindings(0), 10 + patience_seconds(workload, device_->info(), std::nullopt));
+  GuardedBuffers buffers(harness_, arena_, std::array{&oracle.plan}, memory_cap);
+  buffers.fill_inputs(test_case.baseline_pass().patterns);
+  buffers.reset(Poison::nan);
+  run(plan, buffers.bindings(0), 10 + run_timeout_seconds(workload, device_->info(), std::nullopt));
   int64_t room = kMaxBaselineBytes;
-  if (memory_cap) room = std::min(room, *memory_cap - stage.bytes());
+  if (memory_cap) room = std::min(room, *memory_cap - buffers.bytes());
   for (const Tensor& output : workload.outputs()) {
     if (!host_judges) {
-      subject.oracle.on_host[output.name] = stage.download(0, output.name);
-    } else if (runtime::Memory copy = output.bytes() <= room ? copy_of(*device_, stage, output) : nullptr) {
-      subject.oracle.on_device[output.name] = std::move(copy);
+      test_case.oracle.on_host[output.name] = buffers.download(0, output.name);
+    } else if (runtime::Memory copy = output.bytes() <= room ? copy_of(*device_, buffers, output) : nullptr) {
+      test_case.oracle.on_device[output.name] = std::move(copy);
       room -= output.bytes();
     }
   }
-  subject.oracle.plan_id = id;
+  test_case.oracle.plan_id = id;
 }
 
 }  // namespace kernmill::worker

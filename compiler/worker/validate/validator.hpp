@@ -9,7 +9,7 @@
 #include "compiler/bench.hpp"
 #include "compiler/worker/validate/arena.hpp"
 #include "compiler/worker/validate/harness.hpp"
-#include "compiler/worker/validate/subject.hpp"
+#include "compiler/worker/validate/test_case.hpp"
 #include "runtime/loaded_plan.hpp"
 
 namespace kernmill::worker {
@@ -19,15 +19,16 @@ namespace kernmill::worker {
 class Validator {
  public:
   /// Told before a candidate's code runs how many seconds that may take, and told zero after.
-  using Watch = std::function<void(double seconds)>;
+  using Watchdog = std::function<void(double seconds)>;
   /// It is told this when the validator begins to fill buffers for a candidate that has yet to run.
   static constexpr double kPreparing = -1;
 
-  Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watch watch);
+  Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watchdog watchdog);
 
   compiler::Verdict trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap);
-  compiler::Duel duel(const Workload& workload, const compiler::Runnable& incumbent,
-                      const compiler::Runnable& challenger, std::optional<int64_t> memory_cap);
+  compiler::PairedTimes paired_benchmark(const Workload& workload, const compiler::Runnable& incumbent,
+                                         const compiler::Runnable& candidate,
+                                         std::optional<int64_t> memory_cap);
 
   /// Whether a candidate may have damaged this process, so that it should judge no other.
   bool tainted() const { return tainted_; }
@@ -35,20 +36,21 @@ class Validator {
   void shrink();
 
  private:
-  Subject& subject_for(const Workload& workload, bool thorough);
+  TestCase& test_case_for(const Workload& workload, bool thorough);
   runtime::LoadedPlan load(const compiler::Runnable& runnable);
-  void consult_oracle(Subject& subject, const compiler::Runnable& oracle, std::optional<int64_t> memory_cap);
-  compiler::Verdict examine(const compiler::TrialRequest& request, Subject& subject,
+  void consult_oracle(TestCase& test_case, const compiler::Runnable& oracle,
+                      std::optional<int64_t> memory_cap);
+  compiler::Verdict examine(const compiler::TrialRequest& request, TestCase& test_case,
                             std::optional<int64_t> memory_cap);
-  /// Runs the plan once, under watch, and gives its microseconds.
-  double run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double patience);
+  /// Runs the plan once, under the watchdog, and gives its microseconds.
+  double run(const runtime::LoadedPlan& plan, const runtime::Bindings& buffers, double timeout);
 
   std::unique_ptr<runtime::Device> device_;
-  Watch watch_;
+  Watchdog watchdog_;
   Harness harness_;
   Arena arena_;
   runtime::KernelCache kernels_;
-  std::list<Subject> subjects_;  ///< The most recent first.
+  std::list<TestCase> test_cases_;  ///< The most recent first.
   bool tainted_ = false;
   bool preparing_ = false;  ///< Only the validator's own kernels have run in this trial.
 };

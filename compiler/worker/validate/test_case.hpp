@@ -19,13 +19,13 @@ struct Pass {
   bool is_extreme() const { return data == Data::offset || data == Data::special; }
 };
 
-/// All that is kept between the trials of one workload.
-class Subject {
+/// The test inputs and expected results of one workload, which are kept between its trials.
+class TestCase {
  public:
-  /// A thorough subject has more samples, for when nobody waits or many trials will share them.
-  Subject(Workload workload, bool thorough);
-  Subject(const Subject&) = delete;
-  Subject& operator=(const Subject&) = delete;
+  /// A thorough test case has more samples, for when nobody waits or many trials will share them.
+  TestCase(Workload workload, bool thorough);
+  TestCase(const TestCase&) = delete;
+  TestCase& operator=(const TestCase&) = delete;
 
   const Workload& workload() const { return workload_; }
   bool thorough() const { return thorough_; }

@@ -1,4 +1,4 @@
-#include "compiler/worker/gpu_watch.hpp"
+#include "compiler/worker/gpu_monitor.hpp"
 
 #include <thread>
 
@@ -8,7 +8,7 @@ namespace kernmill::worker {
 
 using namespace std::chrono_literals;
 
-bool GpuWatch::busy_with_others(const DeviceInfo& device) {
+bool GpuMonitor::busy_with_others(const DeviceInfo& device) {
   if (device.compute_capability == 0 || device.uuid.empty()) return false;
   // NVML's figure covers up to a second and includes our own trials. So while others share the GPU, tuning
   // stops now and then until that has passed.
@@ -21,7 +21,7 @@ bool GpuWatch::busy_with_others(const DeviceInfo& device) {
   while (true) {
     const runtime::GpuActivity activity = activity_of(device);
     // A container may hide all processes, ours included.
-    const bool alone = activity.processes > 0 && activity.processes == roster_.trial_workers(device.uuid);
+    const bool alone = activity.processes > 0 && activity.processes == workers_.trial_workers(device.uuid);
     if (alone || activity.busy_percent < kBusyPercent) break;
     if (Clock::now() - use_of(device).last_trial >= kSample) return true;
     if (Clock::now() - start > kSample) break;  // Foreground trials keep coming.
@@ -32,9 +32,9 @@ bool GpuWatch::busy_with_others(const DeviceInfo& device) {
   return false;
 }
 
-runtime::GpuActivity GpuWatch::activity_of(const DeviceInfo& device) {
+runtime::GpuActivity GpuMonitor::activity_of(const DeviceInfo& device) {
   try {
-    const Roster::Lease worker = roster_.take({.kind = Duty::Kind::monitor});
+    const WorkerCache::Lease worker = workers_.take({.kind = WorkerPurpose::Kind::monitor});
     worker->process->post(protocol::Monitor{device.uuid});
     const auto outcome = await<runtime::GpuActivity>(*worker->process, 10s, {});
     const auto* activity = std::get_if<runtime::GpuActivity>(&outcome);
@@ -44,12 +44,12 @@ runtime::GpuActivity GpuWatch::activity_of(const DeviceInfo& device) {
   }
 }
 
-void GpuWatch::note_own_use(const DeviceInfo& device) {
+void GpuMonitor::note_own_use(const DeviceInfo& device) {
   const std::scoped_lock lock(mutex_);
   uses_[device.uuid].last_trial = Clock::now();
 }
 
-GpuWatch::Use GpuWatch::use_of(const DeviceInfo& device) {
+GpuMonitor::Use GpuMonitor::use_of(const DeviceInfo& device) {
   const std::scoped_lock lock(mutex_);
   return uses_[device.uuid];
 }

@@ -6,15 +6,15 @@
 
 namespace kernmill::worker {
 
-/// What has become of a process's time. The wall clock cannot tell a kernel that hangs from one that was
+/// Measures how a process spends its time. The wall clock cannot tell a kernel that hangs from one that was
 /// stopped, suspended with its machine, or kept off a busy processor.
-class Timesheet {
+class ProcessClock {
  public:
   using Seconds = std::chrono::duration<double>;
   /// How often update() should be called. A much longer gap means that this process was paused too.
   static constexpr Seconds kPeriod{0.1};
 
-  explicit Timesheet(pid_t pid) : pid_(pid), processor_time_(processor_time()) {}
+  explicit ProcessClock(pid_t pid) : pid_(pid), processor_time_(processor_time()) {}
 
   void update();
 

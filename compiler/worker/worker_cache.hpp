@@ -13,7 +13,7 @@
 namespace kernmill::worker {
 
 /// What a worker is for. It keeps that for life.
-struct Duty {
+struct WorkerPurpose {
   enum class Kind { monitor, build, trial };
 
   Kind kind = Kind::build;
@@ -21,11 +21,11 @@ struct Duty {
   bool for_users = false;  ///< It meets users' code, and is never trusted with Kernmill's own.
   Priority priority = Priority::low;
 
-  bool operator==(const Duty&) const = default;
+  bool operator==(const WorkerPurpose&) const = default;
 };
 
-struct Member {
-  Duty duty;
+struct CachedWorker {
+  WorkerPurpose purpose;
   /// What it alone serves from now on: the user's kernel that has run in it, or a block size to build for.
   std::string tenant;
   std::unique_ptr<WorkerProcess> process;
@@ -36,36 +36,36 @@ struct Member {
 };
 
 /// Keeps workers warm between requests, and ends those that stay idle. Thread-safe.
-class Roster {
+class WorkerCache {
  public:
-  /// Exclusive use of a worker, which goes back to the roster afterwards if it is still usable.
-  using Lease = std::shared_ptr<Member>;
+  /// Exclusive use of a worker, which goes back to the cache afterwards if it is still usable.
+  using Lease = std::shared_ptr<CachedWorker>;
 
-  explicit Roster(WorkerPool::Options options);
+  explicit WorkerCache(WorkerPool::Options options);
 
-  /// The warmest idle worker for the duty, or a new one, whose `requests` is zero.
-  Lease take(const Duty& duty, const std::string& tenant = {});
+  /// The warmest idle worker for the purpose, or a new one, whose `requests` is zero.
+  Lease take(const WorkerPurpose& purpose, const std::string& tenant = {});
   /// A new worker, whatever others there are.
-  Lease take_new(const Duty& duty, const std::string& tenant);
-  /// A new worker, or null if one has this duty already.
-  Lease take_first(const Duty& duty);
+  Lease take_new(const WorkerPurpose& purpose, const std::string& tenant);
+  /// A new worker, or null if one has this purpose already.
+  Lease take_first(const WorkerPurpose& purpose);
 
   /// The workers, busy or idle, that run trials on a device.
   int trial_workers(const std::string& device) const;
 
  private:
-  /// Starts the process of a member that was just added. Every process that meets users' code starts here,
-  /// with `duty.for_users` set.
-  Lease start(Member& member);
-  Lease lease(Member& member);
-  void give_back(Member& member);
+  /// Starts the process of a worker that was just added. Every process that meets users' code starts here,
+  /// with `purpose.for_users` set.
+  Lease start(CachedWorker& worker);
+  Lease lease(CachedWorker& worker);
+  void give_back(CachedWorker& worker);
   void retire_idle(const std::stop_token& stop);
 
   WorkerPool::Options options_;
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::list<Member> members_;  ///< The most recently used first.
-  std::jthread janitor_;
+  std::list<CachedWorker> workers_;  ///< The most recently used first.
+  std::jthread reaper_;
 };
 
 }  // namespace kernmill::worker

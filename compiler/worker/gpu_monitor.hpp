@@ -5,14 +5,14 @@
 #include <mutex>
 #include <string>
 
-#include "compiler/worker/roster.hpp"
+#include "compiler/worker/worker_cache.hpp"
 
 namespace kernmill::worker {
 
 /// Tells other programs' use of an NVIDIA GPU from our own. Thread-safe.
-class GpuWatch {
+class GpuMonitor {
  public:
-  explicit GpuWatch(Roster& roster) : roster_(roster) {}
+  explicit GpuMonitor(WorkerCache& workers) : workers_(workers) {}
 
   /// May take a second. False for any other device.
   bool busy_with_others(const DeviceInfo& device);
@@ -29,7 +29,7 @@ class GpuWatch {
   runtime::GpuActivity activity_of(const DeviceInfo& device);
   Use use_of(const DeviceInfo& device);
 
-  Roster& roster_;
+  WorkerCache& workers_;
   std::mutex mutex_;
   std::map<std::string, Use> uses_;
 };

@@ -1,4 +1,4 @@
-#include "compiler/worker/validate/subject.hpp"
+#include "compiler/worker/validate/test_case.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ constexpr int64_t kThoroughBudget = 4'000'000;
 
 }  // namespace
 
-Subject::Subject(Workload workload, bool thorough) : workload_(std::move(workload)), thorough_(thorough) {
+TestCase::TestCase(Workload workload, bool thorough) : workload_(std::move(workload)), thorough_(thorough) {
   if (takes_exact_data(workload_)) add_pass(Data::exact);
   if (takes_offset_data(workload_)) add_pass(Data::offset);
   if (takes_special_data(workload_)) add_pass(Data::special);
@@ -27,7 +27,7 @@ Subject::Subject(Workload workload, bool thorough) : workload_(std::move(workloa
   }
 }
 
-const Pass& Subject::add_pass(Data data) {
+const Pass& TestCase::add_pass(Data data) {
   Pass& pass = passes_.emplace_back(Pass{data, patterns_for(workload_, data)});
   if (host_reference_of(workload_) == nullptr) return pass;
   // Extremes show in many elements if in any.
@@ -37,7 +37,7 @@ const Pass& Subject::add_pass(Data data) {
   return pass;
 }
 
-bool Subject::is_conclusive() const {
+bool TestCase::is_conclusive() const {
   for (size_t i = 0; i < passes_.back().expectations.size(); ++i) {
     if (std::ranges::none_of(passes_, [i](const Pass& pass) { return pass.expectations[i].is_conclusive(); }))
       return false;
@@ -45,7 +45,7 @@ bool Subject::is_conclusive() const {
   return true;
 }
 
-const Pass& Subject::baseline_pass() const {
+const Pass& TestCase::baseline_pass() const {
   const Workload* reference = host_reference_of(workload_);
   return reference != nullptr && is_sum(*reference) ? passes_.front() : passes_.back();
 }

@@ -1,4 +1,4 @@
-#include "compiler/worker/timesheet.hpp"
+#include "compiler/worker/process_clock.hpp"
 
 #include <algorithm>
 #include <ctime>
@@ -30,7 +30,7 @@ std::string thread_states(pid_t pid) {
 
 }  // namespace
 
-void Timesheet::update() {
+void ProcessClock::update() {
   const auto now = std::chrono::steady_clock::now();
   if (now - updated_at_ < kPeriod / 2) return;
   const Seconds passed = std::min<Seconds>(now - std::exchange(updated_at_, now), 3 * kPeriod);
@@ -45,7 +45,7 @@ void Timesheet::update() {
   elapsed_ += passed;
 }
 
-Timesheet::Seconds Timesheet::processor_time() const {
+ProcessClock::Seconds ProcessClock::processor_time() const {
   clockid_t clock = 0;
   timespec time{};
   if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &time);
