@@ -43,6 +43,9 @@ struct TrialRequest {
   Timing timing = Timing::ranking;
   /// The best time so far. A candidate far slower than this is not timed at length.
   std::optional<double> time_to_beat_us;
+  /// The candidate has passed a trial, here or on another machine, and may be dropped if it fails this one.
+  /// So a failure that could be this machine's is confirmed in a new worker, or thrown as an Error.
+  bool passed_before = false;
 };
 
 struct Verdict {

@@ -77,7 +77,8 @@ class LocalWorkshop final : public Workshop {
       const compiler::Runnable candidate{artifact.plan, artifact.binaries};
       return bench->trial({.workload = target.workload,
                            .candidate = candidate,
-                           .timing = compiler::TrialRequest::Timing::quick},
+                           .timing = compiler::TrialRequest::Timing::quick,
+                           .passed_before = true},
                           oversight.stop);
     });
   }

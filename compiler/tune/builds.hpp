@@ -13,13 +13,14 @@
 
 namespace kernmill::compiler {
 
-/// A plan with its code, which has yet to pass a trial.
+/// A plan with its code, ready for a trial.
 struct Built {
   Runnable runnable;
   std::vector<std::string> source_digests;
+  bool passed_before = false;
 
   static Built of(const Artifact& artifact) {
-    return {{artifact.plan, artifact.binaries}, artifact.source_digests};
+    return {{artifact.plan, artifact.binaries}, artifact.source_digests, true};
   }
   Artifact artifact() const { return {runnable.plan, source_digests, runnable.binaries}; }
 };

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "compiler/tune/outcomes.hpp"
+#include "compiler/tune/proposals.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -18,9 +19,9 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
   const std::unique_ptr<Space> space = task.spaces(reference, task.bench.device(), {});
   std::optional<Trial> failure;
   size_t attempts = 0;
-  std::vector<Config> proposals = space->proposals();
-  for (size_t next = 0; next < proposals.size();) {
-    const Config config = proposals[next++];
+  Proposals proposals(*space);
+  while (const std::optional<Config> next = proposals.next()) {
+    const Config& config = *next;
     const Lowered lowered = space->lower(config);
     if (const auto* refusal = std::get_if<Refusal>(&lowered)) {
       if (!failure) failure = rejection(config, *refusal);
@@ -34,10 +35,7 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
           task.stop);
       if (verdict.status == TrialStatus::ok) return built->runnable;
       failure = {.config = config, .status = verdict.status, .message = verdict.message};
-      if (verdict.kernel_threads > 0) {
-        proposals = space->proposals_within(verdict.kernel_threads);
-        next = 0;
-      }
+      if (verdict.kernel_threads > 0) proposals.narrow(verdict.kernel_threads);
     } else {
       failure = std::get<Trial>(made);
     }
@@ -63,12 +61,15 @@ Examiner::Examiner(const Task& task, const Workload& workload, Builds& builds)
   }
 }
 
-Examiner::Finding Examiner::examine(const Runnable& candidate, TrialRequest::Timing timing,
+Examiner::Finding Examiner::examine(const Built& candidate, TrialRequest::Timing timing,
                                     std::optional<double> time_to_beat_us, const Runnable* baseline) {
   check_stop(task_);
-  if (candidate.plan.launches.empty() && has_empty_result(workload_)) return {};
-  TrialRequest request{
-      .workload = workload_, .candidate = candidate, .timing = timing, .time_to_beat_us = time_to_beat_us};
+  if (candidate.runnable.plan.launches.empty() && has_empty_result(workload_)) return {};
+  TrialRequest request{.workload = workload_,
+                       .candidate = candidate.runnable,
+                       .timing = timing,
+                       .time_to_beat_us = time_to_beat_us,
+                       .passed_before = candidate.passed_before};
   if (!takes_votes_) request.oracle = reference_ ? &*reference_ : baseline;
   if (!groups_.empty()) request.oracle = &groups_[leader_].representative;
   Finding finding{task_.bench.trial(request, task_.stop), leader_};
@@ -79,7 +80,7 @@ Examiner::Finding Examiner::examine(const Runnable& candidate, TrialRequest::Tim
     return find_group(request, finding.verdict);
   if (finding.verdict.status != TrialStatus::ok) return finding;
   if (groups_.empty()) {
-    groups_.push_back({.representative = candidate});
+    groups_.push_back({.representative = candidate.runnable});
   } else {
     count_vote(leader_);
   }

@@ -22,7 +22,7 @@ class Examiner {
   Examiner(const Task& task, const Workload& workload, Builds& builds);
 
   /// `baseline` is a plan that passed earlier. A host reference judges it too, where the two differ.
-  Finding examine(const Runnable& candidate, TrialRequest::Timing timing,
+  Finding examine(const Built& candidate, TrialRequest::Timing timing,
                   std::optional<double> time_to_beat_us = {}, const Runnable* baseline = nullptr);
   /// How a finding stands now. Later findings may change the majority.
   Trial trial_of(const Config& config, const Finding& finding) const;

@@ -109,7 +109,7 @@ class FirstAnswerSearch {
 
   Examiner::Finding examine(Built& built) {
     try {
-      return examiner_.examine(built.runnable, TrialRequest::Timing::quick);
+      return examiner_.examine(built, TrialRequest::Timing::quick);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::device_busy) throw;
       const std::optional<Verdict> verdict = examine_at_smaller_batch(built);
@@ -132,7 +132,7 @@ class FirstAnswerSearch {
           std::get<Built>(builds_.make(smaller, *candidate, Builds::Pace::one_at_a_time, task_.stop));
       try {
         Verdict verdict =
-            Examiner(task_, smaller, builds_).examine(small.runnable, TrialRequest::Timing::quick).verdict;
+            Examiner(task_, smaller, builds_).examine(small, TrialRequest::Timing::quick).verdict;
         verdict.time_us *= static_cast<double>(full) / static_cast<double>(batch);
         return verdict;
       } catch (const Error& error) {

@@ -10,12 +10,14 @@ std::deque<Config> queue_of(const std::vector<Config>& configs) { return {config
 }  // namespace
 
 Frontier::Frontier(const Space& space, const std::vector<Config>& seeds)
-    : space_(space), seeds_(queue_of(seeds)), proposals_(queue_of(space.proposals())) {}
+    : space_(space), seeds_(queue_of(seeds)), proposals_(space) {
+  proposals_.all();  // Ranking them takes time, which should not come out of the search's budget.
+}
 
 std::optional<Config> Frontier::next(Phase phase) {
   std::optional<Config> config = take(seeds_);
   if (!config && phase == Phase::refine) config = near_fastest(kFastestToRefine);
-  if (!config) config = take(proposals_);
+  if (!config) config = next_proposal();
   if (!config) config = near_fastest(by_time_.size());
   return config;
 }
@@ -24,10 +26,11 @@ void Frontier::record(const Config& config, double time_us) {
   by_time_.emplace(time_us, Result{.config = config});
 }
 
-void Frontier::narrow(int64_t block_threads) {
-  if (block_threads_ && *block_threads_ <= block_threads) return;
-  block_threads_ = block_threads;
-  proposals_ = queue_of(space_.proposals_within(block_threads));
+std::optional<Config> Frontier::next_proposal() {
+  while (std::optional<Config> config = proposals_.next()) {
+    if (exclude(*config)) return config;
+  }
+  return std::nullopt;
 }
 
 std::optional<Config> Frontier::take(std::deque<Config>& queue) {

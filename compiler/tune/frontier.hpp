@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/space.hpp"
+#include "compiler/tune/proposals.hpp"
 
 namespace kernmill::compiler {
 
@@ -26,8 +27,8 @@ class Frontier {
   /// False if it was already offered or excluded.
   bool exclude(const Config& config) { return seen_.insert(config).second; }
   void record(const Config& config, double time_us);
-  /// A compiled kernel allows only so many threads in a block. The proposals start again, within that.
-  void narrow(int64_t block_threads);
+  /// See Proposals::narrow().
+  void narrow(int64_t block_threads) { proposals_.narrow(block_threads); }
 
  private:
   struct Result {
@@ -36,12 +37,12 @@ class Frontier {
   };
 
   std::optional<Config> take(std::deque<Config>& queue);
+  std::optional<Config> next_proposal();
   std::optional<Config> near_fastest(size_t how_many);
 
   const Space& space_;
   std::deque<Config> seeds_;
-  std::deque<Config> proposals_;
-  std::optional<int64_t> block_threads_;
+  Proposals proposals_;
   std::multimap<double, Result> by_time_;
   std::set<Config> seen_;
 };

@@ -112,9 +112,10 @@ Search::Search(const Task& task, const Part& part, Builds& builds)
     : task_(task), part_(part), builds_(builds), examiner_(task, part.workload, builds) {}
 
 std::optional<double> Search::try_incumbent(const Built& incumbent) {
-  const Trial trial = examine(incumbent, true);
-  if (!trial.time_us) builds_.discard_borrowed(incumbent.source_digests);
-  return trial.time_us;
+  const Examiner::Finding finding = examine(incumbent, true);
+  if (examiner_.accepts(finding)) return finding.verdict.time_us;
+  builds_.discard_borrowed(incumbent.source_digests);
+  return std::nullopt;
 }
 
 std::vector<Config> Search::adapt(std::span<const Config> seeds) const {
@@ -150,16 +151,18 @@ Seconds Search::run(std::span<const Config> seeds, Seconds budget) {
     }
     search_budget.give_way();
     const Clock::time_point started = Clock::now();
-    const Trial trial = examine(std::get<Built>(*result), false);
-    search_budget.account(trial.status, started);
-    if (trial.time_us) pipeline.record(trial.config, *trial.time_us);
-    if (kernel_threads_ > 0) pipeline.narrow(kernel_threads_);
+    const auto& built = std::get<Built>(*result);
+    const Examiner::Finding finding = examine(built, false);
+    const Verdict& verdict = finding.verdict;
+    search_budget.account(verdict.status, started);
+    if (examiner_.accepts(finding)) pipeline.record(built.runnable.plan.config, verdict.time_us);
+    if (verdict.kernel_threads > 0) pipeline.narrow(verdict.kernel_threads);
   }
   check_stop(task_);
   return search_budget.left();
 }
 
-Trial Search::examine(const Built& built, bool is_incumbent) {
+Examiner::Finding Search::examine(const Built& built, bool is_incumbent) {
   const Plan& plan = built.runnable.plan;
   Examiner::Finding finding;
   try {
@@ -173,12 +176,10 @@ Trial Search::examine(const Built& built, bool is_incumbent) {
     if (!no_room || std::ranges::none_of(measured_, needs_less_scratch)) throw;
     finding.verdict = {.status = TrialStatus::rejected, .message = error.what()};
   }
-  kernel_threads_ = finding.verdict.kernel_threads;
   if (finding.verdict.status == TrialStatus::ok) measured_.push_back({built, finding, is_incumbent});
-  const Trial trial = examiner_.trial_of(plan.config, finding);
-  if (trial.time_us) best_us_ = ranking().front()->time_us();
-  report_trial(trial);
-  return trial;
+  if (examiner_.accepts(finding)) best_us_ = ranking().front()->time_us();
+  report_trial(examiner_.trial_of(plan.config, finding));
+  return finding;
 }
 
 /// Samples may miss an element that is wrong, but a plan that is right there shows it. The plans that agreed
@@ -186,7 +187,7 @@ Trial Search::examine(const Built& built, bool is_incumbent) {
 Examiner::Finding Search::examine_against_baseline(const Built& built) {
   while (true) {
     const Built* baseline = measured_.empty() ? nullptr : &measured_.front().built;
-    Examiner::Finding finding = examiner_.examine(built.runnable, TrialRequest::Timing::ranking, best_us_,
+    Examiner::Finding finding = examiner_.examine(built, TrialRequest::Timing::ranking, best_us_,
                                                   baseline != nullptr ? &baseline->runnable : nullptr);
     if (baseline == nullptr || finding.verdict.oracle_error.empty()) return finding;
     report_trial({.config = baseline->runnable.plan.config,

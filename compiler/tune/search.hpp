@@ -45,7 +45,7 @@ class Search {
   };
 
   std::vector<Config> adapt(std::span<const Config> seeds) const;
-  Trial examine(const Built& built, bool is_incumbent);
+  Examiner::Finding examine(const Built& built, bool is_incumbent);
   Examiner::Finding examine_against_baseline(const Built& built);
   void report_trial(Trial trial);
   /// Those that still count as right, the fastest first.
@@ -59,7 +59,6 @@ class Search {
   std::vector<Measured> measured_;
   std::vector<Trial> failures_;
   std::optional<double> best_us_;
-  int64_t kernel_threads_ = 0;  ///< As the latest verdict gave it.
 };
 
 }  // namespace kernmill::compiler

@@ -38,7 +38,11 @@ std::optional<Candidate> take_first(std::deque<Candidate>& candidates) {
 
 Shortlist::Shortlist(const Part& part, const Neighbourhood& neighbourhood, const Builds& builds,
                      OnRefusal on_refusal)
-    : part_(part), neighbourhood_(neighbourhood), builds_(builds), on_refusal_(std::move(on_refusal)) {
+    : part_(part),
+      neighbourhood_(neighbourhood),
+      builds_(builds),
+      on_refusal_(std::move(on_refusal)),
+      proposals_(*part.space) {
   list_reusable();
 }
 
@@ -52,11 +56,7 @@ std::optional<Candidate> Shortlist::next() {
 }
 
 void Shortlist::narrow(int64_t block_threads) {
-  if (block_threads_ && *block_threads_ <= block_threads) return;
-  block_threads_ = block_threads;
-  proposals_ = part_.space->proposals_within(block_threads);
-  position_ = 0;
-  proposed_ = 0;
+  if (proposals_.narrow(block_threads)) proposed_ = 0;
 }
 
 std::multimap<double, Shortlist::Option> Shortlist::borrowed_options() const {
@@ -110,14 +110,13 @@ std::optional<Candidate> Shortlist::transfer() {
 }
 
 std::optional<Candidate> Shortlist::next_proposal() {
-  const std::vector<Config>& all = proposals();
-  while (position_ < all.size()) {
+  while (proposals_.remaining() > 0) {
     // What fails a few times tends to fail for a whole kind of configuration, so move on to other kinds.
     if (proposed_ >= kProposalsInOrder) {
       const size_t attempts_left = kMaxProposals - proposed_;
-      position_ += (all.size() - position_ - 1) / attempts_left;
+      proposals_.skip((proposals_.remaining() - 1) / attempts_left);
     }
-    const Config& config = all[position_++];
+    const Config config = proposals_.next().value();
     if (auto candidate = lower_to_compile(config)) {
       ++proposed_;
       return candidate;
@@ -136,15 +135,10 @@ std::optional<Candidate> Shortlist::lower_to_compile(const Config& config) const
   return lowered(*part_.space, config);
 }
 
-const std::vector<Config>& Shortlist::proposals() {
-  if (!proposals_) proposals_ = part_.space->proposals();
-  return *proposals_;
-}
-
 double Shortlist::top_estimate_us() {
   if (!top_estimate_us_) {
-    const std::optional<Candidate> top =
-        proposals().empty() ? std::nullopt : lower_to_compile(proposals().front());
+    const std::vector<Config>& all = proposals_.all();
+    const std::optional<Candidate> top = all.empty() ? std::nullopt : lower_to_compile(all.front());
     top_estimate_us_ = top ? top->estimate_us : 0;
   }
   return *top_estimate_us_;

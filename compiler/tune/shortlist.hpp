@@ -9,6 +9,7 @@
 #include "compiler/tune/builds.hpp"
 #include "compiler/tune/neighbourhood.hpp"
 #include "compiler/tune/parts.hpp"
+#include "compiler/tune/proposals.hpp"
 
 namespace kernmill::compiler {
 
@@ -26,7 +27,7 @@ class Shortlist {
   Shortlist(const Part& part, const Neighbourhood& neighbourhood, const Builds& builds, OnRefusal on_refusal);
 
   std::optional<Candidate> next();
-  /// A compiled kernel allows only so many threads in a block. The proposals start again, within that.
+  /// See Proposals::narrow().
   void narrow(int64_t block_threads);
 
  private:
@@ -42,7 +43,6 @@ class Shortlist {
   std::optional<Candidate> transfer();
   std::optional<Candidate> next_proposal();
   std::optional<Candidate> lower_to_compile(const Config& config) const;
-  const std::vector<Config>& proposals();
   double top_estimate_us();
 
   const Part& part_;
@@ -53,10 +53,8 @@ class Shortlist {
   std::deque<Candidate> reusable_;
   std::deque<Candidate> passed_over_;
   bool transferred_ = false;
-  std::optional<std::vector<Config>> proposals_;
+  Proposals proposals_;
   std::optional<double> top_estimate_us_;
-  std::optional<int64_t> block_threads_;
-  size_t position_ = 0;
   size_t proposed_ = 0;
 };
 

@@ -11,8 +11,7 @@ Verdict revalidate(const Task& task, const Artifact& artifact) {
   check_fits(task.workload, task.bench.device());
   Builds builds(task.bench);
   Examiner examiner(task, task.workload, builds);
-  const Examiner::Finding finding =
-      examiner.examine({artifact.plan, artifact.binaries}, TrialRequest::Timing::recheck);
+  const Examiner::Finding finding = examiner.examine(Built::of(artifact), TrialRequest::Timing::recheck);
   report(task, examiner.trial_of(artifact.plan.config, finding));
   return finding.verdict;
 }

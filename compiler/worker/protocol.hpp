@@ -55,6 +55,7 @@ struct Examine {
   std::optional<compiler::Runnable> oracle;
   compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::ranking;
   std::optional<double> time_to_beat_us;
+  bool passed_before = false;
   std::optional<int64_t> memory_cap;
 };
 

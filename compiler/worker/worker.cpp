@@ -179,9 +179,12 @@ class Worker {
   }
 
   Reply operator()(const protocol::Examine& request) {
-    const compiler::TrialRequest trial{workload_of(request.workload), request.candidate,
-                                       request.oracle ? &*request.oracle : nullptr, request.timing,
-                                       request.time_to_beat_us};
+    const compiler::TrialRequest trial{workload_of(request.workload),
+                                       request.candidate,
+                                       request.oracle ? &*request.oracle : nullptr,
+                                       request.timing,
+                                       request.time_to_beat_us,
+                                       request.passed_before};
     compiler::Verdict verdict = validator().trial(trial, request.memory_cap);
     return {std::move(verdict), validator_->tainted()};
   }

@@ -237,11 +237,11 @@ class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
                                     request.oracle != nullptr ? std::optional(*request.oracle) : std::nullopt,
                                     request.timing,
                                     request.time_to_beat_us,
+                                    request.passed_before,
                                     memory_cap()};
     compiler::Verdict verdict = judge(request.workload, examine, Start::warm, stop);
-    // A plan that has a time has passed a trial before, and may be lost if it fails this one. So only a new
-    // worker, which first shows that the device works, may find that it cannot be run.
-    if (request.candidate.plan.time_us <= 0 || !needs_new_worker(verdict.status)) return verdict;
+    // Only a new worker, which first shows that the device works, may find that a proven plan cannot be run.
+    if (!request.passed_before || !needs_new_worker(verdict.status)) return verdict;
     if (verdict.status == TrialStatus::timeout && pool_.busy_with_others(device_)) {
       throw Error(ErrorCode::device_busy,
                   fmt::format("other programs keep {} too busy to try a plan on", device_.id));

@@ -23,6 +23,17 @@ inline int64_t knob(const Config& config, std::string_view name, int64_t fallbac
 
 inline Config tile(int64_t value) { return {{"tile", value}}; }
 
+inline Workload softmax(int64_t batch, int64_t length = 64) {
+  return workload_of(fmt::format("'op': 'softmax', 'inputs': {{'x': [{}, {}]}}", batch, length));
+}
+
+inline Workload gradients(int64_t batch = 4) {
+  return workload_of(
+      fmt::format("'op': 'conv2d_grad', 'inputs': {{'x': [{}, 2, 8, 8], 'w': [2, 2, 3, 3]}}", batch));
+}
+
+inline int64_t tile_of(const TrialRequest& request) { return knob(request.candidate.plan.config, "tile"); }
+
 struct SpaceRules {
   std::vector<int64_t> proposals{1, 2, 3};
   int64_t largest_tile = 3;

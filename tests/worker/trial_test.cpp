@@ -192,8 +192,9 @@ TEST_P(Trials, RefuseWhatCannotBeLaunched) {
   Case greedy = dense(Flaw::none);
   greedy.runnable.plan.buffers.back().tensor.shape = {int64_t{1} << 40};
   EXPECT_EQ(trial(greedy).status, TrialStatus::rejected);
-  greedy.runnable.plan.time_us = 1;  // It has passed on a larger machine.
-  EXPECT_THAT([&] { trial(greedy); }, fails_with(ErrorCode::too_large, "scratch"));
+  const compiler::TrialRequest from_a_larger_machine{
+      .workload = greedy.workload, .candidate = greedy.runnable, .passed_before = true};
+  EXPECT_THAT([&] { bench().trial(from_a_larger_machine, {}); }, fails_with(ErrorCode::too_large, "scratch"));
 
   WorkerPool::Options options = test_pool_options();
   options.background_memory_bytes = 1 << 20;

@@ -164,8 +164,9 @@ bool accepts(const runtime::Parameter& parameter, bool is_buffer, DType dtype) {
   return size_of(*element) == size_of(dtype) && (!is_float(dtype) || size_of(dtype) == 2);
 }
 
-std::optional<std::string> check_buffers(const Workload& workload, const Plan& plan,
-                                         const DeviceInfo& device) {
+std::optional<std::string> check_buffers(const compiler::TrialRequest& request, const DeviceInfo& device) {
+  const Workload& workload = request.workload;
+  const Plan& plan = request.candidate.plan;
   const auto among = [](const Tensor& tensor, const std::vector<Tensor>& all) {
     return std::ranges::count(all, tensor) > 0;
   };
@@ -184,8 +185,9 @@ std::optional<std::string> check_buffers(const Workload& workload, const Plan& p
   }
   if (const Reason reason = check_size(plan, device, false)) throw Error(ErrorCode::too_large, *reason);
   const Reason reason = check_size(plan, device, true);
-  // A plan that has a time has passed where there was more memory, so it is this machine that falls short.
-  if (reason && plan.time_us > 0) throw Error(ErrorCode::too_large, "with its plan's scratch, " + *reason);
+  // It has passed where there was more memory, so it is this machine that falls short.
+  if (reason && request.passed_before)
+    throw Error(ErrorCode::too_large, "with its plan's scratch, " + *reason);
   return reason;
 }
 

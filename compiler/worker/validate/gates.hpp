@@ -12,9 +12,8 @@
 namespace kernmill::worker {
 
 /// The plan's buffers must be the workload's, and fit the device. Throws Error(too_large) if the workload's
-/// own tensors never could.
-std::optional<std::string> check_buffers(const Workload& workload, const Plan& plan,
-                                         const DeviceInfo& device);
+/// own tensors never could, or the scratch of a plan that has passed before.
+std::optional<std::string> check_buffers(const compiler::TrialRequest& request, const DeviceInfo& device);
 
 /// Each launch must be within the limits of the device and of its compiled kernel, and match the kernel's
 /// signature.

@@ -42,7 +42,7 @@ Validator::Validator(std::unique_ptr<runtime::Device> device, const std::string&
 }
 
 compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap) {
-  if (const auto refusal = check_buffers(request.workload, request.candidate.plan, device_->info())) {
+  if (const auto refusal = check_buffers(request, device_->info())) {
     return {TrialStatus::rejected, 0, *refusal};
   }
   // Next to a CPU's compile and runs, the reference's time is small.
