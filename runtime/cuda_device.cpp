@@ -11,9 +11,6 @@ namespace kernmill::runtime {
 namespace cuda {
 namespace {
 
-constexpr unsigned kNonBlockingStream = 1;
-constexpr int kThreadLocalCapture = 1;
-
 using Owned = std::shared_ptr<void>;
 
 Address address_of(MemoryHandle memory, int64_t offset = 0) {
@@ -151,11 +148,10 @@ class CudaDevice final : public Device {
 };
 
 Handle retain_primary_context(int ordinal, int device) {
-  constexpr int kDeviceUnavailable = 46;
-  constexpr int kInvalidDevice = 101;  // What older drivers say instead.
   Handle context = nullptr;
   const int code = driver().retain_primary_context.attempt(&context, device);
-  if (code == kDeviceUnavailable || code == kInvalidDevice) {
+  // Older drivers give the second.
+  if (code == error::kDeviceUnavailable || code == error::kInvalidDevice) {
     const ComputeMode mode = compute_mode(ordinal);
     if (mode == ComputeMode::exclusive_process) throw occupied(describe(ordinal));
     if (mode == ComputeMode::prohibited) {

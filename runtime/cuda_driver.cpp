@@ -10,25 +10,6 @@ namespace kernmill::runtime {
 namespace cuda {
 namespace {
 
-// CUdevice_attribute
-constexpr int kMaxBlockThreads = 1;
-constexpr int kMaxBlockX = 2;
-constexpr int kMaxGridX = 5;
-constexpr int kWarpSize = 10;
-constexpr int kClockKhz = 13;
-constexpr int kUnits = 16;
-constexpr int kIntegrated = 18;
-constexpr int kComputeMode = 20;
-constexpr int kMemoryClockKhz = 36;
-constexpr int kMemoryBusBits = 37;
-constexpr int kCacheBytes = 38;
-constexpr int kUnitThreads = 39;
-constexpr int kMajor = 75;
-constexpr int kMinor = 76;
-constexpr int kUnitSharedBytes = 81;
-constexpr int kUnitRegisters = 82;
-constexpr int kMaxSharedBytesOptIn = 97;
-
 const Driver& loaded() {
   // The toolkit's libcuda.so is a stub; only the driver installs this name.
   static const Driver kDriver{Library::open("libcuda.so.1", "install NVIDIA's driver to use CUDA")};
@@ -37,28 +18,25 @@ const Driver& loaded() {
 
 Fault fault_of(int code) {
   switch (code) {
-    case 1:    // INVALID_VALUE
-    case 200:  // INVALID_IMAGE
-    case 218:  // INVALID_PTX
-    case 300:  // INVALID_SOURCE
-    case 500:  // NOT_FOUND
-    case 701:  // LAUNCH_OUT_OF_RESOURCES
-    case 720:  // COOPERATIVE_LAUNCH_TOO_LARGE
-    case 912:  // INVALID_CLUSTER_SIZE
-      return Fault::kernel;
-    case 700:  // ILLEGAL_ADDRESS
-    case 702:  // LAUNCH_TIMEOUT
-    case 710:  // ASSERT
-    case 714:  // HARDWARE_STACK_ERROR
-    case 715:  // ILLEGAL_INSTRUCTION
-    case 716:  // MISALIGNED_ADDRESS
-    case 717:  // INVALID_ADDRESS_SPACE
-    case 718:  // INVALID_PC
-    case 719:  // LAUNCH_FAILED
-    case 721:  // TENSOR_MEMORY_LEAK
-      return Fault::context;
-    case 2:  // OUT_OF_MEMORY
-      return Fault::memory;
+    case error::kInvalidValue:
+    case error::kInvalidImage:
+    case error::kInvalidPtx:
+    case error::kInvalidSource:
+    case error::kNotFound:
+    case error::kLaunchOutOfResources:
+    case error::kCooperativeLaunchTooLarge:
+    case error::kInvalidClusterSize: return Fault::kernel;
+    case error::kIllegalAddress:
+    case error::kLaunchTimeout:
+    case error::kAssert:
+    case error::kHardwareStackError:
+    case error::kIllegalInstruction:
+    case error::kMisalignedAddress:
+    case error::kInvalidAddressSpace:
+    case error::kInvalidPc:
+    case error::kLaunchFailed:
+    case error::kTensorMemoryLeak: return Fault::context;
+    case error::kOutOfMemory: return Fault::memory;
     default: return Fault::environment;
   }
 }
@@ -122,30 +100,31 @@ DeviceInfo describe(int ordinal) {
       .vendor = "NVIDIA",
       .uuid = format_uuid(uuid),
       .driver = driver_version(),
-      .compute_capability = static_cast<int>((attribute(kMajor) * 10) + attribute(kMinor)),
-      .limits = {.units = attribute(kUnits),
-                 .max_block_threads = attribute(kMaxBlockThreads),
-                 .max_block = axes(kMaxBlockX),
-                 .max_grid = axes(kMaxGridX),
-                 .max_shared_bytes = attribute(kMaxSharedBytesOptIn),
-                 .unit_shared_bytes = attribute(kUnitSharedBytes),
-                 .unit_threads = attribute(kUnitThreads),
-                 .unit_registers = attribute(kUnitRegisters),
-                 .warp_size = attribute(kWarpSize),
+      .compute_capability =
+          static_cast<int>((attribute(device_attribute::kMajor) * 10) + attribute(device_attribute::kMinor)),
+      .limits = {.units = attribute(device_attribute::kUnits),
+                 .max_block_threads = attribute(device_attribute::kMaxBlockThreads),
+                 .max_block = axes(device_attribute::kMaxBlockX),
+                 .max_grid = axes(device_attribute::kMaxGridX),
+                 .max_shared_bytes = attribute(device_attribute::kMaxSharedBytesOptIn),
+                 .unit_shared_bytes = attribute(device_attribute::kUnitSharedBytes),
+                 .unit_threads = attribute(device_attribute::kUnitThreads),
+                 .unit_registers = attribute(device_attribute::kUnitRegisters),
+                 .warp_size = attribute(device_attribute::kWarpSize),
                  .memory_bytes = static_cast<int64_t>(memory),
                  .max_buffer_bytes = static_cast<int64_t>(memory),
-                 .cache_bytes = attribute(kCacheBytes),
-                 .clock_mhz = attribute(kClockKhz) / 1000,
+                 .cache_bytes = attribute(device_attribute::kCacheBytes),
+                 .clock_mhz = attribute(device_attribute::kClockKhz) / 1000,
                  // Two transfers a clock.
-                 .memory_gb_per_s =
-                     2 * attribute(kMemoryClockKhz) * (attribute(kMemoryBusBits) / 8) / 1'000'000},
+                 .memory_gb_per_s = 2 * attribute(device_attribute::kMemoryClockKhz) *
+                                    (attribute(device_attribute::kMemoryBusBits) / 8) / 1'000'000},
   };
 }
 
-bool is_integrated(int ordinal) { return attribute_of(ordinal, kIntegrated) != 0; }
+bool is_integrated(int ordinal) { return attribute_of(ordinal, device_attribute::kIntegrated) != 0; }
 
 ComputeMode compute_mode(int ordinal) {
-  return static_cast<ComputeMode>(attribute_of(ordinal, kComputeMode));
+  return static_cast<ComputeMode>(attribute_of(ordinal, device_attribute::kComputeMode));
 }
 
 }  // namespace cuda

@@ -1,11 +1,13 @@
 #pragma once
 
 // The part of the CUDA driver API that Kernmill uses, declared here so that it builds without the toolkit.
+// Where there is one, tests/runtime/cuda_header_test.cpp checks every declaration against cuda.h.
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
+#include "runtime/cuda_constants.hpp"
 #include "runtime/device.hpp"
 #include "runtime/library.hpp"
 
@@ -25,15 +27,15 @@ class Call {
   Call(const Library& library, const char* name)
       : name_(name), function_(library.optional<int(Parameters...)>(name)) {}
 
+  const char* name() const { return name_; }
   bool exists() const { return function_ != nullptr; }
   void operator()(Parameters... arguments) const { check(attempt(arguments...), name_); }
   /// Gives the error's number, for destructors and for errors that are expected.
   int attempt(Parameters... arguments) const {
-    return exists() ? function_(arguments...) : kNeedsNewerDriver;
+    return exists() ? function_(arguments...) : error::kCallRequiresNewerDriver;
   }
 
  private:
-  static constexpr int kNeedsNewerDriver = 36;
   const char* name_;
   int (*function_)(Parameters...);
 };
@@ -109,8 +111,6 @@ DeviceInfo describe(int ordinal);
 /// Whether the GPU's memory is the host's, as on Jetson.
 bool is_integrated(int ordinal);
 
-/// CUcomputemode, which an administrator may change at any time.
-enum class ComputeMode { shared = 0, prohibited = 2, exclusive_process = 3 };
 ComputeMode compute_mode(int ordinal);
 
 /// Makes a context current for a scope, and leaves the caller's as it was. Destructors use it, so a

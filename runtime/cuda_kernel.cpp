@@ -12,19 +12,11 @@
 namespace kernmill::runtime::cuda {
 namespace {
 
-// CUfunction_attribute
-constexpr int kMaxBlockThreads = 0;
-constexpr int kStaticSharedBytes = 1;
-constexpr int kRegisters = 4;
-constexpr int kMaxDynamicSharedBytes = 8;
-
-constexpr int kInvalidValue = 1;
-constexpr int kNotFound = 500;
 constexpr size_t kMaxTensorRank = 5;
 
 /// Room for any argument; the largest is a CUtensorMap.
-struct alignas(128) Slot {
-  std::array<std::byte, 128> bytes;
+struct alignas(kTensorMapBytes) Slot {
+  std::array<std::byte, kTensorMapBytes> bytes;
 };
 
 /// The driver reads as many entries as the rank implies, so short lists are padded with zeros.
@@ -85,19 +77,19 @@ class CudaKernel final : public Kernel {
       driver().unload_module.attempt(held);
     });
     const int code = driver().module_function.attempt(&function_, module, name.c_str());
-    if (code == kNotFound)
+    if (code == error::kNotFound)
       throw DeviceError(Fault::kernel, fmt::format("the binary has no kernel '{}'", name));
     check(code, "cuModuleGetFunction");
-    allowed_shared_bytes_ = attribute(kMaxDynamicSharedBytes);
+    allowed_shared_bytes_ = attribute(function_attribute::kMaxDynamicSharedBytes);
     parameters_ = cubin_parameters(binary);
     if (!parameters_) parameters_ = sized_parameters();
   }
 
   KernelTraits traits() const override {
     const Current current(context_);
-    return {.max_block_threads = attribute(kMaxBlockThreads),
-            .registers = attribute(kRegisters),
-            .static_shared_bytes = attribute(kStaticSharedBytes),
+    return {.max_block_threads = attribute(function_attribute::kMaxBlockThreads),
+            .registers = attribute(function_attribute::kRegisters),
+            .static_shared_bytes = attribute(function_attribute::kStaticSharedBytes),
             .parameters = parameters_};
   }
 
@@ -110,7 +102,7 @@ class CudaKernel final : public Kernel {
     }
     const Current current(context_);
     if (launch.shared_bytes > allowed_shared_bytes_) {
-      driver().set_function_attribute(function_, kMaxDynamicSharedBytes,
+      driver().set_function_attribute(function_, function_attribute::kMaxDynamicSharedBytes,
                                       static_cast<int>(narrow(launch.shared_bytes)));
       allowed_shared_bytes_ = launch.shared_bytes;
     }
@@ -139,7 +131,7 @@ class CudaKernel final : public Kernel {
       size_t offset = 0;
       size_t bytes = 0;
       const int code = driver().parameter_info.attempt(function_, parameters.size(), &offset, &bytes);
-      if (code == kInvalidValue) return parameters;  // One past the last.
+      if (code == error::kInvalidValue) return parameters;  // One past the last.
       if (code != 0) return std::nullopt;
       parameters.push_back({.bytes = static_cast<int64_t>(bytes)});
     }
