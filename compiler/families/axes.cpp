@@ -8,7 +8,7 @@ namespace kernmill::compiler {
 namespace {
 
 bool continues(const Axis& outer, const Axis& inner) {
-  const Move whole = inner.step * inner.extent;
+  const Stride whole = inner.step * inner.extent;
   return outer.extent_code.empty() && inner.extent_code.empty() &&
          whole.offset.value() == outer.step.offset.value() && whole.h.value() == outer.step.h.value() &&
          whole.w.value() == outer.step.w.value();
@@ -63,7 +63,7 @@ bool is_vector(const Axes& axes, int64_t width) {
          steps_are_aligned({axes.begin(), axes.end() - 1}, width);
 }
 
-std::string move_code(KernelWriter& writer, const Axes& axes, std::string_view index, Size Move::* part) {
+std::string offset_code(KernelWriter& writer, const Axes& axes, std::string_view index, Size Stride::* part) {
   const auto moves = [&](const Axis& axis) { return !(axis.step.*part).is(0); };
   const auto slowest = std::ranges::find_if(axes, moves);
   std::vector<std::string> terms;
@@ -84,7 +84,7 @@ std::string move_code(KernelWriter& writer, const Axes& axes, std::string_view i
 
 void define_offset(KernelWriter& writer, std::string_view name, const Axes& axes) {
   writer.add(fmt::format("INLINE index_t {}(Args args, index_t index) {{ return {}; }}\n", name,
-                         move_code(writer, axes, "index")));
+                         offset_code(writer, axes, "index")));
 }
 
 }  // namespace kernmill::compiler

@@ -9,22 +9,24 @@
 namespace kernmill::compiler {
 
 /// A displacement in a tensor: in elements, and in the pixels that decide whether it lands in the padding.
-struct Move {
+struct Stride {
   Size offset;
   Size h;
   Size w;
 
   bool crosses_pixels() const { return !h.is(0) || !w.is(0); }
-  friend Move operator*(const Move& move, Size times) {
-    return {move.offset * times, move.h * times, move.w * times};
+  friend Stride operator*(const Stride& stride, Size times) {
+    return {stride.offset * times, stride.h * times, stride.w * times};
   }
-  friend Move operator+(const Move& a, const Move& b) { return {a.offset + b.offset, a.h + b.h, a.w + b.w}; }
+  friend Stride operator+(const Stride& a, const Stride& b) {
+    return {a.offset + b.offset, a.h + b.h, a.w + b.w};
+  }
 };
 
 /// One digit of a flat index, and where it leads in one tensor.
 struct Axis {
   Size extent;
-  Move step;
+  Stride step;
   /// Where the extent is known only to the running kernel: its code. `extent` is then its largest value.
   std::string extent_code;
 };
@@ -48,9 +50,9 @@ bool is_vector(const Axes& axes, int64_t width);
 /// Whether the offset of every step is a multiple of `width`.
 bool steps_are_aligned(const Axes& axes, int64_t width);
 
-/// Code for one part of the Move that the flat index `index` makes.
-std::string move_code(KernelWriter& writer, const Axes& axes, std::string_view index,
-                      Size Move::* part = &Move::offset);
+/// Code for one part of the Stride that the flat index `index` makes.
+std::string offset_code(KernelWriter& writer, const Axes& axes, std::string_view index,
+                        Size Stride::* part = &Stride::offset);
 
 /// Defines `index_t name(Args args, index_t index)`.
 void define_offset(KernelWriter& writer, std::string_view name, const Axes& axes);

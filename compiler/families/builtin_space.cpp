@@ -15,80 +15,83 @@ namespace {
 constexpr std::string_view kFamilyKnob = "family";
 constexpr std::string_view kAlignedBatchKnob = "aligned_batch";
 constexpr size_t kMostProposals = 160;
-/// Settings with the same code tell the search little once a few have been timed.
+/// Configurations with the same code tell the search little once a few have been timed.
 constexpr int kMostProposalsOfOneCode = 2;
-/// A model is least sure across families, so each further setting of one counts as this much slower.
+/// A model is least sure across families, so each further configuration of one counts as this much slower.
 constexpr double kCrowdingPenalty = 0.03;
 
-struct Bidder {
+struct Solver {
   std::unique_ptr<Family> family;
   std::vector<Knob> knobs;
 };
 
-struct Bid {
-  const Bidder* bidder;
-  Setting setting;
+struct RankedConfig {
+  const Solver* solver;
+  KnobValues values;
   double time_us = 0;
 };
 
-/// Every setting that differs from `setting` only in the knobs from `first` on that `turns` picks.
+/// Every configuration that differs from `values` only in the knobs from `first` on that `turns` picks.
 template <typename Turns>
-void weigh(const Bidder& bidder, Setting& setting, size_t first, const Turns& turns, std::vector<Bid>& bids) {
-  if (first == bidder.knobs.size()) {
-    if (!bidder.family->is_promising(setting)) return;
-    const Estimate estimate = bidder.family->estimate(setting);
-    if (const auto* time_us = std::get_if<double>(&estimate)) bids.push_back({&bidder, setting, *time_us});
+void weigh(const Solver& solver, KnobValues& values, size_t first, const Turns& turns,
+           std::vector<RankedConfig>& ranking) {
+  if (first == solver.knobs.size()) {
+    if (!solver.family->is_promising(values)) return;
+    const Estimate estimate = solver.family->estimate(values);
+    if (const auto* time_us = std::get_if<double>(&estimate)) ranking.push_back({&solver, values, *time_us});
     return;
   }
-  if (!turns(bidder.knobs[first])) return weigh(bidder, setting, first + 1, turns, bids);
-  for (const int64_t value : bidder.knobs[first].values) {
-    setting.set(first, value);
-    weigh(bidder, setting, first + 1, turns, bids);
+  if (!turns(solver.knobs[first])) return weigh(solver, values, first + 1, turns, ranking);
+  for (const int64_t value : solver.knobs[first].values) {
+    values.set(first, value);
+    weigh(solver, values, first + 1, turns, ranking);
   }
 }
 
-void sort_by_time(std::vector<Bid>& bids) { std::ranges::stable_sort(bids, {}, &Bid::time_us); }
+void sort_by_time(std::vector<RankedConfig>& ranking) {
+  std::ranges::stable_sort(ranking, {}, &RankedConfig::time_us);
+}
 
-std::vector<int64_t> code_of(const Bid& bid) {
-  std::vector<int64_t> values = bid.setting.values();
+std::vector<int64_t> code_of(const RankedConfig& ranked) {
+  std::vector<int64_t> values = ranked.values.list();
   for (size_t knob = 0; knob < values.size(); ++knob) {
-    if (bid.bidder->knobs[knob].is_argument) values[knob] = values[knob] > 1 ? 2 : 1;
+    if (ranked.solver->knobs[knob].is_argument) values[knob] = values[knob] > 1 ? 2 : 1;
   }
   return values;
 }
 
-/// A family's settings, the fastest first, thinned out for variety.
-std::vector<Bid> shortlist(const Bidder& bidder) {
-  std::vector<Bid> bids;
-  Setting setting(bidder.knobs, std::vector<int64_t>(bidder.knobs.size()));
-  weigh(bidder, setting, 0, [](const Knob&) { return true; }, bids);
-  sort_by_time(bids);
+/// A family's configurations, the fastest first, thinned out for variety.
+std::vector<RankedConfig> shortlist(const Solver& solver) {
+  std::vector<RankedConfig> ranking;
+  KnobValues values(solver.knobs, std::vector<int64_t>(solver.knobs.size()));
+  weigh(solver, values, 0, [](const Knob&) { return true; }, ranking);
+  sort_by_time(ranking);
 
-  std::vector<Bid> kept;
+  std::vector<RankedConfig> kept;
   std::map<std::vector<int64_t>, int> seen;
-  for (Bid& bid : bids) {
+  for (RankedConfig& ranked : ranking) {
     if (kept.size() == kMostProposals) break;
-    if (++seen[code_of(bid)] > kMostProposalsOfOneCode) continue;
-    bid.time_us *= 1 + (kCrowdingPenalty * static_cast<double>(kept.size()));
-    kept.push_back(std::move(bid));
+    if (++seen[code_of(ranked)] > kMostProposalsOfOneCode) continue;
+    ranked.time_us *= 1 + (kCrowdingPenalty * static_cast<double>(kept.size()));
+    kept.push_back(std::move(ranked));
   }
   return kept;
 }
 
 /// A client waits for the first proposal, so a little of its speed is traded for a shorter compile.
-void promote_quick_build(std::vector<Bid>& bids) {
+void promote_quick_build(std::vector<RankedConfig>& ranking) {
   constexpr double kLossWorthASecond = 0.4;
   constexpr double kPromptSeconds = 0.3;
-  const auto first = std::ranges::min_element(bids, {}, [](const Bid& bid) {
-    const Family& family = *bid.bidder->family;
-    const double delay = std::max(0.0, family.build_seconds(bid.setting) - kPromptSeconds);
-    return std::get<double>(family.estimate(bid.setting)) * (1 + (kLossWorthASecond * delay));
+  const auto first = std::ranges::min_element(ranking, {}, [](const RankedConfig& ranked) {
+    const Family& family = *ranked.solver->family;
+    const double delay = std::max(0.0, family.build_seconds(ranked.values) - kPromptSeconds);
+    return std::get<double>(family.estimate(ranked.values)) * (1 + (kLossWorthASecond * delay));
   });
-  if (first != bids.end()) std::rotate(bids.begin(), first, first + 1);
+  if (first != ranking.end()) std::rotate(ranking.begin(), first, first + 1);
 }
 
 /// The rows of a transposed `a` are its batch and also its fastest axis, so code for every batch can use
-/// neither vectors nor the copy engine. Where there are many, that costs more than a compile for an odd
+/// neither vectors nor TMA. Where there are many, that costs more than a compile for an odd
 /// batch.
 bool is_worth_aligning_batch(const Workload& workload) {
   constexpr int64_t kManyRows = 256;
@@ -100,9 +103,9 @@ bool is_worth_aligning_batch(const Workload& workload) {
 }
 
 /// The families for a problem, under its assumptions about which sizes vary and what divides them.
-class Catalogue {
+class Solvers {
  public:
-  explicit Catalogue(Problem problem) : problem_(std::move(problem)) {
+  explicit Solvers(Problem problem) : problem_(std::move(problem)) {
     Families families;
     offer_maps(problem_, families);
     // A map is all that an empty tensor needs, and other kernels would read it.
@@ -114,32 +117,32 @@ class Catalogue {
     }
     for (auto& family : families) {
       std::vector<Knob> knobs = family->knobs();
-      bidders_.push_back({std::move(family), std::move(knobs)});
+      solvers_.push_back({std::move(family), std::move(knobs)});
     }
   }
-  Catalogue(const Catalogue&) = delete;
-  Catalogue& operator=(const Catalogue&) = delete;
+  Solvers(const Solvers&) = delete;
+  Solvers& operator=(const Solvers&) = delete;
 
-  const std::vector<Bidder>& bidders() const { return bidders_; }
+  const std::vector<Solver>& all() const { return solvers_; }
 
-  Config config_of(const Bid& bid) const {
-    Config config{{std::string(kFamilyKnob), std::string(bid.bidder->family->name())}};
-    for (const Knob& knob : bid.bidder->knobs) config.emplace(knob.name, bid.setting[knob.name]);
+  Config config_of(const RankedConfig& ranked) const {
+    Config config{{std::string(kFamilyKnob), std::string(ranked.solver->family->name())}};
+    for (const Knob& knob : ranked.solver->knobs) config.emplace(knob.name, ranked.values[knob.name]);
     if (problem_.variation == Variation::all_sizes) config.emplace(kGenericKnob, int64_t{1});
     if (problem_.variation == Variation::aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
     return config;
   }
 
-  std::variant<Bid, Refusal> bid_of(const Config& config) const {
+  std::variant<RankedConfig, Refusal> parse(const Config& config) const {
     const auto named = config.find(kFamilyKnob);
     const std::string name = named == config.end() ? "" : to_string(named->second);
-    const auto bidder =
-        std::ranges::find(bidders_, name, [](const Bidder& each) { return each.family->name(); });
-    if (bidder == bidders_.end())
+    const auto solver =
+        std::ranges::find(solvers_, name, [](const Solver& each) { return each.family->name(); });
+    if (solver == solvers_.end())
       return Refusal{fmt::format("the family '{}' does not serve this workload", name)};
 
     std::vector<int64_t> values;
-    for (const Knob& knob : bidder->knobs) {
+    for (const Knob& knob : solver->knobs) {
       const auto given = config.find(knob.name);
       const auto* value = given == config.end() ? nullptr : std::get_if<int64_t>(&given->second);
       if (value == nullptr || !std::ranges::binary_search(knob.values, *value)) {
@@ -147,17 +150,17 @@ class Catalogue {
       }
       values.push_back(*value);
     }
-    return Bid{&*bidder, Setting(bidder->knobs, std::move(values))};
+    return RankedConfig{&*solver, KnobValues(solver->knobs, std::move(values))};
   }
 
-  Lowered lower(const Bid& bid) const {
-    const Estimate estimate = bid.bidder->family->estimate(bid.setting);
+  Lowered lower(const RankedConfig& ranked) const {
+    const Estimate estimate = ranked.solver->family->estimate(ranked.values);
     if (const auto* reason = std::get_if<std::string_view>(&estimate)) return Refusal{std::string(*reason)};
 
-    Candidate candidate{.config = config_of(bid), .estimate_us = std::get<double>(estimate)};
-    if (problem_.output().bytes() > 0) bid.bidder->family->emit(bid.setting, candidate);
+    Candidate candidate{.config = config_of(ranked), .estimate_us = std::get<double>(estimate)};
+    if (problem_.output().bytes() > 0) ranked.solver->family->emit(ranked.values, candidate);
     list_buffers(candidate);
-    if (auto refusal = check_limits(candidate, problem_.machine.device(), problem_.constraints))
+    if (auto refusal = check_limits(candidate, problem_.model.device(), problem_.constraints))
       return *refusal;
     return candidate;
   }
@@ -184,60 +187,61 @@ class Catalogue {
   }
 
   Problem problem_;
-  std::vector<Bidder> bidders_;
+  std::vector<Solver> solvers_;
 };
 
 class BuiltinSpace final : public Space {
  public:
   BuiltinSpace(const Workload& workload, const DeviceInfo& device, const Constraints& constraints)
-      : specific_({workload, Machine(device), constraints, Variation::batch}) {
+      : specific_({workload, CostModel(device), constraints, Variation::batch}) {
     // The geometry of a window is too woven into its kernels to be passed as arguments.
     if (!std::holds_alternative<Convolution>(workload.op()) && !std::holds_alternative<Pool>(workload.op())) {
-      generic_.emplace(Problem{workload, Machine(device), constraints, Variation::all_sizes});
+      generic_.emplace(Problem{workload, CostModel(device), constraints, Variation::all_sizes});
     }
     if (is_worth_aligning_batch(workload))
-      aligned_.emplace(Problem{workload, Machine(device), constraints, Variation::aligned_batch});
+      aligned_.emplace(Problem{workload, CostModel(device), constraints, Variation::aligned_batch});
   }
 
   std::vector<Config> proposals() const override {
-    const Catalogue& catalogue = aligned_ ? *aligned_ : specific_;
-    std::vector<Bid> bids;
-    for (const Bidder& bidder : catalogue.bidders())
-      std::ranges::move(shortlist(bidder), std::back_inserter(bids));
-    sort_by_time(bids);
-    promote_quick_build(bids);
+    const Solvers& solvers = aligned_ ? *aligned_ : specific_;
+    std::vector<RankedConfig> ranking;
+    for (const Solver& solver : solvers.all())
+      std::ranges::move(shortlist(solver), std::back_inserter(ranking));
+    sort_by_time(ranking);
+    promote_quick_build(ranking);
 
     std::vector<Config> configs;
-    for (const Bid& bid : bids) {
+    for (const RankedConfig& ranked : ranking) {
       if (configs.size() == kMostProposals) break;
       // Lowering is dear and seldom refuses, so only the one that a client waits for is tried here.
-      if (configs.empty() && std::holds_alternative<Refusal>(catalogue.lower(bid))) continue;
-      configs.push_back(catalogue.config_of(bid));
+      if (configs.empty() && std::holds_alternative<Refusal>(solvers.lower(ranked))) continue;
+      configs.push_back(solvers.config_of(ranked));
     }
     return configs;
   }
 
   std::vector<Config> neighbours(const Config& config) const override {
-    return variants(config, [](const Bid& centre, std::vector<Bid>& bids) {
-      const Bidder& bidder = *centre.bidder;
-      for (size_t knob = 0; knob < bidder.knobs.size(); ++knob) {
-        const std::vector<int64_t>& values = bidder.knobs[knob].values;
-        const auto here = std::ranges::find(values, centre.setting.values()[knob]) - values.begin();
+    return variants(config, [](const RankedConfig& centre, std::vector<RankedConfig>& ranking) {
+      const Solver& solver = *centre.solver;
+      for (size_t knob = 0; knob < solver.knobs.size(); ++knob) {
+        const std::vector<int64_t>& choices = solver.knobs[knob].values;
+        const auto here = std::ranges::find(choices, centre.values.list()[knob]) - choices.begin();
         for (const auto there : {here - 1, here + 1}) {
-          if (there < 0 || there >= std::ssize(values)) continue;
-          Setting setting = centre.setting;
-          setting.set(knob, values[static_cast<size_t>(there)]);
-          weigh(bidder, setting, 0, [](const Knob&) { return false; }, bids);
+          if (there < 0 || there >= std::ssize(choices)) continue;
+          KnobValues values = centre.values;
+          values.set(knob, choices[static_cast<size_t>(there)]);
+          weigh(solver, values, 0, [](const Knob&) { return false; }, ranking);
         }
       }
     });
   }
 
   std::vector<Config> adaptations(const Config& config) const override {
-    std::vector<Config> configs = variants(config, [](const Bid& centre, std::vector<Bid>& bids) {
-      Setting setting = centre.setting;
-      weigh(*centre.bidder, setting, 0, [](const Knob& knob) { return knob.is_argument; }, bids);
-      std::erase_if(bids, [&](const Bid& bid) { return code_of(bid) != code_of(centre); });
+    std::vector<Config> configs = variants(config, [](const RankedConfig& centre,
+                                                      std::vector<RankedConfig>& ranking) {
+      KnobValues values = centre.values;
+      weigh(*centre.solver, values, 0, [](const Knob& knob) { return knob.is_argument; }, ranking);
+      std::erase_if(ranking, [&](const RankedConfig& ranked) { return code_of(ranked) != code_of(centre); });
     });
     constexpr size_t kMostAdaptations = 3;
     if (configs.size() > kMostAdaptations) configs.resize(kMostAdaptations);
@@ -246,14 +250,14 @@ class BuiltinSpace final : public Space {
   }
 
   Lowered lower(const Config& config) const override {
-    const Catalogue& catalogue = catalogue_for(config);
-    const auto bid = catalogue.bid_of(config);
-    if (const auto* refusal = std::get_if<Refusal>(&bid)) return *refusal;
-    return catalogue.lower(std::get<Bid>(bid));
+    const Solvers& solvers = solvers_for(config);
+    const auto ranked = solvers.parse(config);
+    if (const auto* refusal = std::get_if<Refusal>(&ranked)) return *refusal;
+    return solvers.lower(std::get<RankedConfig>(ranked));
   }
 
  private:
-  const Catalogue& catalogue_for(const Config& config) const {
+  const Solvers& solvers_for(const Config& config) const {
     const auto is_on = [&](std::string_view name) {
       const auto knob = config.find(name);
       return knob != config.end() && knob->second == KnobValue(int64_t{1});
@@ -265,21 +269,21 @@ class BuiltinSpace final : public Space {
   /// What `find` gathers around a configuration, the fastest first.
   template <typename Find>
   std::vector<Config> variants(const Config& config, const Find& find) const {
-    const Catalogue& catalogue = catalogue_for(config);
-    std::vector<Bid> bids;
-    if (const auto centre = catalogue.bid_of(config); std::holds_alternative<Bid>(centre)) {
-      find(std::get<Bid>(centre), bids);
+    const Solvers& solvers = solvers_for(config);
+    std::vector<RankedConfig> ranking;
+    if (const auto centre = solvers.parse(config); std::holds_alternative<RankedConfig>(centre)) {
+      find(std::get<RankedConfig>(centre), ranking);
     }
-    sort_by_time(bids);
+    sort_by_time(ranking);
     std::vector<Config> configs;
-    configs.reserve(bids.size());
-    for (const Bid& bid : bids) configs.push_back(catalogue.config_of(bid));
+    configs.reserve(ranking.size());
+    for (const RankedConfig& ranked : ranking) configs.push_back(solvers.config_of(ranked));
     return configs;
   }
 
-  Catalogue specific_;
-  std::optional<Catalogue> generic_;
-  std::optional<Catalogue> aligned_;
+  Solvers specific_;
+  std::optional<Solvers> generic_;
+  std::optional<Solvers> aligned_;
 };
 
 }  // namespace

@@ -19,13 +19,13 @@ struct Knob {
 };
 
 /// A value for each of a family's knobs.
-class Setting {
+class KnobValues {
  public:
-  Setting(std::span<const Knob> knobs, std::vector<int64_t> values)
+  KnobValues(std::span<const Knob> knobs, std::vector<int64_t> values)
       : knobs_(knobs), values_(std::move(values)) {}
 
   int64_t operator[](std::string_view name) const;
-  const std::vector<int64_t>& values() const { return values_; }
+  const std::vector<int64_t>& list() const { return values_; }
   void set(size_t knob, int64_t value) { values_[knob] = value; }
 
  private:
@@ -33,8 +33,8 @@ class Setting {
   std::vector<int64_t> values_;
 };
 
-/// The predicted microseconds, or why the setting makes no sense. The reason is a literal, since
-/// thousands of settings are weighed for each request.
+/// The predicted microseconds, or why the configuration makes no sense. The reason is a literal, since
+/// thousands of configurations are weighed for each request.
 using Estimate = std::variant<double, std::string_view>;
 
 /// The time of two launches, or the first refusal.
@@ -47,14 +47,15 @@ class Family {
 
   virtual std::string_view name() const = 0;
   virtual std::vector<Knob> knobs() const = 0;
-  /// A quick look that spares the estimate of a plainly poor setting. One that fails it may still be
+  /// A quick look that spares the estimate of a plainly poor configuration. One that fails it may still be
   /// lowered, as when it comes from another batch size.
-  virtual bool is_promising(const Setting& /*setting*/) const { return true; }
-  virtual Estimate estimate(const Setting& setting) const = 0;
-  /// About how long a setting that has an estimate takes to compile, where settings differ much in that.
-  virtual double build_seconds(const Setting& /*setting*/) const { return 0; }
-  /// Adds the steps and scratch buffers of a setting that has an estimate.
-  virtual void emit(const Setting& setting, Candidate& candidate) const = 0;
+  virtual bool is_promising(const KnobValues& /*knobs*/) const { return true; }
+  virtual Estimate estimate(const KnobValues& knobs) const = 0;
+  /// About how long a configuration that has an estimate takes to compile, where configurations differ much
+  /// in that.
+  virtual double build_seconds(const KnobValues& /*knobs*/) const { return 0; }
+  /// Adds the steps and scratch buffers of a configuration that has an estimate.
+  virtual void emit(const KnobValues& knobs, Candidate& candidate) const = 0;
 };
 
 using Families = std::vector<std::unique_ptr<Family>>;
@@ -72,11 +73,13 @@ void offer_contractions(const Problem& problem, Families& families);
 /// The powers of two from `low` to `high`.
 std::vector<int64_t> powers_of_two(int64_t low, int64_t high);
 /// Block sizes worth trying. A device that allows none of the usual ones gets the largest that it does.
-std::vector<int64_t> block_sizes(const Machine& machine, int64_t low, int64_t high);
+std::vector<int64_t> block_sizes(const CostModel& model, int64_t low, int64_t high);
 /// How many blocks share one piece of work through their shared memory.
-Knob cluster_knob(const Machine& machine);
+Knob cluster_knob(const CostModel& model);
 /// The ways to cut a long sum among blocks.
 Knob splits_knob();
+/// The same for the K of a GEMM.
+Knob split_k_knob();
 /// One binary serves a sum that is not split, and another all that are.
 inline Size splits_size(int64_t splits) { return splits == 1 ? Size(1) : Size::varying(splits); }
 

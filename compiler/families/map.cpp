@@ -17,15 +17,15 @@ class Map final : public Family {
 
   std::vector<Knob> knobs() const override {
     if (problem_.output().bytes() == 0) return {};
-    return {{"threads", block_sizes(problem_.machine, 64, 512)},
+    return {{"threads", block_sizes(problem_.model, 64, 512)},
             {"vector", powers_of_two(1, problem_.widest_vector())},
             {"unroll", {1, 2, 4}}};
   }
 
-  Estimate estimate(const Setting& setting) const override {
+  Estimate estimate(const KnobValues& knobs) const override {
     if (problem_.output().bytes() == 0) return 0.0;
-    const int64_t vector = setting["vector"];
-    const int64_t unroll = setting["unroll"];
+    const int64_t vector = knobs["vector"];
+    const int64_t unroll = knobs["unroll"];
     const auto element = static_cast<double>(problem_.element_bytes());
     const auto width = static_cast<double>(vector);
 
@@ -35,33 +35,33 @@ class Map final : public Family {
       l1_cycles += stride > 1 ? width * warp_access_cycles(element, stride * width * element)
                               : warp_access_cycles(width * element, 0);
     }
-    return problem_.machine.time_us(
-        {.blocks = blocks(setting),
-         .threads = setting["threads"],
+    return problem_.model.time_us(
+        {.blocks = blocks(knobs),
+         .threads = knobs["threads"],
          .registers = 16 + (unroll * vector * std::ssize(pointwise_.inputs)),
          .instructions = 12 + (static_cast<double>(unroll) * (8 + pointwise_.instructions(vector))),
-         .l1_cycles = l1_cycles * static_cast<double>(unroll * setting["threads"]) / 32,
+         .l1_cycles = l1_cycles * static_cast<double>(unroll * knobs["threads"]) / 32,
          .memory_bytes = pointwise_.bytes(problem_) + static_cast<double>(problem_.output().bytes())});
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Size count = pointwise_.points();
-    const bool ragged = !count.multiple_of(setting["vector"]);
+    const bool ragged = !count.multiple_of(knobs["vector"]);
     KernelWriter writer(problem_, count.value());
-    define_pointwise(writer, "compute", pointwise_, setting["vector"]);
+    define_pointwise(writer, "compute", pointwise_, knobs["vector"]);
     if (ragged) define_pointwise(writer, "compute_one", pointwise_, 1);
     writer.define("OUT", writer.write({problem_.output().name}));
     writer.define("COUNT", count);
-    writer.define("VECTOR", setting["vector"]);
-    writer.define("UNROLL", setting["unroll"]);
+    writer.define("VECTOR", knobs["vector"]);
+    writer.define("UNROLL", knobs["unroll"]);
     writer.define("RAGGED", ragged ? 1 : 0);
     writer.define("INITIAL", initial_);
-    candidate.steps.push_back(std::move(writer).finish("map.cl", blocks(setting), setting["threads"]));
+    candidate.steps.push_back(std::move(writer).finish("map.cl", blocks(knobs), knobs["threads"]));
   }
 
  private:
-  int64_t blocks(const Setting& setting) const {
-    return ceil_div(pointwise_.points().value(), setting["threads"] * setting["vector"] * setting["unroll"]);
+  int64_t blocks(const KnobValues& knobs) const {
+    return ceil_div(pointwise_.points().value(), knobs["threads"] * knobs["vector"] * knobs["unroll"]);
   }
 
   const Problem& problem_;
@@ -103,18 +103,17 @@ class TiledTranspose final : public Family {
   std::string_view name() const override { return "transpose"; }
 
   std::vector<Knob> knobs() const override {
-    return {{"threads", block_sizes(problem_.machine, 64, 512)},
+    return {{"threads", block_sizes(problem_.model, 64, 512)},
             {"in_tile", powers_of_two(2, 256)},
             {"out_tile", powers_of_two(2, 256)}};
   }
 
-  Estimate estimate(const Setting& setting) const override {
-    const int64_t in_tile = setting["in_tile"];
-    const int64_t out_tile = setting["out_tile"];
-    const int64_t threads = setting["threads"];
+  Estimate estimate(const KnobValues& knobs) const override {
+    const int64_t in_tile = knobs["in_tile"];
+    const int64_t out_tile = knobs["out_tile"];
+    const int64_t threads = knobs["threads"];
     const int64_t shared_bytes = 4 * out_tile * (in_tile + 1);
-    if (shared_bytes > problem_.machine.static_shared_bytes())
-      return "the tile does not fit in shared memory";
+    if (shared_bytes > problem_.model.static_shared_bytes()) return "the tile does not fit in shared memory";
     const int64_t each = in_tile * out_tile / threads;
     if (each < 1 || each > 32) return "a thread should move 1 to 32 elements";
 
@@ -126,27 +125,26 @@ class TiledTranspose final : public Family {
     const auto accesses = [&](const Side& side, int64_t tile) {
       return static_cast<double>(ceil_div(each, vector(side, tile)));
     };
-    return problem_.machine.time_us(
-        {.blocks = blocks(setting),
-         .threads = threads,
-         .registers = 20 + each,
-         .shared_bytes = shared_bytes,
-         .instructions =
-             40 + (2 * static_cast<double>(each)) + (8 * (accesses(in_, in_tile) + accesses(out_, out_tile))),
-         .l1_cycles = static_cast<double>(in_tile * out_tile) / 6,
-         .memory_bytes =
-             static_cast<double>(problem_.output().bytes()) * (waste(in_, in_tile) + waste(out_, out_tile))});
+    return problem_.model.time_us({.blocks = blocks(knobs),
+                                   .threads = threads,
+                                   .registers = 20 + each,
+                                   .shared_bytes = shared_bytes,
+                                   .instructions = 40 + (2 * static_cast<double>(each)) +
+                                                   (8 * (accesses(in_, in_tile) + accesses(out_, out_tile))),
+                                   .l1_cycles = static_cast<double>(in_tile * out_tile) / 6,
+                                   .memory_bytes = static_cast<double>(problem_.output().bytes()) *
+                                                   (waste(in_, in_tile) + waste(out_, out_tile))});
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
     KernelWriter writer(problem_, element_count(problem_.output().shape));
     writer.define("IN", writer.read({"x"}));
     writer.define("OUT", writer.write({problem_.output().name}));
-    define_side(writer, "IN", in_, setting["in_tile"]);
-    define_side(writer, "OUT", out_, setting["out_tile"]);
+    define_side(writer, "IN", in_, knobs["in_tile"]);
+    define_side(writer, "OUT", out_, knobs["out_tile"]);
     define_offset(writer, "in_origin", merged(in_.planes));
     define_offset(writer, "out_origin", merged(out_.planes));
-    candidate.steps.push_back(std::move(writer).finish("transpose.cl", blocks(setting), setting["threads"]));
+    candidate.steps.push_back(std::move(writer).finish("transpose.cl", blocks(knobs), knobs["threads"]));
   }
 
  private:
@@ -160,9 +158,9 @@ class TiledTranspose final : public Family {
     return widest_dividing(side.extent, std::min(tile, problem_.widest_vector()));
   }
 
-  int64_t blocks(const Setting& setting) const {
-    return extent_of(in_.planes).value() * ceil_div(in_.extent.value(), setting["in_tile"]) *
-           ceil_div(out_.extent.value(), setting["out_tile"]);
+  int64_t blocks(const KnobValues& knobs) const {
+    return extent_of(in_.planes).value() * ceil_div(in_.extent.value(), knobs["in_tile"]) *
+           ceil_div(out_.extent.value(), knobs["out_tile"]);
   }
 
   void define_side(KernelWriter& writer, const std::string& prefix, const Side& side, int64_t tile) const {

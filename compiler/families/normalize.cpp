@@ -37,33 +37,33 @@ class Normalize final : public Family {
   std::string_view name() const override { return "normalize"; }
 
   std::vector<Knob> knobs() const override {
-    const std::vector<int64_t> threads = block_sizes(problem_.machine, 64, 1024);
+    const std::vector<int64_t> threads = block_sizes(problem_.model, 64, 1024);
     return {{"threads", threads},
             {"lanes", powers_of_two(1, threads.back())},
             {"held", {0, 1}},
             {"trimmed", may_trim() ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0}},
-            cluster_knob(problem_.machine)};
+            cluster_knob(problem_.model)};
   }
 
-  Estimate estimate(const Setting& setting) const override {
-    if (setting["lanes"] > setting["threads"]) return "a team is larger than the block";
-    const int64_t cluster = setting["cluster"];
-    if (cluster > 1 && (setting["lanes"] < setting["threads"] || !inner_.is(1)))
+  Estimate estimate(const KnobValues& knobs) const override {
+    if (knobs["lanes"] > knobs["threads"]) return "a team is larger than the block";
+    const int64_t cluster = knobs["cluster"];
+    if (cluster > 1 && (knobs["lanes"] < knobs["threads"] || !inner_.is(1)))
       return "a cluster shares only whole, contiguous rows";
-    const int64_t vector = vector_of(setting);
-    const bool trimmed = setting["trimmed"] != 0;
-    if (trimmed && std::min(setting["lanes"], length_.value()) < 2 * vector)
+    const int64_t vector = vector_of(knobs);
+    const bool trimmed = knobs["trimmed"] != 0;
+    if (trimmed && std::min(knobs["lanes"], length_.value()) < 2 * vector)
       return "a trimmed row needs a lane for each element at its ends";
-    const Team layout = team(setting);
-    const bool held = setting["held"] != 0;
+    const Team layout = team(knobs);
+    const bool held = knobs["held"] != 0;
     // Where a length varies or there is a scale, each vector holds more than its elements.
     const bool lean = !length_.varies() && epilogue_.inputs.empty();
     const int64_t registers = (trimmed ? 8 : 0) + (lean ? 14 + (layout.unroll * vector)
                                                         : 24 + (layout.unroll * (vector + 1) * 5 / 4));
-    if (registers > std::min<int64_t>(168, problem_.machine.unit_registers() / layout.threads))
+    if (registers > std::min<int64_t>(168, problem_.model.unit_registers() / layout.threads))
       return "the row does not fit in registers";
     // PoCL takes half a minute to compile a long row that is unrolled whole.
-    if (problem_.machine.is_cpu() && layout.unroll > 8) return "the row is too long to unroll for a CPU";
+    if (problem_.model.is_cpu() && layout.unroll > 8) return "the row is too long to unroll for a CPU";
 
     const auto steps = static_cast<double>(layout.steps.value());
     const auto reads = static_cast<double>(held ? 1 : mode_.passes + 1);
@@ -73,7 +73,7 @@ class Normalize final : public Family {
     const double far_bytes = element * static_cast<double>(inner_.is(1) ? length_.value() : inner_.value());
     const double step_instructions =
         (6 * (reads + 1)) + ((held ? 9 : 14) * width) + epilogue_.instructions(vector);
-    Demand demand{
+    ResourceUsage usage{
         .blocks = cluster * blocks(layout),
         .cluster = cluster,
         .threads = layout.threads,
@@ -88,15 +88,15 @@ class Normalize final : public Family {
         .cache_bytes = (reads + 1) * bytes,
         .memory_bytes = (held ? 2 : 1 + (spills_cache(layout) ? reads : 1.1)) * bytes};
     // Narrow loads fill the queues of memory with less, and those of odd rows also straddle sectors.
-    demand.memory_bytes *= 1 + (kNarrowLoadBytes / (element * width));
-    const double time_us = problem_.machine.time_us(demand);
+    usage.memory_bytes *= 1 + (kNarrowLoadBytes / (element * width));
+    const double time_us = problem_.model.time_us(usage);
     // While the only block of a unit sums its row, that unit moves no memory.
-    return time_us * (1 + (kIdleShare / static_cast<double>(problem_.machine.resident_blocks(demand))));
+    return time_us * (1 + (kIdleShare / static_cast<double>(problem_.model.resident_blocks(usage))));
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
-    const int64_t vector = vector_of(setting);
-    const Team layout = team(setting);
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
+    const int64_t vector = vector_of(knobs);
+    const Team layout = team(knobs);
     KernelWriter writer(problem_, element_count(problem_.output().shape));
     writer.define("IN", writer.read({"x"}));
     define_pointwise(writer, "epilogue", epilogue_, vector);
@@ -108,11 +108,11 @@ class Normalize final : public Family {
     writer.define("LENGTH", length_);
     writer.define("INNER", inner_);
     writer.define("VECTOR", vector);
-    writer.define("CLUSTER", setting["cluster"]);
-    writer.define("TRIMMED", setting["trimmed"]);
-    writer.define("HELD", setting["held"]);
+    writer.define("CLUSTER", knobs["cluster"]);
+    writer.define("TRIMMED", knobs["trimmed"]);
+    writer.define("HELD", knobs["held"]);
     candidate.steps.push_back(
-        std::move(writer).finish("normalize.cl", setting["cluster"] * blocks(layout), layout.threads));
+        std::move(writer).finish("normalize.cl", knobs["cluster"] * blocks(layout), layout.threads));
   }
 
  private:
@@ -121,19 +121,19 @@ class Normalize final : public Family {
            !length_.multiple_of(problem_.widest_vector());
   }
 
-  int64_t vector_of(const Setting& setting) const {
-    if (setting["trimmed"] != 0) return problem_.widest_vector();
+  int64_t vector_of(const KnobValues& knobs) const {
+    if (knobs["trimmed"] != 0) return problem_.widest_vector();
     return inner_.is(1) ? widest_dividing(length_, problem_.widest_vector()) : 1;
   }
 
-  Team team(const Setting& setting) const {
-    const int64_t vector = vector_of(setting);
-    Team layout{.threads = setting["threads"],
-                .lanes = setting["lanes"],
+  Team team(const KnobValues& knobs) const {
+    const int64_t vector = vector_of(knobs);
+    Team layout{.threads = knobs["threads"],
+                .lanes = knobs["lanes"],
                 .lanes_adjacent = inner_.is(1),
-                .unroll = problem_.machine.is_cpu() ? 4 : std::max<int64_t>(4, 16 / vector)};
-    const Size vectors = ceil_div(length_, vector * setting["cluster"]);
-    if (setting["held"] == 0) {
+                .unroll = problem_.model.is_cpu() ? 4 : std::max<int64_t>(4, 16 / vector)};
+    const Size vectors = ceil_div(length_, vector * knobs["cluster"]);
+    if (knobs["held"] == 0) {
       layout.cover(vectors);
       return layout;
     }
@@ -147,7 +147,7 @@ class Normalize final : public Family {
 
   /// Whether a row is gone from the cache when it is read again.
   bool spills_cache(const Team& layout) const {
-    const DeviceLimits& limits = problem_.machine.limits();
+    const DeviceLimits& limits = problem_.model.limits();
     const int64_t rows_at_once = std::min(rows_.value(), limits.units * 1024 / layout.lanes);
     return 4 * rows_at_once * length_.value() * problem_.element_bytes() > limits.cache_bytes;
   }

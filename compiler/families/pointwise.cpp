@@ -139,9 +139,9 @@ void define_pointwise(KernelWriter& writer, std::string_view name, const Pointwi
     loads += fmt::format("  float {}[{}];\n  ", array, count);
     if (access == Access::gathered) {
       loads += fmt::format("FOR(i, {}) {}({} + ({}), 1, {} + i);\n", width, memory.load(), from,
-                           move_code(writer, axes, "at + i"), array);
+                           offset_code(writer, axes, "at + i"), array);
     } else {
-      loads += fmt::format("{}({} + ({}), {}, {});\n", memory.load(), from, move_code(writer, axes, "at"),
+      loads += fmt::format("{}({} + ({}), {}, {});\n", memory.load(), from, offset_code(writer, axes, "at"),
                            count, array);
     }
     values[input] = array + (access == Access::repeated ? "[0]" : "[i]");

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "compiler/families/machine.hpp"
+#include "compiler/families/cost_model.hpp"
 #include "compiler/families/size.hpp"
 #include "core/plan.hpp"
 #include "core/workload.hpp"
@@ -19,7 +19,7 @@ enum class Variation {
 /// A built-in workload with one output, on one device: what a family is asked to solve.
 struct Problem {
   Workload workload;
-  Machine machine;
+  CostModel model;
   Constraints constraints;
   Variation variation = Variation::batch;
 

@@ -11,25 +11,25 @@ class ReduceFamily final : public Family {
                Reduce::Kind kind)
       : problem_(problem),
         reduction_(problem, terms, reduced, kind, divisor(terms, reduced, kind)),
-        split_sums_(problem, kind, divisor(terms, reduced, kind)) {}
+        split_k_(problem, kind, divisor(terms, reduced, kind)) {}
 
   std::string_view name() const override { return "reduce"; }
 
   std::vector<Knob> knobs() const override {
-    const std::vector<int64_t> threads = block_sizes(problem_.machine, 64, 1024);
+    const std::vector<int64_t> threads = block_sizes(problem_.model, 64, 1024);
     return {{"threads", threads},
             {"lanes", powers_of_two(1, threads.back())},
             {"unroll", {1, 2, 4, 8}},
             splits_knob()};
   }
 
-  Estimate estimate(const Setting& setting) const override {
-    return split_sums_.estimate(setting["splits"]) + reduction_.estimate(spread(setting));
+  Estimate estimate(const KnobValues& knobs) const override {
+    return split_k_.estimate(knobs["splits"]) + reduction_.estimate(spread(knobs));
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
-    reduction_.emit(spread(setting), candidate);
-    split_sums_.emit(setting["splits"], candidate);
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
+    reduction_.emit(spread(knobs), candidate);
+    split_k_.emit(knobs["splits"], candidate);
   }
 
  private:
@@ -41,14 +41,13 @@ class ReduceFamily final : public Family {
     return count;
   }
 
-  Reduction::Spread spread(const Setting& setting) const {
-    return {setting["threads"], setting["lanes"], reduction_.widest_vector(), setting["unroll"],
-            setting["splits"]};
+  Reduction::Spread spread(const KnobValues& knobs) const {
+    return {knobs["threads"], knobs["lanes"], reduction_.widest_vector(), knobs["unroll"], knobs["splits"]};
   }
 
   const Problem& problem_;
   Reduction reduction_;
-  SplitSums split_sums_;
+  SplitK split_k_;
 };
 
 /// The shape that all inputs broadcast to.

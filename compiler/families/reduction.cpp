@@ -51,7 +51,7 @@ Estimate Reduction::estimate(const Spread& spread) const {
   if (spread.lanes > spread.threads) return "a team is larger than the block";
   const Team layout = team(spread);
   const int64_t held = along_memory_ ? 1 : spread.vector;
-  if (layout.shared_bytes(held) > problem_.machine.static_shared_bytes()) return "too little shared memory";
+  if (layout.shared_bytes(held) > problem_.model.static_shared_bytes()) return "too little shared memory";
 
   const auto steps = static_cast<double>(layout.steps.value());
   const auto inputs = static_cast<double>(terms_.inputs.size());
@@ -62,8 +62,8 @@ Estimate Reduction::estimate(const Spread& spread) const {
                                    (2 * static_cast<double>(spread.vector)) +
                                    (5 * static_cast<double>(reduced_.size()));
   // A CPU's work-items run one after another, so it is each one's own walk that must follow memory.
-  const double strides_across = problem_.machine.is_cpu() && !along_memory_ ? 4 : 1;
-  return problem_.machine.time_us(
+  const double strides_across = problem_.model.is_cpu() && !along_memory_ ? 4 : 1;
+  return problem_.model.time_us(
       {.blocks = blocks(spread),
        .threads = spread.threads,
        .registers = 20 + (spread.vector * (2 + (spread.unroll * std::ssize(terms_.inputs)))),
@@ -89,7 +89,7 @@ void Reduction::emit(const Spread& spread, Candidate& candidate) const {
   define_offset(writer, "reduced_offset", reduced_);
   layout.define(writer);
 
-  const Memory out = is_last ? Memory{problem_.output().name} : SplitSums::memory();
+  const Memory out = is_last ? Memory{problem_.output().name} : SplitK::memory();
   writer.define("OUT", writer.write(out));
   writer.define("STORE", out.store());
   writer.define("KIND", kind_macro(kind_));
@@ -101,7 +101,7 @@ void Reduction::emit(const Spread& spread, Candidate& candidate) const {
   candidate.steps.push_back(std::move(writer).finish("reduce.cl", blocks(spread), spread.threads));
 }
 
-SplitSums::SplitSums(const Problem& problem, Reduce::Kind kind, Size divisor)
+SplitK::SplitK(const Problem& problem, Reduce::Kind kind, Size divisor)
     : problem_(problem),
       kind_(kind),
       divisor_(divisor),
@@ -118,15 +118,15 @@ SplitSums::SplitSums(const Problem& problem, Reduce::Kind kind, Size divisor)
   }
 }
 
-std::pair<Reduction, Reduction::Spread> SplitSums::launch(int64_t splits) const {
+std::pair<Reduction, Reduction::Spread> SplitK::launch(int64_t splits) const {
   const Sizes shape{Size::varying(splits), elements_};
   Reduction reduction(
       problem_, {shape, input_expression("share"), {{"share", memory(), axes_of(shape, strides_of(shape))}}},
       {true, false}, kind_, divisor_);
   // Only two layouts, so that most numbers of splits share this kernel as they do the first.
   constexpr int64_t kFewSplits = 16;
-  const int64_t threads = block_sizes(problem_.machine, 128, 128).back();
-  const int64_t lanes = problem_.machine.is_cpu() || splits <= kFewSplits ? 1 : elements_.is(1) ? threads : 8;
+  const int64_t threads = block_sizes(problem_.model, 128, 128).back();
+  const int64_t lanes = problem_.model.is_cpu() || splits <= kFewSplits ? 1 : elements_.is(1) ? threads : 8;
   const Reduction::Spread spread{.threads = threads,
                                  .lanes = std::min(lanes, threads),
                                  .vector = std::min<int64_t>(4, reduction.widest_vector()),
@@ -134,9 +134,9 @@ std::pair<Reduction, Reduction::Spread> SplitSums::launch(int64_t splits) const 
   return {std::move(reduction), spread};
 }
 
-Estimate SplitSums::estimate(int64_t splits) const { return estimates_.at(splits); }
+Estimate SplitK::estimate(int64_t splits) const { return estimates_.at(splits); }
 
-void SplitSums::emit(int64_t splits, Candidate& candidate) const {
+void SplitK::emit(int64_t splits, Candidate& candidate) const {
   if (splits == 1) return;
   candidate.buffers.push_back(
       {{memory().buffer, DType::float32, {splits, elements_.value()}}, Role::scratch});

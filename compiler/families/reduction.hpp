@@ -19,7 +19,7 @@ class Reduction {
     int64_t lanes = 1;
     int64_t vector = 1;
     int64_t unroll = 1;
-    int64_t splits = 1;  ///< Above 1, the launch leaves its sums in a SplitSums.
+    int64_t splits = 1;  ///< Above 1, the launch leaves its sums in a SplitK.
   };
 
   /// `reduced` has a flag for each axis of the terms. The result is divided by `divisor`, and then goes
@@ -49,11 +49,12 @@ class Reduction {
   Size divisor_;
 };
 
-/// The second launch of a sum that was split among blocks. The first leaves its shares in a float32
-/// buffer of [splits, the output's elements]; this combines them in a fixed order, and ends the work.
-class SplitSums {
+/// The reduction launch of split-K, or of any sum that was split among blocks. The first leaves its shares in
+/// a float32 buffer of [splits, the output's elements]; this combines them in a fixed order, and ends the
+/// work.
+class SplitK {
  public:
-  explicit SplitSums(const Problem& problem, Reduce::Kind kind = Reduce::Kind::sum, Size divisor = 1);
+  explicit SplitK(const Problem& problem, Reduce::Kind kind = Reduce::Kind::sum, Size divisor = 1);
 
   static Memory memory() { return {.buffer = "partial sums", .holds_floats = true}; }
   Size elements() const { return elements_; }

@@ -34,13 +34,13 @@ struct WindowShape {
 
 inline Knob patch_h_knob() { return {"patch_h", {1, 2, 4, 7}}; }
 inline Knob patch_w_knob() { return {"patch_w", {1, 2, 4}}; }
-inline Pair patch_of(const Setting& setting) { return {setting["patch_h"], setting["patch_w"]}; }
+inline Pair patch_of(const KnobValues& knobs) { return {knobs["patch_h"], knobs["patch_w"]}; }
 /// Channels that a thread takes together: a whole group, or else up to `widest`.
 inline Knob vector_knob(int64_t group, int64_t widest) {
   return {"vector", powers_of_two(group, group > 1 ? group : widest)};
 }
 /// In one unrolled patch. Drivers for CPUs take seconds to compile the larger ones.
-inline int64_t most_products(const Machine& machine) { return machine.is_cpu() ? 200 : 1200; }
+inline int64_t most_products(const CostModel& model) { return model.is_cpu() ? 200 : 1200; }
 
 /// The channels of a group, if they are so few that a window suits the convolution: one, or a vector of
 /// neighbours in memory. As many must go in as come out.

@@ -71,7 +71,7 @@ INLINE void load_matrices(unsigned row, unsigned (&words)[4]) {
 #define MMA(floats, halves) "mma.sync.aligned.m16n8k" #halves ".row.col.f32.bf16.bf16.f32"
 #endif
 
-// Adds a product of 16 by 8, over 32 bytes of the depth, to four sums of each lane.
+// Adds a product of 16 by 8, over 32 bytes of K, to four sums of each lane.
 INLINE void mma(float* sums, const unsigned (&m)[4], unsigned n0, unsigned n1) {
   asm(MMA(8, 16) " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

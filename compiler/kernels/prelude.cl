@@ -33,13 +33,15 @@ INLINE index_t take_digit(index_t* index, index_t extent) {
 // An element of a tensor, and its pixel if the tensor has padding around it.
 typedef struct {
   index_t offset, h, w;
-} Place;
+} Coordinate;
 
-INLINE Place place_at(index_t offset, index_t h, index_t w) {
-  const Place place = {offset, h, w};
-  return place;
+INLINE Coordinate coordinate_at(index_t offset, index_t h, index_t w) {
+  const Coordinate coordinate = {offset, h, w};
+  return coordinate;
 }
-INLINE Place plus(Place a, Place b) { return place_at(a.offset + b.offset, a.h + b.h, a.w + b.w); }
+INLINE Coordinate plus(Coordinate a, Coordinate b) {
+  return coordinate_at(a.offset + b.offset, a.h + b.h, a.w + b.w);
+}
 INLINE bool within(index_t i, index_t extent) { return (uindex_t)i < (uindex_t)extent; }
 
 // The functions of expressions that the two dialects spell alike.

@@ -76,29 +76,29 @@ inline std::vector<KernelCase> portable_cases() {
         {"patch_h", 2},
         {"patch_w", 1},
         {"splits", 2}}},
-      {"dot",
+      {"gemv",
        R"({"op": "dense", "inputs": {"x": [3, 132], "w": [5, 132], "bias": [5]}})",
-       {{"family", "dot"},
+       {{"family", "gemv"},
         {"threads", 128},
         {"lanes", 16},
         {"team_rows", 2},
         {"team_columns", 2},
         {"unroll", 2},
-        {"splits", 2}}},
-      {"tile",
+        {"split_k", 2}}},
+      {"simt_gemm",
        R"({"op": "conv2d_transpose", "inputs": {"x": [1, 6, 4, 5], "w": [6, 9, 3, 3]}, "stride": 2, "padding": 1})",
-       {{"family", "tile"},
+       {{"family", "simt_gemm"},
         {"tile_rows", 16},
         {"tile_columns", 32},
-        {"tile_depth", 8},
+        {"tile_k", 8},
         {"thread_results", 16},
-        {"splits", 1}}},
+        {"split_k", 1}}},
   };
 }
 
 /// The three ways in which threads fill a stage, for a family that has them.
 inline std::vector<KernelCase> gathering_cases(Config config) {
-  config.merge(Config{{"tile_m", 64}, {"tile_n", 64}, {"swapped", 1}, {"stages", 2}, {"splits", 1}});
+  config.merge(Config{{"tile_m", 64}, {"tile_n", 64}, {"swapped", 1}, {"stages", 2}, {"split_k", 1}});
   return {
       {"split_floats",
        R"({"op": "conv2d", "inputs": {"x": [2, 130, 9, 9], "w": [70, 130, 3, 3]}, "padding": 1})", config},
@@ -111,10 +111,10 @@ inline std::vector<KernelCase> gathering_cases(Config config) {
 
 /// For sm_80 and later.
 inline std::vector<KernelCase> mma_cases() {
-  Config config{{"family", "gather"}, {"cluster", 1}, {"wgmma", 0}};
+  Config config{{"family", "multistage_gemm"}, {"cluster", 1}, {"wgmma", 0}};
   std::vector<KernelCase> cases = gathering_cases(config);
   config = cases.front().config;
-  config["family"] = "repacked_gather";
+  config["family"] = "repacked_multistage_gemm";
   cases.push_back(
       {"padded_channels",
        R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [2, 3, 12, 12], "w": [40, 3, 5, 5]}, "padding": 2})",
@@ -162,25 +162,31 @@ inline std::vector<KernelCase> narrow_cases() {
 }
 
 inline std::vector<KernelCase> hopper_cases() {
-  const auto tma = [](const char* family, int64_t cluster, int64_t finishers) {
-    return Config{{"family", family}, {"tile_m", 64},       {"tile_n", 64},           {"swapped", 0},
-                  {"stages", 3},      {"cluster", cluster}, {"finishers", finishers}, {"splits", 1}};
+  const auto tma = [](const char* family, int64_t cluster, int64_t epilogue_threads) {
+    return Config{{"family", family},
+                  {"tile_m", 64},
+                  {"tile_n", 64},
+                  {"swapped", 0},
+                  {"stages", 3},
+                  {"cluster", cluster},
+                  {"epilogue_threads", epilogue_threads},
+                  {"split_k", 1}};
   };
   std::vector<KernelCase> cases{
       {"tiled", R"({"op": "dense", "math": "tf32", "inputs": {"x": [70, 400], "w": [72, 400]}})",
-       tma("tma", 2, 0)},
+       tma("tma_gemm", 2, 0)},
       {"image",
        R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [4, 12, 12, 64], "w": [72, 3, 3, 64]}, "padding": 1, "outputs": ["dw"]})",
-       tma("tma", 4, 0)},
+       tma("tma_gemm", 4, 0)},
       {"several_tiles_a_block",
        R"({"op": "dense", "dtype": "float16", "inputs": {"x": [4100, 136], "w": [520, 136], "bias": [520]}})",
-       tma("tma", 1, 128)},
+       tma("tma_gemm", 1, 128)},
       {"repacked_image",
        R"({"op": "conv2d_transpose", "math": "tf32", "inputs": {"x": [2, 37, 6, 7], "w": [37, 70, 3, 3]}, "stride": 2})",
-       tma("repacked_tma", 1, 0)},
+       tma("repacked_tma_gemm", 1, 0)},
       {"image_with_no_padding_in_reach",
        R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [1, 16, 6, 2], "w": [16, 64, 1, 2]}, "padding": [0, 1]})",
-       tma("repacked_tma", 1, 0)},
+       tma("repacked_tma_gemm", 1, 0)},
       {"shared_row",
        R"({"op": "softmax", "inputs": {"x": [3, 2001]}})",
        {{"family", "normalize"},
@@ -190,8 +196,9 @@ inline std::vector<KernelCase> hopper_cases() {
         {"trimmed", 1},
         {"cluster", 4}}},
   };
-  for (const Config& config : {Config{{"family", "gather"}, {"cluster", 2}, {"wgmma", 1}},
-                               Config{{"family", "relay"}, {"cluster", 2}, {"loaders", 2}}}) {
+  for (const Config& config :
+       {Config{{"family", "multistage_gemm"}, {"cluster", 2}, {"wgmma", 1}},
+        Config{{"family", "warp_specialized_gemm"}, {"cluster", 2}, {"producers", 2}}}) {
     std::ranges::move(gathering_cases(config), std::back_inserter(cases));
   }
   return cases;

@@ -117,15 +117,15 @@ TEST_F(Oclgrind, FindsNoRaceAndNoBadAccess) {
 
   device.is_cpu = true;
   const KernelCase panel{
-      "panel",
+      "cpu_gemm",
       R"({"op": "conv2d", "inputs": {"x": [1, 5, 4, 5], "w": [7, 5, 3, 3]}, "padding": 1})",
-      {{"family", "panel"},
+      {{"family", "cpu_gemm"},
        {"micro_rows", 4},
        {"micro_vectors", 2},
        {"row_strips", 1},
        {"column_strips", 2},
-       {"tile_depth", 32},
-       {"splits", 1}}};
+       {"tile_k", 32},
+       {"split_k", 1}}};
   expect_right(bench(), panel, lowered(panel, device));
   EXPECT_EQ(findings(), "");
 }

@@ -90,8 +90,8 @@ TEST(Space, GivesAConvolutionTheSameCodeAtEveryBatchSize) {
 TEST(Space, AdaptsTheSplitsOfASumThatGrowsWithTheBatch) {
   const Workload small = workload_from(kFilterGradient).with_batch(1);
   const DeviceInfo device = turing();
-  const Config config{{"family", "tile"},   {"splits", 2},      {"tile_rows", 32},
-                      {"tile_columns", 32}, {"tile_depth", 16}, {"thread_results", 16}};
+  const Config config{{"family", "simt_gemm"}, {"split_k", 2}, {"tile_rows", 32},
+                      {"tile_columns", 32},    {"tile_k", 16}, {"thread_results", 16}};
   const auto large = space_for(small.with_batch(16), device, {});
   EXPECT_THAT(refusal_of(large->lower(config)), HasSubstr("too long for one accumulator"));
   const auto adapted = std::get<Candidate>(large->lower(large->adaptations(config).front()));
@@ -99,7 +99,7 @@ TEST(Space, AdaptsTheSplitsOfASumThatGrowsWithTheBatch) {
             digests(std::get<Candidate>(space_for(small, device, {})->lower(config))).front());
 }
 
-TEST(Space, CopiesManyRowsOfATransposedMatrixWithTheEngineIfTheyAreAligned) {
+TEST(Space, CopiesManyRowsOfATransposedMatrixWithTmaIfTheyAreAligned) {
   const Workload workload = workload_from(
       R"({"op": "matmul", "dtype": "float16", "inputs": {"a": [2048, 2048], "b": [2048, 2048]}, "transpose_a": true})");
   const auto serves = [&](const Candidate& candidate, int64_t rows) {
@@ -108,7 +108,7 @@ TEST(Space, CopiesManyRowsOfATransposedMatrixWithTheEngineIfTheyAreAligned) {
            digests(std::get<Candidate>(other)) == digests(candidate);
   };
   const Candidate aligned = first_of(workload, hopper());
-  EXPECT_EQ(to_string(aligned.config.at("family")), "tma");
+  EXPECT_EQ(to_string(aligned.config.at("family")), "tma_gemm");
   EXPECT_TRUE(serves(aligned, 1000));
   EXPECT_FALSE(serves(aligned, 1001));
   EXPECT_TRUE(serves(first_of(workload.with_batch(1001), hopper()), 2048));
@@ -168,7 +168,7 @@ TEST(Space, ProposesTiledAndIm2colMapsFirstForLargeHalfContractions) {
               HasSubstr("im2col"));
 }
 
-TEST(Space, KeepsASmallFilterInL1AndAwayFromTheCopyEngine) {
+TEST(Space, KeepsASmallFilterInL1AndAwayFromTma) {
   const Candidate thin = first_of(
       workload_from(R"({"op": "dense", "dtype": "float16", "inputs": {"x": [100000, 24], "w": [144, 24]}})"),
       hopper());
@@ -197,17 +197,17 @@ TEST(Space, KeepsAWarpsStoresTogetherInSmallImages) {
   EXPECT_EQ(to_string(first_of(depthwise, hopper()).config.at("patch_w")), "1");
 }
 
-TEST(Space, ShowsTheCopyEngineAsAMatrixOnlyWhatIsOne) {
+TEST(Space, ShowsTmaAsAMatrixOnlyWhatIsOne) {
   const auto lower = [](const char* json) {
     return space_for(workload_from(json), hopper(), {})
-        ->lower({{"family", "repacked_tma"},
+        ->lower({{"family", "repacked_tma_gemm"},
                  {"tile_m", 64},
                  {"tile_n", 64},
                  {"swapped", 0},
                  {"stages", 3},
                  {"cluster", 1},
-                 {"finishers", 0},
-                 {"splits", 1}});
+                 {"epilogue_threads", 0},
+                 {"split_k", 1}});
   };
   const Lowered strided_taps_of_one_filter = lower(
       R"({"op": "conv2d_transpose", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [1, 7, 5, 44], "w": [44, 2, 3, 1]}, "stride": [1, 3]})");
@@ -218,11 +218,11 @@ TEST(Space, ShowsTheCopyEngineAsAMatrixOnlyWhatIsOne) {
               HasSubstr("#define B_VIEW ImageView"));
 }
 
-TEST(Space, RepacksFactorsForTheCopyEngineOnlyWithScratch) {
+TEST(Space, RepacksOperandsForTmaOnlyWithScratch) {
   const Workload channels_first = workload_from(
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");
   const Candidate repacked = first_of(channels_first, hopper());
-  EXPECT_EQ(to_string(repacked.config.at("family")), "repacked_tma");
+  EXPECT_EQ(to_string(repacked.config.at("family")), "repacked_tma_gemm");
   EXPECT_EQ(repacked.buffers.at(3).tensor.shape, (Shape{16, 784, 256}));
   EXPECT_EQ(first_of(channels_first, hopper(), {.max_scratch_bytes = 1 << 20}).buffers.size(), 3);
 }
@@ -248,7 +248,7 @@ TEST(Space, RefusesAConfigurationFromElsewhereWithTheReason) {
   const Workload workload = workload_from(kDense);
   Config config = first_of(workload, hopper()).config;
   EXPECT_THAT(refusal_of(space_for(workload, turing(), {})->lower(config)),
-              HasSubstr("'tma' does not serve"));
+              HasSubstr("'tma_gemm' does not serve"));
   config["stages"] = int64_t{99};
   EXPECT_THAT(refusal_of(space_for(workload, hopper(), {})->lower(config)),
               HasSubstr("stages must be one of 2, 3"));

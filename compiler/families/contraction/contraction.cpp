@@ -11,10 +11,10 @@ namespace {
 
 using Loop = Contraction::Loop;
 
-/// Whether every place where a run may start, apart from the run's own axes, is aligned to `width`.
+/// Whether every offset where a run may start, apart from the run's own axes, is aligned to `width`.
 bool starts_are_aligned(const Contraction::Operand& operand, const Axes& batch, const Axes& other,
                         int64_t width) {
-  const auto aligned = [&](const Move& move) { return move.offset.multiple_of(width); };
+  const auto aligned = [&](const Stride& stride) { return stride.offset.multiple_of(width); };
   return aligned(operand.origin) && steps_are_aligned(batch, width) && steps_are_aligned(other, width) &&
          std::ranges::all_of(operand.phase_origins[0], aligned) &&
          std::ranges::all_of(operand.phase_origins[1], aligned);
@@ -26,22 +26,22 @@ int64_t widest_vector(const Contraction::Operand& operand, const Axes& batch, co
   return most;
 }
 
-int64_t magnitude(const Move& move) {
-  return std::max({std::abs(move.offset.value()), std::abs(move.h.value()), std::abs(move.w.value())});
+int64_t magnitude(const Stride& stride) {
+  return std::max({std::abs(stride.offset.value()), std::abs(stride.h.value()), std::abs(stride.w.value())});
 }
 
-void drop_idle_bounds(Contraction& contraction, Contraction::Operand& operand, Move Loop::* tensor) {
+void drop_idle_bounds(Contraction& contraction, Contraction::Operand& operand, Stride Loop::* tensor) {
   Contraction::Loops all = contraction.rows;
   all.insert(all.end(), contraction.columns.begin(), contraction.columns.end());
-  all.insert(all.end(), contraction.depth.begin(), contraction.depth.end());
+  all.insert(all.end(), contraction.k.begin(), contraction.k.end());
   for (size_t axis = 0; axis < 2; ++axis) {
     const auto [lowest, highest] = pixel_range(operand, all, tensor, axis);
     if (lowest < 0 || highest >= operand.image[axis]) continue;
-    const auto part = axis == 0 ? &Move::h : &Move::w;
+    const auto part = axis == 0 ? &Stride::h : &Stride::w;
     operand.image[axis] = 0;
     operand.origin.*part = 0;
-    for (Move& origin : operand.phase_origins[axis]) origin.*part = 0;
-    for (Contraction::Loops* loops : {&contraction.rows, &contraction.columns, &contraction.depth}) {
+    for (Stride& origin : operand.phase_origins[axis]) origin.*part = 0;
+    for (Contraction::Loops* loops : {&contraction.rows, &contraction.columns, &contraction.k}) {
       for (Loop& loop : *loops) loop.*tensor.*part = 0;
     }
   }
@@ -49,13 +49,13 @@ void drop_idle_bounds(Contraction& contraction, Contraction::Operand& operand, M
 
 }  // namespace
 
-Pair pixel_range(const Contraction::Operand& operand, const Contraction::Loops& loops, Move Loop::* tensor,
+Pair pixel_range(const Contraction::Operand& operand, const Contraction::Loops& loops, Stride Loop::* tensor,
                  size_t axis) {
-  const auto part = axis == 0 ? &Move::h : &Move::w;
+  const auto part = axis == 0 ? &Stride::h : &Stride::w;
   Pair range{(operand.origin.*part).value(), (operand.origin.*part).value()};
   if (const auto& origins = operand.phase_origins[axis]; !origins.empty()) {
     const auto [lowest, highest] =
-        std::ranges::minmax(origins, {}, [&](const Move& move) { return (move.*part).value(); });
+        std::ranges::minmax(origins, {}, [&](const Stride& stride) { return (stride.*part).value(); });
     range = {range[0] + (lowest.*part).value(), range[1] + (highest.*part).value()};
   }
   for (const Loop& loop : loops) {
@@ -76,9 +76,9 @@ int64_t Contraction::phases() const {
   return std::max<int64_t>(1, std::ssize(phase_taps[0])) * std::max<int64_t>(1, std::ssize(phase_taps[1]));
 }
 
-double Contraction::mean_depth() const {
+double Contraction::mean_k() const {
   double mean = 1;
-  for (const Loop& loop : depth) {
+  for (const Loop& loop : k) {
     if (!loop.phase_axis) {
       mean *= static_cast<double>(loop.extent.value());
       continue;
@@ -90,14 +90,14 @@ double Contraction::mean_depth() const {
 }
 
 int64_t Contraction::reach() const {
-  int64_t most = std::max({extent_of(rows).value(), extent_of(columns).value(), extent_of(depth).value()});
+  int64_t most = std::max({extent_of(rows).value(), extent_of(columns).value(), extent_of(k).value()});
   for (const auto& [operand, tensor] :
        {std::pair{&a, &Loop::a}, std::pair{&b, &Loop::b}, std::pair{&out, &Loop::out}}) {
     int64_t sum = magnitude(operand->origin);
     for (const auto& origins : operand->phase_origins) {
       if (!origins.empty()) sum += magnitude(std::ranges::max(origins, {}, magnitude));
     }
-    for (const Loops* loops : {&batch, &rows, &columns, &depth}) {
+    for (const Loops* loops : {&batch, &rows, &columns, &k}) {
       for (const Loop& loop : *loops) sum += magnitude(loop.*tensor) * (loop.extent.value() - 1);
     }
     most = std::max(most, sum);
@@ -111,7 +111,7 @@ Size extent_of(const Contraction::Loops& loops) {
   return extent;
 }
 
-Axes axes_of(const Contraction::Loops& loops, Move Loop::* tensor) {
+Axes axes_of(const Contraction::Loops& loops, Stride Loop::* tensor) {
   Axes axes;
   for (const Loop& loop : loops) {
     axes.push_back(
@@ -120,34 +120,34 @@ Axes axes_of(const Contraction::Loops& loops, Move Loop::* tensor) {
   return merged(axes);
 }
 
-std::array<Factor, 2> factors_of(const Contraction& contraction) {
-  const auto factor = [&](std::string_view name, const Contraction::Operand& operand,
-                          const Contraction::Loops& outer, Move Loop::* tensor) {
-    return Factor{name, &operand, axes_of(contraction.batch, tensor), axes_of(outer, tensor),
-                  axes_of(contraction.depth, tensor)};
+std::array<GemmOperand, 2> operands_of(const Contraction& contraction) {
+  const auto with_loops = [&](std::string_view name, const Contraction::Operand& operand,
+                              const Contraction::Loops& outer, Stride Loop::* tensor) {
+    return GemmOperand{name, &operand, axes_of(contraction.batch, tensor), axes_of(outer, tensor),
+                       axes_of(contraction.k, tensor)};
   };
-  return {factor("a", contraction.a, contraction.rows, &Loop::a),
-          factor("b", contraction.b, contraction.columns, &Loop::b)};
+  return {with_loops("a", contraction.a, contraction.rows, &Loop::a),
+          with_loops("b", contraction.b, contraction.columns, &Loop::b)};
 }
 
-int64_t Factor::stride(bool along_depth) const {
-  const Axes& axes = along_depth ? depth : outer;
+int64_t GemmOperand::stride(bool along_k) const {
+  const Axes& axes = along_k ? k : outer;
   return axes.empty() ? 0 : std::abs(axes.back().step.offset.value());
 }
 
-bool Factor::along_depth() const {
-  if (outer.empty() || depth.empty()) return outer.empty();
+bool GemmOperand::along_k() const {
+  if (outer.empty() || k.empty()) return outer.empty();
   // Where both are neighbours in memory, as a window's taps and its positions are, the longer run wins.
-  if (stride(true) == stride(false)) return depth.back().extent.value() >= outer.back().extent.value();
+  if (stride(true) == stride(false)) return k.back().extent.value() >= outer.back().extent.value();
   // A few taps lie side by side, but a run of them ends far sooner than a run of strided pixels.
   constexpr int64_t kShortRun = 8;
-  if (depth.back().extent.value() < kShortRun && depth.size() > 1 && stride(false) <= 4) return false;
+  if (k.back().extent.value() < kShortRun && k.size() > 1 && stride(false) <= 4) return false;
   if (outer.back().extent.value() < kShortRun && outer.size() > 1 && stride(true) <= 4) return true;
   return stride(true) < stride(false);
 }
 
-int64_t Factor::vector(bool along_depth, int64_t most) const {
-  return widest_vector(*operand, batch, along_depth ? depth : outer, along_depth ? outer : depth, most);
+int64_t GemmOperand::vector(bool along_k, int64_t most) const {
+  return widest_vector(*tensor, batch, along_k ? k : outer, along_k ? outer : k, most);
 }
 
 int64_t result_vector(const Contraction& contraction, int64_t most) {

@@ -5,10 +5,10 @@
 namespace kernmill::compiler {
 namespace {
 
-// Fitted like those of machine.cpp.
+// Fitted like those of cost_model.cpp.
 constexpr double kCyclesPerLine = 1;
-constexpr double kInstructionsPerDepthAxis = 5.7;
-constexpr double kInstructionsPerOuterPlace = 3.1;
+constexpr double kInstructionsPerKAxis = 5.7;
+constexpr double kInstructionsPerOuterCoordinate = 3.1;
 
 /// The cache lines that a warp touches when its lanes take `count` neighbouring indices of these axes.
 double lines_touched(Axes axes, int64_t count, int64_t element_bytes) {
@@ -28,67 +28,67 @@ double lines_touched(Axes axes, int64_t count, int64_t element_bytes) {
                   (close ? (1 + runs) / 2 : runs) * (1 + ((run - 1) * stride / 128)));
 }
 
-Route route_of(const Factor& factor, const Problem& problem, bool splits_floats) {
+Route route_of(const GemmOperand& operand, const Problem& problem, bool splits_floats) {
   const int64_t chunk = problem.widest_vector();
   const int64_t element = problem.element_bytes();
   const bool linear =
-      factor.outer.empty() || (factor.outer.size() == 1 && !factor.outer[0].step.crosses_pixels());
-  const double place = linear ? 1 : factor.is_padded() ? 7 : 3;
-  const double place_registers = linear ? 0 : factor.is_padded() ? 3 : 1;
+      operand.outer.empty() || (operand.outer.size() == 1 && !operand.outer[0].step.crosses_pixels());
+  const double coordinate = linear ? 1 : operand.is_padded() ? 7 : 3;
+  const double coordinate_registers = linear ? 0 : operand.is_padded() ? 3 : 1;
   const double parts = splits_floats ? 2 : 1;
   const double converting = splits_floats ? 22 : element == 4 ? 4 : 0;
 
-  if (element == 2 && !factor.along_depth() && factor.vector(false, chunk) == chunk) {
-    return {.along_depth = false,
+  if (element == 2 && !operand.along_k() && operand.vector(false, chunk) == chunk) {
+    return {.along_k = false,
             .outer_major = true,
             .copied = true,
             .linear = linear,
             .vector = chunk,
-            .instructions = place + 3,
+            .instructions = coordinate + 3,
             .l1_cycles = 8,
-            .place_registers = place_registers};
+            .coordinate_registers = coordinate_registers};
   }
-  const int64_t vector = factor.vector(true, chunk);
+  const int64_t vector = operand.vector(true, chunk);
   const bool copied = vector == chunk && element == 2;
   const int64_t pieces = chunk / vector;
   const int64_t span = std::min(32 * vector, 8 * chunk);
   const int64_t spans = 32 * vector / span;
   const double lines =
-      vector == chunk ? 4 : lines_touched(factor.depth, span, element) * static_cast<double>(spans);
+      vector == chunk ? 4 : lines_touched(operand.k, span, element) * static_cast<double>(spans);
   const auto loads = static_cast<double>(pieces);
   const Route along{
       .copied = copied,
       .linear = linear,
       .vector = vector,
-      .instructions = copied ? place + 3 : (loads * (place + 2 + parts)) + converting + 2,
+      .instructions = copied ? coordinate + 3 : (loads * (coordinate + 2 + parts)) + converting + 2,
       .l1_cycles = copied ? 8 : (kCyclesPerLine * loads * lines) + (parts * std::max(4.0, loads)),
       .held_registers = copied ? 0 : std::max(4.0, loads),
-      .place_registers = loads * place_registers};
+      .coordinate_registers = loads * coordinate_registers};
 
-  const bool even = runs_evenly(factor.depth, chunk);
+  const bool even = runs_evenly(operand.k, chunk);
   const auto elements = static_cast<double>(chunk);
   const Route turned{
-      .along_depth = false,
+      .along_k = false,
       .linear = linear,
       .even = even,
       .instructions =
-          ((even ? 1 : elements) * place) + (2 * elements) + parts + converting + (element == 2 ? 4 : 0),
-      .l1_cycles = (kCyclesPerLine * elements * lines_touched(factor.outer, 32, element)) + (parts * 4),
+          ((even ? 1 : elements) * coordinate) + (2 * elements) + parts + converting + (element == 2 ? 4 : 0),
+      .l1_cycles = (kCyclesPerLine * elements * lines_touched(operand.outer, 32, element)) + (parts * 4),
       .held_registers = elements,
-      .place_registers = place_registers,
-      .depth_places = even ? 1 : elements};
+      .coordinate_registers = coordinate_registers,
+      .k_coordinates = even ? 1 : elements};
   // Four schedulers issue in the time of one L1 cycle.
   const auto cost = [](const Route& route) {
-    return route.l1_cycles + (route.instructions / 4) + route.held_registers + route.place_registers;
+    return route.l1_cycles + (route.instructions / 4) + route.held_registers + route.coordinate_registers;
   };
   return cost(along) <= cost(turned) ? along : turned;
 }
 
-/// Whether a factor is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all
+/// Whether an operand is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all
 /// queue at a few lines of L2.
-bool is_reread(const Factor& factor, const Factor& other, int64_t element_bytes) {
+bool is_reread(const GemmOperand& operand, const GemmOperand& other, int64_t element_bytes) {
   constexpr int64_t kSmallBytes = 32 << 10;
-  const Size bytes = extent_of(factor.outer) * extent_of(factor.depth) * element_bytes;
+  const Size bytes = extent_of(operand.outer) * extent_of(operand.k) * element_bytes;
   return !bytes.varies() && bytes.value() <= kSmallBytes && extent_of(other.outer).varies();
 }
 
@@ -96,30 +96,31 @@ bool is_reread(const Factor& factor, const Factor& other, int64_t element_bytes)
 
 GatheringLoop::GatheringLoop(const Problem& problem, const Contraction& contraction)
     : TensorCoreLoop(problem, contraction),
-      routes_{route_of(factors()[0], problem, splits_floats()),
-              route_of(factors()[1], problem, splits_floats())} {}
+      routes_{route_of(operands()[0], problem, splits_floats()),
+              route_of(operands()[1], problem, splits_floats())} {}
 
-std::vector<Knob> GatheringLoop::tile_knobs(const Machine& machine) {
+std::vector<Knob> GatheringLoop::tile_knobs(const CostModel& model) {
   return {{"tile_m", {64, 128, 256}}, {"tile_n", {8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 256}},
           {"swapped", {0, 1}},        {"stages", {2, 3, 4}},
-          cluster_knob(machine),      splits_knob()};
+          cluster_knob(model),        split_k_knob()};
 }
 
 GatheringLoop::Loading GatheringLoop::loading(const Tiling& tiling, int64_t gatherers) const {
   Loading all;
   for (size_t side = 0; side < 2; ++side) {
     const Route& route = routes_[side];
-    const Factor& factor = factors()[side];
+    const GemmOperand& operand = operands()[side];
     const auto chunks = static_cast<double>(ceil_div(tiling.side(side) * 8, gatherers));
-    // A thread that goes across the depth has several places along it, and that many fewer across.
-    const double depths =
-        route.along_depth ? 1 : (route.outer_major ? 512 : 256) / static_cast<double>(gatherers);
-    const double places = chunks * route.place_registers / depths;
-    all.setup_instructions += kInstructionsPerOuterPlace * places * static_cast<double>(factor.outer.size());
+    // A thread that goes across K has several coordinates along it, and that many fewer across.
+    const double k_loads =
+        route.along_k ? 1 : (route.outer_major ? 512 : 256) / static_cast<double>(gatherers);
+    const double coordinates = chunks * route.coordinate_registers / k_loads;
+    all.setup_instructions +=
+        kInstructionsPerOuterCoordinate * coordinates * static_cast<double>(operand.outer.size());
     all.step_instructions +=
         (chunks * route.instructions) +
-        (kInstructionsPerDepthAxis * depths * route.depth_places * static_cast<double>(factor.depth.size()));
-    all.registers += (chunks * route.held_registers) + places;
+        (kInstructionsPerKAxis * k_loads * route.k_coordinates * static_cast<double>(operand.k.size()));
+    all.registers += (chunks * route.held_registers) + coordinates;
     all.step_l1_cycles += route.l1_cycles * static_cast<double>(tiling.side(side)) / 4;
   }
   return all;
@@ -130,18 +131,18 @@ double GatheringLoop::Loading::build_seconds() const { return 4e-4 * step_instru
 KernelWriter GatheringLoop::start_gathering(const Tiling& tiling) const {
   KernelWriter writer = start_tiling(tiling, outer_major());
   for (size_t side = 0; side < 2; ++side) {
-    const Factor& factor = factors()[side];
+    const GemmOperand& operand = operands()[side];
     const Route& route = routes_[side];
     const auto stride = [](const Axes& axes, bool used) {
       return used && !axes.empty() ? axes.back().step.offset : 0;
     };
-    define_tile(writer, factor, tiling.side(side), route.along_depth, route.vector);
-    writer.define(macro_of(factor, "LINEAR"), route.linear ? 1 : 0);
-    writer.define(macro_of(factor, "EVEN"), route.even ? 1 : 0);
-    const bool reread = route.copied && is_reread(factor, factors()[1 - side], problem().element_bytes());
-    writer.define(macro_of(factor, "REREAD"), reread ? 1 : 0);
-    writer.define(macro_of(factor, "OUTER_STRIDE"), stride(factor.outer, route.linear));
-    writer.define(macro_of(factor, "DEPTH_STRIDE"), stride(factor.depth, route.even));
+    define_tile(writer, operand, tiling.side(side), route.along_k, route.vector);
+    writer.define(macro_of(operand, "LINEAR"), route.linear ? 1 : 0);
+    writer.define(macro_of(operand, "EVEN"), route.even ? 1 : 0);
+    const bool reread = route.copied && is_reread(operand, operands()[1 - side], problem().element_bytes());
+    writer.define(macro_of(operand, "REREAD"), reread ? 1 : 0);
+    writer.define(macro_of(operand, "OUTER_STRIDE"), stride(operand.outer, route.linear));
+    writer.define(macro_of(operand, "K_STRIDE"), stride(operand.k, route.even));
   }
   return writer;
 }

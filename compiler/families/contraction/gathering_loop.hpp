@@ -4,9 +4,9 @@
 
 namespace kernmill::compiler {
 
-/// How gather_loader.cuh moves one factor, and what each 16-byte chunk of its tile costs.
+/// How gather_loader.cuh moves one operand, and what each 16-byte chunk of its tile costs.
 struct Route {
-  bool along_depth = true;
+  bool along_k = true;
   bool outer_major = false;
   bool copied = false;
   bool linear = false;
@@ -16,9 +16,9 @@ struct Route {
   double instructions = 0;  ///< Of the thread that moves the chunk.
   double l1_cycles = 0;     ///< For a warp's 32 chunks.
   double held_registers = 0;
-  double place_registers = 0;
-  /// That a thread works out for a chunk, or once for all if it goes along the depth.
-  double depth_places = 1;
+  double coordinate_registers = 0;
+  /// That a thread works out for a chunk, or once for all if it goes along K.
+  double k_coordinates = 1;
 };
 
 /// A main loop on tensor cores whose threads fill the stages: the host's side of gather_loader.cuh.
@@ -37,7 +37,7 @@ class GatheringLoop : public TensorCoreLoop {
     double build_seconds() const;
   };
 
-  static std::vector<Knob> tile_knobs(const Machine& machine);
+  static std::vector<Knob> tile_knobs(const CostModel& model);
 
   const std::array<Route, 2>& routes() const { return routes_; }
   std::array<bool, 2> outer_major() const { return {routes_[0].outer_major, routes_[1].outer_major}; }

@@ -18,24 +18,24 @@ class MainLoop : public Family {
 
  protected:
   const Problem& problem() const { return problem_; }
-  const Machine& machine() const { return problem_.machine; }
+  const CostModel& model() const { return problem_.model; }
   const Contraction& contraction() const { return contraction_; }
-  const std::array<Factor, 2>& factors() const { return factors_; }
-  const SplitSums& split_sums() const { return split_sums_; }
+  const std::array<GemmOperand, 2>& operands() const { return operands_; }
+  const SplitK& split_k() const { return split_k_; }
 
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
-  int64_t depth() const { return depth_; }
-  /// The share of the depth that the average phase has.
+  int64_t k_extent() const { return k_extent_; }
+  /// The share of K that the average phase has.
   double mean_share() const { return mean_share_; }
   /// How many tiles of this size there are, over all batches and phases.
   int64_t tiles(int64_t tile_rows, int64_t tile_columns) const;
-  /// Whether so many `parts` of each tile's depth are plainly pointless: the tiles already fill the device
+  /// Whether so many `parts` of each tile's K are plainly pointless: the tiles already fill the device
   /// several times over, or a part would not have a whole `step`.
   bool oversplit(int64_t tiles, int64_t parts, int64_t step) const;
   /// Whether tiles of this length cover `extent` with much to spare, where shorter ones exist.
   static bool overhangs(int64_t extent, int64_t tile, int64_t shortest);
-  /// The steps of `step` along the depth that the average block takes.
+  /// The steps of `step` along K that the average block takes.
   double mean_steps(int64_t step, int64_t splits) const;
   /// The bytes of the workload's tensors and of the partial sums.
   double memory_bytes(int64_t splits) const;
@@ -46,35 +46,35 @@ class MainLoop : public Family {
 
   /// A writer that has all that work.cl is given. `reach` bounds the kernel's own indices.
   KernelWriter start(int64_t splits, int64_t out_vector, int64_t reach = 0) const;
-  /// Defines the TILE, EXTENT, VECTOR and ALONG_DEPTH of a factor.
-  void define_tile(KernelWriter& writer, const Factor& factor, int64_t tile, bool along_depth,
+  /// Defines the TILE, EXTENT, VECTOR and ALONG_K of an operand.
+  void define_tile(KernelWriter& writer, const GemmOperand& operand, int64_t tile, bool along_k,
                    int64_t vector) const;
 
  private:
   const Problem& problem_;
   Contraction contraction_;
-  std::array<Factor, 2> factors_;
+  std::array<GemmOperand, 2> operands_;
   Pointwise epilogue_;
-  SplitSums split_sums_;
+  SplitK split_k_;
   int64_t planes_;
   int64_t rows_;
   int64_t columns_;
-  int64_t depth_;
+  int64_t k_extent_;
   double mean_share_;
   double tensor_bytes_;
   bool epilogue_streams_;
 };
 
-/// "A_TILE" for the factor "a" and "TILE".
-std::string macro_of(const Factor& factor, std::string_view name);
+/// "A_TILE" for the operand "a" and "TILE".
+std::string macro_of(const GemmOperand& operand, std::string_view name);
 
 // Each of these adds its main loop if the device and the contraction suit it.
-void offer_dot(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_tile(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_panel(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_relay(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_gather(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_gemv(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_simt_gemm(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_cpu_gemm(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_warp_specialized_gemm(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_multistage_gemm(const Problem& problem, const Contraction& contraction, Families& families);
 /// This one needs the bounds of all pixels, idle or not.
-void offer_tma(const Problem& problem, const Contraction& bounded, Families& families);
+void offer_tma_gemm(const Problem& problem, const Contraction& bounded, Families& families);
 
 }  // namespace kernmill::compiler

@@ -19,30 +19,30 @@ Contraction::Operand operand(const Storage& storage, std::string_view tensor) {
 Contraction dense(const Storage& storage) {
   const Sizes x = storage.shape("x");
   const Size units = storage.shape("w")[0];
-  const Size depth = x.back();
-  return {.rows = {{.extent = product({x.begin(), x.end() - 1}), .a = {depth}, .out = {units}}},
-          .columns = {{.extent = units, .b = {depth}, .out = {1}}},
-          .depth = {{.extent = depth, .a = {1}, .b = {1}}},
+  const Size k = x.back();
+  return {.rows = {{.extent = product({x.begin(), x.end() - 1}), .a = {k}, .out = {units}}},
+          .columns = {{.extent = units, .b = {k}, .out = {1}}},
+          .k = {{.extent = k, .a = {1}, .b = {1}}},
           .a = operand(storage, "x"),
           .b = operand(storage, "w")};
 }
 
-/// One factor of a matmul.
+/// One operand of a matmul.
 struct Matrices {
   Sizes leading_strides;
   Size outer_stride;
-  Size depth_stride;
-  Size depth;
+  Size k_stride;
+  Size k;
 
-  Matrices(const Storage& storage, std::string_view tensor, bool depth_is_last, const Sizes& leading) {
+  Matrices(const Storage& storage, std::string_view tensor, bool k_is_last, const Sizes& leading) {
     const Sizes shape = storage.shape(tensor);
     const Sizes strides = storage.strides(tensor);
     const size_t last = shape.size() - 1;
     leading_strides = broadcast_strides({shape.begin(), shape.end() - 2}, leading);
     for (Size& stride : leading_strides) stride = stride * shape[last - 1] * shape[last];
-    outer_stride = strides[depth_is_last ? last - 1 : last];
-    depth_stride = strides[depth_is_last ? last : last - 1];
-    depth = shape[depth_is_last ? last : last - 1];
+    outer_stride = strides[k_is_last ? last - 1 : last];
+    k_stride = strides[k_is_last ? last : last - 1];
+    k = shape[k_is_last ? last : last - 1];
   }
 };
 
@@ -56,28 +56,28 @@ Contraction matmul(const Storage& storage, const Matmul& op) {
   Contraction contraction{.a = operand(storage, "a"), .b = operand(storage, "b")};
   for (size_t axis = 0; axis < leading.size(); ++axis) {
     // An axis that only `a` has gives more rows, and so fuller tiles.
-    (b.leading_strides[axis].is(0) && a.depth_stride.is(1) ? contraction.rows : contraction.batch)
+    (b.leading_strides[axis].is(0) && a.k_stride.is(1) ? contraction.rows : contraction.batch)
         .push_back(
             {leading[axis], {a.leading_strides[axis]}, {b.leading_strides[axis]}, {out_strides[axis]}});
   }
   contraction.rows.push_back({.extent = out[out.size() - 2], .a = {a.outer_stride}, .out = {out.back()}});
   contraction.columns.push_back({.extent = out.back(), .b = {b.outer_stride}, .out = {1}});
-  contraction.depth.push_back({.extent = a.depth, .a = {a.depth_stride}, .b = {b.depth_stride}});
+  contraction.k.push_back({.extent = a.k, .a = {a.k_stride}, .b = {b.k_stride}});
   return contraction;
 }
 
-/// Exchanges the factors, and rows with columns.
+/// Exchanges the operands, and rows with columns.
 Contraction mirrored(Contraction contraction) {
   std::swap(contraction.a, contraction.b);
   std::swap(contraction.rows, contraction.columns);
-  for (Loops* loops : {&contraction.batch, &contraction.rows, &contraction.columns, &contraction.depth}) {
+  for (Loops* loops : {&contraction.batch, &contraction.rows, &contraction.columns, &contraction.k}) {
     for (Loop& loop : *loops) std::swap(loop.a, loop.b);
   }
   return contraction;
 }
 
 /// `count` pixels along one axis of an image.
-Move pixels(const Image& image, size_t axis, int64_t count) {
+Stride pixels(const Image& image, size_t axis, int64_t count) {
   return {image.pixels[axis].stride * count, axis == 0 ? count : 0, axis == 1 ? count : 0};
 }
 
@@ -111,10 +111,10 @@ class Directions {
       result.rows.push_back({.extent = y_.pixels[axis].extent,
                              .a = pixels(x_, axis, window_.stride[axis]),
                              .out = {y_.pixels[axis].stride}});
-      result.depth.push_back(
+      result.k.push_back(
           {window_.kernel[axis], pixels(x_, axis, window_.dilation[axis]), {filter_.pixels[axis].stride}});
     }
-    add_channels(result.depth, {x_channels_, {x_.c.stride}, {filter_.c.stride}});
+    add_channels(result.k, {x_channels_, {x_.c.stride}, {filter_.c.stride}});
     return result;
   }
 
@@ -131,7 +131,7 @@ class Directions {
     result.rows = {{.extent = x_.n.extent, .a = {y_.n.stride}, .out = {x_.n.stride}}};
     result.columns = {{.extent = x_channels_, .b = {filter_.c.stride}, .out = {x_.c.stride}}};
     for (size_t axis = 0; axis < 2; ++axis) add_phases(result, axis);
-    add_channels(result.depth, {y_channels_, {y_.c.stride}, {filter_.n.stride}});
+    add_channels(result.k, {y_channels_, {y_.c.stride}, {filter_.n.stride}});
     return result;
   }
 
@@ -142,12 +142,12 @@ class Directions {
                      {x_.c.stride * x_channels_},
                      {filter_.n.stride * y_channels_}}};
     result.rows = {{.extent = y_channels_, .a = {y_.c.stride}, .out = {filter_.n.stride}}};
-    result.depth = {{y_.n.extent, {y_.n.stride}, {x_.n.stride}}};
+    result.k = {{y_.n.extent, {y_.n.stride}, {x_.n.stride}}};
     for (size_t axis = 0; axis < 2; ++axis) {
       result.columns.push_back({.extent = window_.kernel[axis],
                                 .b = pixels(x_, axis, window_.dilation[axis]),
                                 .out = {filter_.pixels[axis].stride}});
-      result.depth.push_back(
+      result.k.push_back(
           {y_.pixels[axis].extent, {y_.pixels[axis].stride}, pixels(x_, axis, window_.stride[axis])});
     }
     add_channels(result.columns, {.extent = x_channels_, .b = {x_.c.stride}, .out = {filter_.c.stride}});
@@ -201,10 +201,10 @@ class Directions {
     const bool uneven = phases.front().taps != phases.back().taps || phases.front().taps == 0;
     result.rows.push_back(
         {.extent = ceil_div(size, stride), .a = pixels(y_, axis, 1), .out = pixels(x_, axis, stride)});
-    result.depth.push_back({.extent = std::max<int64_t>(1, phases.front().taps),
-                            .a = pixels(y_, axis, -dilation * tap_step / stride),
-                            .b = {filter_.pixels[axis].stride * tap_step},
-                            .phase_axis = uneven ? std::optional(axis) : std::nullopt});
+    result.k.push_back({.extent = std::max<int64_t>(1, phases.front().taps),
+                        .a = pixels(y_, axis, -dilation * tap_step / stride),
+                        .b = {filter_.pixels[axis].stride * tap_step},
+                        .phase_axis = uneven ? std::optional(axis) : std::nullopt});
   }
 
   Window window_;

@@ -21,7 +21,7 @@ class Storage::Repacked final : public Family {
                 ceil_div(copy.padded.value(), walk.run * walk.vector);
       scratch_bytes_ += product(storage_.shape(copy.tensor)).value() * problem.element_bytes();
     }
-    time_us_ = problem.machine.time_us(
+    time_us_ = problem.model.time_us(
         {.blocks = ceil_div(items_, kThreads),
          .threads = kThreads,
          .instructions = 40 + (6 * static_cast<double>(problem.widest_vector())),
@@ -31,15 +31,15 @@ class Storage::Repacked final : public Family {
 
   std::string_view name() const override { return name_; }
   std::vector<Knob> knobs() const override { return family_->knobs(); }
-  bool is_promising(const Setting& setting) const override { return family_->is_promising(setting); }
-  double build_seconds(const Setting& setting) const override { return family_->build_seconds(setting); }
+  bool is_promising(const KnobValues& knobs) const override { return family_->is_promising(knobs); }
+  double build_seconds(const KnobValues& knobs) const override { return family_->build_seconds(knobs); }
 
-  Estimate estimate(const Setting& setting) const override {
+  Estimate estimate(const KnobValues& knobs) const override {
     if (scratch_bytes_ > storage_.problem_.scratch_allowance()) return "the copies need too much scratch";
-    return Estimate(time_us_) + family_->estimate(setting);
+    return Estimate(time_us_) + family_->estimate(knobs);
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Problem& problem = storage_.problem_;
     KernelWriter writer(problem, items_ * problem.widest_vector());
     std::vector<std::string> calls;
@@ -57,7 +57,7 @@ class Storage::Repacked final : public Family {
     writer.define("COPIES", fmt::format("{}", fmt::join(calls, " || ")));
     candidate.steps.push_back(
         std::move(writer).finish("contraction/repack.cl", ceil_div(items_, kThreads), kThreads));
-    family_->emit(setting, candidate);
+    family_->emit(knobs, candidate);
   }
 
  private:
@@ -94,11 +94,11 @@ Storage Storage::repacked(const Problem& problem) {
   const Operator& op = problem.workload.op();
   const auto last_axis = [&](std::string_view tensor) { return problem.shape_of(tensor).size() - 1; };
   if (std::holds_alternative<Dense>(op)) {
-    storage.copy_along_depth({{{"x", last_axis("x")}, {"w", 1}}}, false);
+    storage.copy_along_k({{{"x", last_axis("x")}, {"w", 1}}}, false);
   } else if (const auto* product = std::get_if<Matmul>(&op)) {
-    storage.copy_along_depth({{{"a", last_axis("a") - (product->transpose_a ? 1 : 0)},
-                               {"b", last_axis("b") - (product->transpose_b ? 0 : 1)}}},
-                             false);
+    storage.copy_along_k({{{"a", last_axis("a") - (product->transpose_a ? 1 : 0)},
+                           {"b", last_axis("b") - (product->transpose_b ? 0 : 1)}}},
+                         false);
   } else if (const auto* convolution = std::get_if<Convolution>(&op);
              convolution != nullptr && convolution->groups == 1) {
     const bool first = convolution->layout == Layout::nchw;
@@ -106,29 +106,29 @@ Storage Storage::repacked(const Problem& problem) {
     if (problem.output().name != "dw") {
       const bool forward = convolution->kind == Convolution::Kind::forward;
       const std::string image = problem.output().name == "dx" ? "dy" : "x";
-      storage.copy_along_depth({{{image, channels}, {"w", forward ? channels : 0}}}, first);
+      storage.copy_along_k({{{image, channels}, {"w", forward ? channels : 0}}}, first);
     } else if (first && problem.element_bytes() == 2) {
-      // The channels are not summed over, so they cannot be padded; and only 16-bit factors may run across.
+      // The channels are not summed over, so they cannot be padded; and only 16-bit operands may run across.
       for (const char* image : {"x", "dy"}) storage.copies_.push_back({image, 1, problem.shape_of(image)[1]});
     }
   }
   return storage;
 }
 
-void Storage::copy_along_depth(const std::array<std::pair<std::string, size_t>, 2>& factors,
-                               bool channels_first) {
+void Storage::copy_along_k(const std::array<std::pair<std::string, size_t>, 2>& operands,
+                           bool channels_first) {
   const int64_t chunk = problem_.widest_vector();
-  const Size depth = problem_.shape_of(factors[0].first)[factors[0].second];
+  const Size k = problem_.shape_of(operands[0].first)[operands[0].second];
   // For a first layer's three channels, half a vector is less waste.
-  const int64_t unit = !depth.varies() && depth.value() <= 4 ? 4 : chunk;
-  const Size padded = ceil_div(depth, unit) * unit;
-  for (const auto& [tensor, axis] : factors) {
+  const int64_t unit = !k.varies() && k.value() <= 4 ? 4 : chunk;
+  const Size padded = ceil_div(k, unit) * unit;
+  for (const auto& [tensor, axis] : operands) {
     const Sizes shape = problem_.shape_of(tensor);
     const bool is_last = product({shape.begin() + static_cast<ptrdiff_t>(axis) + 1, shape.end()}).is(1);
     const bool serves_across =
         problem_.element_bytes() == 2 && shape.back().multiple_of(chunk) && !channels_first;
     const bool is_image = channels_first && tensor != "w";
-    if (!depth.multiple_of(unit) || is_image || !(is_last || serves_across))
+    if (!k.multiple_of(unit) || is_image || !(is_last || serves_across))
       copies_.push_back({tensor, axis, padded});
   }
 }

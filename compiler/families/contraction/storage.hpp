@@ -10,13 +10,13 @@ namespace kernmill::compiler {
 
 /// Where a contraction finds its tensors: as they were given, or in copies that a first launch makes.
 ///
-/// Tensor cores are fed fastest along the depth, in whole 16-byte vectors. A copy with that axis last, and
+/// Tensor cores are fed fastest along K, in whole 16-byte vectors. A copy with that axis last, and
 /// padded with zeros, costs one pass over a tensor that the main loop then reads many times.
 class Storage {
  public:
   /// As given.
   explicit Storage(const Problem& problem) : problem_(problem) {}
-  /// With copies of the factors that would gain, if any.
+  /// With copies of the operands that would gain, if any.
   static Storage repacked(const Problem& problem);
 
   bool has_copies() const { return !copies_.empty(); }
@@ -40,8 +40,8 @@ class Storage {
   };
 
   const Copy* copy_of(std::string_view tensor) const;
-  /// Of the two factors' axes that are summed over.
-  void copy_along_depth(const std::array<std::pair<std::string, size_t>, 2>& factors, bool channels_first);
+  /// Of the two operands' axes that are summed over.
+  void copy_along_k(const std::array<std::pair<std::string, size_t>, 2>& operands, bool channels_first);
 
   const Problem& problem_;
   std::vector<Copy> copies_;

@@ -7,7 +7,7 @@
 namespace kernmill::compiler {
 namespace {
 
-// Fitted like those of machine.cpp.
+// Fitted like those of cost_model.cpp.
 constexpr double kStartCycles = 400;
 constexpr double kTensorSlowdown = 1.1;
 constexpr double kL1Slowdown = 1;
@@ -21,7 +21,7 @@ constexpr double kScatteredStoreCycles = 4;
 constexpr double kLongestPhaseShare = 0.45;
 constexpr int64_t kBarrierBytes = 16;
 constexpr int64_t kOutlierFlagBytes = 4;
-/// In the units of Machine::mma_rate().
+/// In the units of CostModel::mma_rate().
 constexpr double kWgmmaRate = 2048;
 
 /// Inline assembly cannot loop over its operands.
@@ -39,17 +39,17 @@ void define_wgmma(KernelWriter& writer, int64_t n, int64_t step) {
 
 }  // namespace
 
-TensorCoreLoop::Tiling TensorCoreLoop::tiling_of(const Setting& setting) {
-  return {.m = setting["tile_m"],
-          .n = setting["tile_n"],
-          .swapped = setting["swapped"] != 0,
-          .stages = setting["stages"],
-          .cluster = setting["cluster"],
-          .splits = setting["splits"]};
+TensorCoreLoop::Tiling TensorCoreLoop::tiling_of(const KnobValues& knobs) {
+  return {.m = knobs["tile_m"],
+          .n = knobs["tile_n"],
+          .swapped = knobs["swapped"] != 0,
+          .stages = knobs["stages"],
+          .cluster = knobs["cluster"],
+          .splits = knobs["split_k"]};
 }
 
-bool TensorCoreLoop::is_promising(const Setting& setting) const {
-  const Tiling tiling = tiling_of(setting);
+bool TensorCoreLoop::is_promising(const KnobValues& knobs) const {
+  const Tiling tiling = tiling_of(knobs);
   if (tiling.splits > 1 && tiling.cluster > 4) return false;
   return !oversplit(tiles(tiling.side(0), tiling.side(1)), tiling.splits * tiling.cluster, step()) &&
          !overhangs(tiling.swapped ? columns() : rows(), tiling.m, 64) &&
@@ -64,8 +64,8 @@ int64_t TensorCoreLoop::shared_bytes(const Tiling& tiling) const {
 
 std::optional<std::string_view> TensorCoreLoop::objection(const Tiling& tiling,
                                                           const std::array<bool, 2>& outer_major) const {
-  if (tiling.sums() > 128) return "too many sums for a thread's registers";
-  if (shared_bytes(tiling) > machine().limits().max_shared_bytes)
+  if (tiling.accumulators() > 128) return "too many accumulators for a thread's registers";
+  if (shared_bytes(tiling) > model().limits().max_shared_bytes)
     return "the stages do not fit in shared memory";
   if (!tiling.wgmma && tiling.n % 16 != 0) return "mma.sync takes 16 columns at a time";
   for (size_t side = 0; side < 2; ++side) {
@@ -91,15 +91,15 @@ TensorCoreLoop::Phase TensorCoreLoop::Phase::operator*(double times) const {
 TensorCoreLoop::Phase TensorCoreLoop::multiplying(const Tiling& tiling) const {
   const auto m = static_cast<double>(tiling.m);
   const auto n = static_cast<double>(tiling.n);
-  const auto threads = static_cast<double>(tiling.multipliers());
+  const auto threads = static_cast<double>(tiling.consumers());
   const double products = splits_floats() ? 3 : 1;
-  const auto sums = static_cast<double>(tiling.sums());
-  return {.instructions =
-              threads * (14 + (products * (tiling.wgmma ? 4 : 1.5 * sums)) + (splits_floats() ? sums : 0)),
+  const auto accumulators = static_cast<double>(tiling.accumulators());
+  return {.instructions = threads * (14 + (products * (tiling.wgmma ? 4 : 1.5 * accumulators)) +
+                                     (splits_floats() ? accumulators : 0)),
           // Rows of a stage that are read. wgmma reads all of N for each block of 64 along M.
           .l1_cycles = products * (tiling.wgmma ? m * (1 + (n / 64)) : (2 * m) + (n * threads / 64)),
           .tensor_cycles =
-              kTensorSlowdown * products * m * n * 64 / (tiling.wgmma ? kWgmmaRate : machine().mma_rate())};
+              kTensorSlowdown * products * m * n * 64 / (tiling.wgmma ? kWgmmaRate : model().mma_rate())};
 }
 
 TensorCoreLoop::Phase TensorCoreLoop::staging(const Tiling& tiling) {
@@ -131,18 +131,18 @@ TensorCoreLoop::Phase TensorCoreLoop::storing(const Tiling& tiling, int64_t stor
 }
 
 double TensorCoreLoop::latency_cycles(const Tiling& tiling) const {
-  return machine().latency_cycles(memory_bytes(tiling.splits));
+  return model().latency_cycles(memory_bytes(tiling.splits));
 }
 
-Demand TensorCoreLoop::demand_of(const Tiling& tiling, int64_t threads, const Phase& ends, const Phase& each,
-                                 double steps) const {
+ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads, const Phase& ends,
+                                          const Phase& each, double steps) const {
   const int64_t blocks = tiling.splits * tiling.cluster * tiles(tiling.side(0), tiling.side(1));
   const Phase all = ends + (each * steps);
-  // Phases differ in depth, and the fewer blocks there are, the more the longest count.
+  // Phases differ in K, and the fewer blocks there are, the more the longest count.
   const double waves =
-      std::max(1.0, static_cast<double>(blocks) / static_cast<double>(machine().limits().units));
+      std::max(1.0, static_cast<double>(blocks) / static_cast<double>(model().limits().units));
   const double imbalance = 1 + (kLongestPhaseShare * ((1 / mean_share()) - 1) / waves);
-  // What a tile has past a factor's edge is not fetched.
+  // What a tile has past an operand's edge is not fetched.
   const int64_t fetched = std::min(tiling.side(0), rows()) + std::min(tiling.side(1), columns());
   const double stored =
       scattering() * static_cast<double>(4 * tiling.m * tiling.n) / static_cast<double>(tiling.cluster);
@@ -160,32 +160,31 @@ Demand TensorCoreLoop::demand_of(const Tiling& tiling, int64_t threads, const Ph
 }
 
 double TensorCoreLoop::base_build_seconds(const Tiling& tiling) const {
-  const double each_sum = (splits_floats() ? 2 : 1) * (tiling.wgmma ? 1e-3 : 2e-3);
-  return 0.1 + (each_sum * static_cast<double>(tiling.sums()));
+  const double each_accumulator = (splits_floats() ? 2 : 1) * (tiling.wgmma ? 1e-3 : 2e-3);
+  return 0.1 + (each_accumulator * static_cast<double>(tiling.accumulators()));
 }
 
 KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
                                           const std::array<bool, 2>& outer_major) const {
   KernelWriter writer = start(tiling.splits, out_vector_);
   for (size_t side = 0; side < 2; ++side)
-    writer.define(macro_of(factors()[side], "OUTER_MAJOR"), outer_major[side] ? 1 : 0);
+    writer.define(macro_of(operands()[side], "OUTER_MAJOR"), outer_major[side] ? 1 : 0);
   writer.define("STAGES", tiling.stages);
   writer.define("CLUSTER", tiling.cluster);
   writer.define("BAND_ROWS", 2048 / std::max<int64_t>(128, tiling.side(0)));
   writer.define("SWAPPED", tiling.swapped ? 1 : 0);
   writer.define("SPLIT_FLOATS", splits_floats() ? 1 : 0);
   writer.define("RESULTS_START", tiling.results_apart ? stages_bytes(tiling) : 0);
-  writer.define("MULTIPLIERS", tiling.multipliers());
+  writer.define("CONSUMERS", tiling.consumers());
   if (tiling.wgmma) define_wgmma(writer, tiling.n, step());
   return writer;
 }
 
 void TensorCoreLoop::finish(KernelWriter writer, std::string_view file, const Tiling& tiling,
-                            const Demand& demand, Candidate& candidate) const {
-  writer.define("RESIDENT_BLOCKS", machine().resident_blocks(demand));
-  candidate.steps.push_back(
-      std::move(writer).finish(file, demand.blocks, demand.threads, demand.shared_bytes));
-  split_sums().emit(tiling.splits, candidate);
+                            const ResourceUsage& usage, Candidate& candidate) const {
+  writer.define("RESIDENT_BLOCKS", model().resident_blocks(usage));
+  candidate.steps.push_back(std::move(writer).finish(file, usage.blocks, usage.threads, usage.shared_bytes));
+  split_k().emit(tiling.splits, candidate);
 }
 
 }  // namespace kernmill::compiler

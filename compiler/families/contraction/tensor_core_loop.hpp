@@ -6,15 +6,15 @@
 
 namespace kernmill::compiler {
 
-/// What the main loops on tensor cores share: the host's side of stage.cuh, wgmma.cuh, mma.cuh, ring.cuh and
-/// results.cuh.
+/// What the main loops on tensor cores share: the host's side of stage.cuh, wgmma.cuh, mma.cuh, pipeline.cuh
+/// and results.cuh.
 class TensorCoreLoop : public MainLoop {
  public:
   using MainLoop::MainLoop;
 
   static constexpr int64_t kRowBytes = 128;
 
-  bool is_promising(const Setting& setting) const override;
+  bool is_promising(const KnobValues& knobs) const override;
 
  protected:
   struct Tiling {
@@ -22,15 +22,16 @@ class TensorCoreLoop : public MainLoop {
     int64_t n = 0;
     bool swapped = false;  ///< M runs along the columns.
     int64_t stages = 2;
-    int64_t cluster = 1;  ///< Blocks that share a tile's depth.
+    int64_t cluster = 1;  ///< Blocks that share a tile's K.
     int64_t splits = 1;   ///< Clusters that do.
     bool wgmma = true;
-    bool results_apart = false;  ///< The staged sums have room of their own, and do not replace the stages.
+    bool results_apart =
+        false;  ///< The staged accumulators have room of their own, and do not replace the stages.
 
     /// Along the rows, or along the columns.
-    int64_t side(size_t factor) const { return (factor == 0) == swapped ? n : m; }
-    int64_t multipliers() const { return m == 256 ? 256 : 2 * m; }
-    int64_t sums() const { return m * n / multipliers(); }
+    int64_t side(size_t operand) const { return (operand == 0) == swapped ? n : m; }
+    int64_t consumers() const { return m == 256 ? 256 : 2 * m; }
+    int64_t accumulators() const { return m * n / consumers(); }
   };
 
   /// What one phase of a block asks of its unit. Instructions are those of all of the block's threads.
@@ -45,15 +46,17 @@ class TensorCoreLoop : public MainLoop {
     Phase operator*(double times) const;
   };
 
-  /// Reads the knobs tile_m, tile_n, swapped, stages, cluster and splits.
-  static Tiling tiling_of(const Setting& setting);
+  /// Reads the knobs tile_m, tile_n, swapped, stages, cluster and split_k.
+  static Tiling tiling_of(const KnobValues& knobs);
 
-  /// Elements of the depth in a stage.
+  /// Elements of K in a stage.
   int64_t step() const { return kRowBytes / problem().element_bytes(); }
   /// Whether float32 must stay exact, and so is split into two tf32 parts.
   bool splits_floats() const { return problem().needs_exact_floats(); }
-  /// Of a multiplying thread. Split floats have a step's sums beside the totals.
-  int64_t sum_registers(const Tiling& tiling) const { return (splits_floats() ? 2 : 1) * tiling.sums(); }
+  /// Of a multiplying thread. Split floats have a step's accumulators beside the totals.
+  int64_t accumulator_registers(const Tiling& tiling) const {
+    return (splits_floats() ? 2 : 1) * tiling.accumulators();
+  }
   int64_t shared_bytes(const Tiling& tiling) const;
   /// Why no loader could make this tiling work.
   std::optional<std::string_view> objection(const Tiling& tiling,
@@ -65,15 +68,15 @@ class TensorCoreLoop : public MainLoop {
   Phase storing(const Tiling& tiling, int64_t storers) const;
   double latency_cycles(const Tiling& tiling) const;
   /// Of blocks that each take one tile: they start, take `steps` steps, and end. It lacks the registers.
-  Demand demand_of(const Tiling& tiling, int64_t threads, const Phase& ends, const Phase& each,
-                   double steps) const;
+  ResourceUsage block_usage(const Tiling& tiling, int64_t threads, const Phase& ends, const Phase& each,
+                            double steps) const;
   /// The compile time of all but the loader.
   double base_build_seconds(const Tiling& tiling) const;
 
-  /// A writer that has all that the shared files are given, but for the factors' tiles.
+  /// A writer that has all that the shared files are given, but for the operands' tiles.
   KernelWriter start_tiling(const Tiling& tiling, const std::array<bool, 2>& outer_major) const;
   /// Adds the launch, and the one that sums its splits.
-  void finish(KernelWriter writer, std::string_view file, const Tiling& tiling, const Demand& demand,
+  void finish(KernelWriter writer, std::string_view file, const Tiling& tiling, const ResourceUsage& usage,
               Candidate& candidate) const;
 
  private:

@@ -22,14 +22,13 @@ int data_type(DType dtype) {
   return dtype == DType::float16 ? kFloat16 : dtype == DType::bfloat16 ? kBFloat16 : kTFloat32;
 }
 
-/// The kernel finds the coordinates of an outer and of a depth offset apart, and adds them. That takes
+/// The kernel finds the coordinates of an outer and of a K offset apart, and adds them. That takes
 /// offsets that never go back, and a pitch that is the tensor's own. A single line has none, so it must be
 /// one run.
-bool is_matrix(const Factor& factor) {
+bool is_matrix(const GemmOperand& operand) {
   const auto goes_back = [](const Axis& axis) { return axis.step.offset.value() < 0; };
-  if (factor.is_padded() || factor.depth.empty() || std::ranges::any_of(factor.depth, goes_back))
-    return false;
-  return factor.outer.size() == 1 || (factor.outer.empty() && factor.depth.size() == 1);
+  if (operand.is_padded() || operand.k.empty() || std::ranges::any_of(operand.k, goes_back)) return false;
+  return operand.outer.size() == 1 || (operand.outer.empty() && operand.k.size() == 1);
 }
 
 }  // namespace
@@ -51,32 +50,32 @@ TmaView::TmaView(const Problem& problem, const Memory& memory, bool outer_major,
   }
 }
 
-std::optional<TmaView> TmaView::tiled(const Problem& problem, const Factor& factor, Size depth_run) {
-  if (!is_matrix(factor)) return std::nullopt;
-  const bool along_depth = factor.along_depth();
+std::optional<TmaView> TmaView::tiled(const Problem& problem, const GemmOperand& operand, Size k_run) {
+  if (!is_matrix(operand)) return std::nullopt;
+  const bool along_k = operand.along_k();
   const int64_t chunk = problem.widest_vector();
-  if (factor.vector(along_depth, chunk) != chunk || (!along_depth && problem.element_bytes() != 2))
+  if (operand.vector(along_k, chunk) != chunk || (!along_k && problem.element_bytes() != 2))
     return std::nullopt;
-  if (factor.depth.back().extent.value() % depth_run.value() != 0) return std::nullopt;
+  if (operand.k.back().extent.value() % k_run.value() != 0) return std::nullopt;
 
-  const Axis outer = factor.outer.empty() ? Axis{1, {extent_of(factor.depth)}} : factor.outer[0];
-  const Size length = along_depth ? depth_run : outer.extent;
-  const Size lines = along_depth ? outer.extent : depth_run;
-  const Size pitch = (along_depth ? outer : factor.depth.back()).step.offset;
-  const Size elements = product(factor.operand->shape);
+  const Axis outer = operand.outer.empty() ? Axis{1, {extent_of(operand.k)}} : operand.outer[0];
+  const Size length = along_k ? k_run : outer.extent;
+  const Size lines = along_k ? outer.extent : k_run;
+  const Size pitch = (along_k ? outer : operand.k.back()).step.offset;
+  const Size elements = product(operand.tensor->shape);
   const int64_t plane = pitch.value() * lines.value();
   if (!length.multiple_of(chunk) || pitch.value() % length.value() != 0 || elements.value() % plane != 0)
     return std::nullopt;
   // Whether there is a rest must not hang on the batch's size, so it follows from the loops.
   const bool has_rest =
-      std::ranges::any_of(factor.batch,
+      std::ranges::any_of(operand.batch,
                           [&](const Axis& axis) { return axis.step.offset.value() >= plane; }) ||
-      std::ranges::any_of(factor.depth, [&](const Axis& axis) {
-        return axis.step.offset.value() >= plane && &axis != &factor.depth.back();
+      std::ranges::any_of(operand.k, [&](const Axis& axis) {
+        return axis.step.offset.value() >= plane && &axis != &operand.k.back();
       });
   if (!has_rest && elements.value() != plane) return std::nullopt;
   const Size gap = pitch.value() == length.value() ? 1 : ceil_div(pitch, length);
-  return TmaView(problem, factor.operand->memory, !along_depth,
+  return TmaView(problem, operand.tensor->memory, !along_k,
                  {length, gap, lines, has_rest ? Size::varying(elements.value() / plane) : 1});
 }
 
@@ -85,19 +84,19 @@ std::optional<TmaView> TmaView::image(const Problem& problem, const Contraction&
   const Contraction::Operand& operand = side == 0 ? contraction.a : contraction.b;
   if (convolution == nullptr || !contraction.channels_last || operand.image[0] == 0) return std::nullopt;
 
-  const bool pixels_are_depth = problem.output().name == "dw";
+  const bool pixels_are_k = problem.output().name == "dw";
   const auto tensor = side == 0 ? &Loop::a : &Loop::b;
   const Contraction::Loops& outer = side == 0 ? contraction.rows : contraction.columns;
-  const Contraction::Loops& pixels = pixels_are_depth ? contraction.depth : outer;
-  const Contraction::Loops& taps = pixels_are_depth ? outer : contraction.depth;
+  const Contraction::Loops& pixels = pixels_are_k ? contraction.k : outer;
+  const Contraction::Loops& taps = pixels_are_k ? outer : contraction.k;
   const Sizes& shape = operand.shape;
-  TmaView view(problem, operand.memory, pixels_are_depth, {shape[3], shape[2], shape[1], shape[0]});
+  TmaView view(problem, operand.memory, pixels_are_k, {shape[3], shape[2], shape[1], shape[0]});
 
-  // The engine pads only at the end of all channels, and not where a group or a tap's columns end.
+  // TMA pads only at the end of all channels, and not where a group or a tap's columns end.
   const bool whole_rows = taps.back().extent.multiple_of(view.row_elements_);
   if (!shape[3].multiple_of(problem.widest_vector()) ||
-      (!whole_rows && (convolution->groups > 1 || pixels_are_depth)) ||
-      (pixels_are_depth && problem.element_bytes() != 2)) {
+      (!whole_rows && (convolution->groups > 1 || pixels_are_k)) ||
+      (pixels_are_k && problem.element_bytes() != 2)) {
     return std::nullopt;
   }
   for (const size_t axis : {size_t{1}, size_t{0}}) {

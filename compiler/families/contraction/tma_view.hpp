@@ -7,17 +7,17 @@
 
 namespace kernmill::compiler {
 
-/// How Hopper's copy engine sees one factor: the host's side of kernels/contraction/tma_loader.cuh.
+/// How Hopper's TMA sees one operand: the host's side of kernels/contraction/tma_loader.cuh.
 class TmaView {
  public:
-  /// Empty if the factor is no plain matrix in its tensor. `depth_run` is the length of the depth's fastest
+  /// Empty if the operand is no plain matrix in its tensor. `k_run` is the length of K's fastest
   /// axis.
-  static std::optional<TmaView> tiled(const Problem& problem, const Factor& factor, Size depth_run);
-  /// Empty unless the factor is an image with its channels last. It must still have its pixels' bounds.
+  static std::optional<TmaView> tiled(const Problem& problem, const GemmOperand& operand, Size k_run);
+  /// Empty unless the operand is an image with its channels last. It must still have its pixels' bounds.
   static std::optional<TmaView> image(const Problem& problem, const Contraction& contraction, size_t side);
 
   bool outer_major() const { return outer_major_; }
-  /// Of the pieces that the engine fetches, which lie this far apart.
+  /// Of the pieces that TMA fetches, which lie this far apart.
   int64_t line_bytes() const { return map_.global_strides.front(); }
   /// Adds the tensor map for a tile to the kernel's parameters, and returns the code of the view.
   std::string define(KernelWriter& writer, std::string_view name, int64_t tile) const;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMostOctets = 8;
 constexpr int64_t kSectorBytes = 32;
-// Fitted like those of machine.cpp.
+// Fitted like those of cost_model.cpp.
 constexpr double kHaloIssueSlowdown = 1.9;
 constexpr double kExposedShare = 0.5;
 
@@ -25,11 +25,11 @@ BlockWork BlockWork::operator*(double times) const {
           cache_bytes * times};
 }
 
-Halo::Halo(const NarrowShape& shape, const Setting& setting)
+Halo::Halo(const NarrowShape& shape, const KnobValues& knobs)
     : shape_(shape),
-      in_(shape.input_slab(setting["warps"])),
-      out_(shape.output_slab(setting["warps"])),
-      patch_(patch_of(setting)) {
+      in_(shape.input_slab(knobs["warps"])),
+      out_(shape.output_slab(knobs["warps"])),
+      patch_(patch_of(knobs)) {
   for (size_t axis = 0; axis < 2; ++axis) {
     size_[axis] = ((patch_[axis] - 1) * step(axis)) +
                   ((shape.window.kernel[axis] - 1) * shape.window.dilation[axis]) + 1;
@@ -76,21 +76,20 @@ BlockWork Halo::multiplying(int64_t pixels) const {
           .products = static_cast<double>(loads * octets())};
 }
 
-Estimate Halo::estimate(const BlockWork& work, Demand demand) const {
+Estimate Halo::estimate(const BlockWork& work, ResourceUsage usage) const {
   constexpr double kProductSize = 16 * 8 * 16;
-  const Machine& machine = shape_.problem.machine;
-  if (demand.shared_bytes > machine.limits().max_shared_bytes) return "too little shared memory";
-  demand.threads = threads();
-  demand.instructions = kHaloIssueSlowdown * work.instructions;
-  demand.round_trips = work.round_trips;
-  demand.l1_cycles = work.l1_cycles;
-  demand.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / machine.mma_rate();
-  demand.cache_bytes = static_cast<double>(demand.blocks) * work.cache_bytes;
+  const CostModel& model = shape_.problem.model;
+  if (usage.shared_bytes > model.limits().max_shared_bytes) return "too little shared memory";
+  usage.threads = threads();
+  usage.instructions = kHaloIssueSlowdown * work.instructions;
+  usage.round_trips = work.round_trips;
+  usage.l1_cycles = work.l1_cycles;
+  usage.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / model.mma_rate();
+  usage.cache_bytes = static_cast<double>(usage.blocks) * work.cache_bytes;
   // A block copies and then multiplies, so only the other blocks of its unit can hide its copying.
   const int64_t together =
-      std::min(machine.resident_blocks(demand), ceil_div(demand.blocks, machine.limits().units));
-  return machine.time_us(demand) +
-         (kExposedShare * machine.transfer_us(demand) / static_cast<double>(together));
+      std::min(model.resident_blocks(usage), ceil_div(usage.blocks, model.limits().units));
+  return model.time_us(usage) + (kExposedShare * model.transfer_us(usage) / static_cast<double>(together));
 }
 
 void Halo::define(KernelWriter& writer) const {

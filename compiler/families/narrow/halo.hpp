@@ -19,13 +19,13 @@ struct BlockWork {
   BlockWork operator*(double times) const;
 };
 
-/// The host's side of kernels/narrow/halo.cuh, for one setting of its knobs.
+/// The host's side of kernels/narrow/halo.cuh, for one choice of its knobs.
 class Halo {
  public:
   /// `shape` must outlive it.
-  Halo(const NarrowShape& shape, const Setting& setting);
+  Halo(const NarrowShape& shape, const KnobValues& knobs);
 
-  /// Why the setting makes no sense, if it makes none.
+  /// Why the configuration makes no sense, if it makes none.
   std::optional<std::string_view> objection() const;
 
   const Slab& in() const { return in_; }
@@ -41,8 +41,8 @@ class Halo {
   BlockWork copying_patch() const { return copying(out_, patch_); }
   /// Every piece of so many pixels, with every octet.
   BlockWork multiplying(int64_t pixels) const;
-  /// `demand` gives the blocks, the registers and the memories.
-  Estimate estimate(const BlockWork& work, Demand demand) const;
+  /// `usage` gives the blocks, the registers and the memories.
+  Estimate estimate(const BlockWork& work, ResourceUsage usage) const;
 
   void define(KernelWriter& writer) const;
 

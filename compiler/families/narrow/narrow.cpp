@@ -18,8 +18,8 @@ class Narrow final : public Family {
   std::string_view name() const override { return "narrow"; }
   std::vector<Knob> knobs() const override { return shape_.knobs(); }
 
-  Estimate estimate(const Setting& setting) const override {
-    const Halo halo(shape_, setting);
+  Estimate estimate(const KnobValues& knobs) const override {
+    const Halo halo(shape_, knobs);
     if (const auto reason = halo.objection()) return *reason;
     const int64_t steps = ceil_div(halo.patch_pixels(), kStepPixels);
     const BlockWork work = halo.copying_halo() + loading_weights(halo) +
@@ -32,8 +32,8 @@ class Narrow final : public Family {
                                 .memory_bytes = effort_of(problem_.workload).bytes});
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
-    const Halo halo(shape_, setting);
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
+    const Halo halo(shape_, knobs);
     KernelWriter writer(problem_, std::max(shape_.reach(), shape_.filter_elements()));
     writer.define("IN", writer.read({input_}));
     writer.define("FILTER", writer.read({"w"}));

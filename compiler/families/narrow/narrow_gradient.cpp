@@ -11,7 +11,7 @@ namespace {
 class NarrowGradient final : public Family {
  public:
   explicit NarrowGradient(const NarrowShape& shape)
-      : problem_(shape.problem), shape_(shape), split_sums_(problem_) {}
+      : problem_(shape.problem), shape_(shape), split_k_(problem_) {}
 
   std::string_view name() const override { return "narrow_gradient"; }
 
@@ -21,13 +21,13 @@ class NarrowGradient final : public Family {
     return knobs;
   }
 
-  Estimate estimate(const Setting& setting) const override {
-    const Halo halo(shape_, setting);
+  Estimate estimate(const KnobValues& knobs) const override {
+    const Halo halo(shape_, knobs);
     if (const auto reason = halo.objection()) return *reason;
-    const int64_t splits = setting["splits"];
+    const int64_t splits = knobs["splits"];
     const auto patches = static_cast<double>(ceil_div(halo.patches().value(), splits));
     const auto partial_bytes = static_cast<double>(4 * splits * shape_.filter_elements());
-    return split_sums_.estimate(splits) +
+    return split_k_.estimate(splits) +
            halo.estimate((adding_patch(halo) * patches) + storing(halo),
                          {.blocks = splits * halo.out().count(),
                           .registers = 48 + sums(halo),
@@ -35,11 +35,11 @@ class NarrowGradient final : public Family {
                           .memory_bytes = effort_of(problem_.workload).bytes + partial_bytes});
   }
 
-  void emit(const Setting& setting, Candidate& candidate) const override {
-    const Halo halo(shape_, setting);
-    const int64_t splits = setting["splits"];
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
+    const Halo halo(shape_, knobs);
+    const int64_t splits = knobs["splits"];
     KernelWriter writer(problem_, std::max(shape_.reach(), splits * shape_.filter_elements()));
-    const Memory out = splits == 1 ? Memory{"dw"} : SplitSums::memory();
+    const Memory out = splits == 1 ? Memory{"dw"} : SplitK::memory();
     writer.define("IN", writer.read({"x"}));
     writer.define("GRADIENT", writer.read({"dy"}));
     writer.define("OUT", writer.write(out));
@@ -50,7 +50,7 @@ class NarrowGradient final : public Family {
     halo.define(writer);
     candidate.steps.push_back(std::move(writer).finish(
         "narrow/narrow_gradient.cu", splits * halo.out().count(), halo.threads(), shared_bytes(halo)));
-    split_sums_.emit(splits, candidate);
+    split_k_.emit(splits, candidate);
   }
 
  private:
@@ -88,7 +88,7 @@ class NarrowGradient final : public Family {
 
   const Problem& problem_;
   NarrowShape shape_;
-  SplitSums split_sums_;
+  SplitK split_k_;
 };
 
 }  // namespace

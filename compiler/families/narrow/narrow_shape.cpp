@@ -23,7 +23,7 @@ Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int
 
 std::optional<NarrowShape> NarrowShape::of(const Problem& problem, const Convolution& convolution,
                                            std::string_view input, std::string_view output) {
-  if (problem.machine.cuda_capability() < 80 || problem.needs_exact_floats()) return std::nullopt;
+  if (problem.model.cuda_capability() < 80 || problem.needs_exact_floats()) return std::nullopt;
   const Window& window = convolution.window;
   if (std::max(std::ranges::max(window.stride), std::ranges::max(window.dilation)) > kLongestStep)
     return std::nullopt;

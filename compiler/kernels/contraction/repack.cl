@@ -1,5 +1,5 @@
-// Copies factors into the layout that the tensor cores' loaders like best: [outer, length, inner] becomes
-// [outer, inner, padded], with zeros after `length`. One launch serves both factors.
+// Copies operands into the layout that the tensor cores' loaders like best: [outer, length, inner] becomes
+// [outer, inner, padded], with zeros after `length`. One launch serves both operands.
 //
 // Given: COPIES, the calls of repack() for a thread's `item`.
 

@@ -1,8 +1,8 @@
-// The end of a tensor-core kernel. The sums go through shared memory, which turns the instructions' scattered
-// fragments into whole vectors along the output, and lets the blocks of a cluster add up their shares in a
-// fixed order with no second launch.
+// The end of a tensor-core kernel. The accumulators go through shared memory, which turns the instructions'
+// scattered fragments into whole vectors along the output, and lets the blocks of a cluster add up their
+// shares in a fixed order with no second launch.
 //
-// Given: RESULTS_START, which is 0 where the sums take the place of the stages.
+// Given: RESULTS_START, which is 0 where the accumulators take the place of the stages.
 
 // The padding makes the fragments' writes free of bank conflicts.
 constexpr int RESULT_PITCH = B_TILE + (SWAPPED ? 4 : 8);
@@ -16,8 +16,9 @@ INLINE float* staged(int row, unsigned column) {
   return (float*)(shared + RESULTS_START) + row * RESULT_PITCH + slot;
 }
 
-// Of each 16 by 8 sums, a thread holds two neighbours along N, and the two that lie 8 further along M.
-INLINE void stage_sums(const Sums& sums, int warp) {
+// Of each 16 by 8 accumulators, a thread holds two neighbours along N, and the two that lie 8 further along
+// M.
+INLINE void stage_accumulators(const Accumulators& accumulators, int warp) {
   constexpr int EIGHT_ROWS = 8 * RESULT_PITCH;
   constexpr int EIGHT_COLUMNS = OUT_VECTOR < 8 ? 8 : 4;
   FOR(f, FRAGMENTS) {
@@ -25,7 +26,7 @@ INLINE void stage_sums(const Sums& sums, int warp) {
     const int n = warp_n(warp) + THREAD % 4 * 2;
     float* first = SWAPPED ? staged(n, m) : staged(m, n);
     FOR(i, WARP_N / 8) FOR(half, 2) {
-      const float* pair = &sums[f][4 * i + 2 * half];
+      const float* pair = &accumulators[f][4 * i + 2 * half];
 #if SWAPPED
       first[half * EIGHT_COLUMNS + i * EIGHT_ROWS] = pair[0];
       first[half * EIGHT_COLUMNS + i * EIGHT_ROWS + RESULT_PITCH] = pair[1];
@@ -38,7 +39,7 @@ INLINE void stage_sums(const Sums& sums, int warp) {
 
 // Sums one vector over the tiles of the cluster. Nothing waits for a load whose value goes unused, and the
 // block that it reads may be gone when it arrives. So what is not `wanted` is read from this block alone.
-INLINE void read_sums(const float* vector, bool wanted, float* values) {
+INLINE void read_accumulators(const float* vector, bool wanted, float* values) {
   FOR(rank, CLUSTER) {
     const float* from = vector;
 #if CLUSTER > 1
@@ -51,12 +52,12 @@ INLINE void read_sums(const float* vector, bool wanted, float* values) {
   }
 }
 
-// Ends the work on this block's share of the staged sums. `storer` counts the threads that do.
+// Ends the work on this block's share of the staged accumulators. `storer` counts the threads that do.
 template <int Storers>
 INLINE void store_staged(Args args, const Work& work, unsigned storer) {
   constexpr int ROW_VECTORS = B_TILE / OUT_VECTOR;
   constexpr int VECTORS = A_TILE * ROW_VECTORS;
-  // A thread that stays in one column works out its place there only once.
+  // A thread that stays in one column works out its coordinate there only once.
   constexpr bool STAYS = Storers >= ROW_VECTORS;
   constexpr int ACTIVE = STAYS ? Storers / ROW_VECTORS * ROW_VECTORS : Storers;
   // Several at a time, so that their loads are in flight together.
@@ -75,7 +76,7 @@ INLINE void store_staged(Args args, const Work& work, unsigned storer) {
       offsets[i] = in_tile ? result_offset(args, &work, work.row_tile * A_TILE + row,
                                            work.column_tile * B_TILE + column)
                            : -1;
-      read_sums(staged(in_tile ? row : 0, column), offsets[i] >= 0, values[i]);
+      read_accumulators(staged(in_tile ? row : 0, column), offsets[i] >= 0, values[i]);
     }
     FOR(i, BATCH) epilogue(args, index_max(offsets[i], 0), values[i]);
     FOR(i, BATCH) {
@@ -84,7 +85,7 @@ INLINE void store_staged(Args args, const Work& work, unsigned storer) {
   }
 }
 
-// Every thread of the cluster must call this, once it has staged whatever sums it has.
+// Every thread of the cluster must call this, once it has staged whatever accumulators it has.
 template <int Storers>
 INLINE void finish_tile(Args args, const Work& work) {
 #if CLUSTER > 1

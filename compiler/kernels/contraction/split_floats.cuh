@@ -2,7 +2,8 @@
 // three tf32 products. Three things keep that as accurate as the FMA units:
 //
 //   - `high` is rounded to the nearest, so what is dropped of `low` has either sign;
-//   - tensor cores round their sums towards zero, so each step starts from zero, takes the small products
+//   - tensor cores round their accumulators towards zero, so each step starts from zero, takes the small
+//   products
 //     first, and is then added to the totals in ordinary registers;
 //   - a stage with an operand that two tf32 numbers cannot hold is multiplied by the FMA units.
 
@@ -40,8 +41,9 @@ INLINE float2 joined_pair(const char* stage, int outer, int k) {
   return make_float2(high.x + low.x, high.y + low.y);
 }
 
-// Of each 16 by 8 sums, a thread holds two neighbours along N, and the two that lie 8 further along M.
-INLINE void multiply_by_fma(Sums& totals, const char* stage, int warp) {
+// Of each 16 by 8 accumulators, a thread holds two neighbours along N, and the two that lie 8 further along
+// M.
+INLINE void multiply_by_fma(Accumulators& totals, const char* stage, int warp) {
 #pragma unroll 1
   for (int k = 0; k < STEP; k += 2) {
     float2 m[FRAGMENTS][2];
@@ -60,12 +62,13 @@ INLINE void multiply_by_fma(Sums& totals, const char* stage, int warp) {
   }
 }
 
-// Adds one step to the totals, once the tensor cores have finished its `sums` and while its stage still
-// stands.
-INLINE void accumulate_step(Sums& totals, const Sums& sums, const char* stage, bool has_outlier, int warp) {
+// Adds one step to the totals, once the tensor cores have finished its `accumulators` and while its stage
+// still stands.
+INLINE void accumulate_step(Accumulators& totals, const Accumulators& accumulators, const char* stage,
+                            bool has_outlier, int warp) {
   if (has_outlier) {
     multiply_by_fma(totals, stage, warp);
   } else {
-    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += sums[f][i];
+    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += accumulators[f][i];
   }
 }

@@ -1,4 +1,4 @@
-// Fills one factor's tile of a stage with Hopper's copy engine. One thread asks; zeros come for all that lies
+// Fills one operand's tile of a stage with Hopper's TMA. One thread asks; zeros come for all that lies
 // outside the tensor, so padding and ragged edges need no code.
 
 INLINE void prefetch_map(const TensorMap* map) {
@@ -11,12 +11,12 @@ struct TiledView {
   index_t length, gap, lines;
   bool has_rest;
 
-  INLINE void load(const TensorMap* map, Place origin, Place outer, Place depth, unsigned to,
+  INLINE void load(const TensorMap* map, Coordinate origin, Coordinate outer, Coordinate k_part, unsigned to,
                    unsigned barrier) const {
     // Taken apart separately, so that the first part's divisions leave the loop. No digit carries.
     int at[4] = {};
     add_coordinates(origin.offset + outer.offset, at);
-    add_coordinates(depth.offset, at);
+    add_coordinates(k_part.offset, at);
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
         "%6}], [%2];" ::"r"(to),
@@ -32,17 +32,17 @@ struct TiledView {
   }
 };
 
-// An image with its channels last. The engine walks from a first pixel over the window's positions, through
+// An image with its channels last. TMA walks from a first pixel over the window's positions, through
 // rows and images, and reads one tap at each.
 struct ImageView {
   index_t height, width, channels;
   int top, left;  // The lowest pixel that any tap of the first position meets.
-  bool pixels_are_depth;
+  bool pixels_are_k;
 
-  INLINE void load(const TensorMap* map, Place origin, Place outer, Place depth, unsigned to,
+  INLINE void load(const TensorMap* map, Coordinate origin, Coordinate outer, Coordinate k_part, unsigned to,
                    unsigned barrier) const {
-    const Place pixel = pixels_are_depth ? depth : outer;
-    const Place tap = plus(origin, pixels_are_depth ? outer : depth);
+    const Coordinate pixel = pixels_are_k ? k_part : outer;
+    const Coordinate tap = plus(origin, pixels_are_k ? outer : k_part);
     const int image = (uindex_t)beyond_pixel(pixel) / (uindex_t)(height * width * channels);
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
@@ -53,34 +53,34 @@ struct ImageView {
         : "memory");
   }
 
-  INLINE index_t beyond_pixel(Place place) const {
-    return place.offset - (place.h * width + place.w) * channels;
+  INLINE index_t beyond_pixel(Coordinate coordinate) const {
+    return coordinate.offset - (coordinate.h * width + coordinate.w) * channels;
   }
 };
 
-template <class Factor, class View>
+template <class Operand, class View>
 class TmaLoader {
   // A box is one row of a stage wide, so an outer-major tile takes one for each panel.
-  static constexpr int boxes = Factor::outer_major ? Factor::tile / STEP : 1;
+  static constexpr int boxes = Operand::outer_major ? Operand::tile / STEP : 1;
 
  public:
-  INLINE TmaLoader(Args args, const TensorMap* map, View view, Place origin, index_t first)
+  INLINE TmaLoader(Args args, const TensorMap* map, View view, Coordinate origin, index_t first)
       : map_(map), view_(view), origin_(origin) {
     // A panel past the edge repeats the first. What comes of it is never stored.
     FOR(box, boxes)
     outers_[box] =
-        Factor::outer(args, first + box * STEP < Factor::extent(args) ? first + box * STEP : first);
+        Operand::outer(args, first + box * STEP < Operand::extent(args) ? first + box * STEP : first);
   }
 
   INLINE void load(Args args, index_t phase, index_t k, unsigned stage, unsigned barrier) const {
-    const Place depth = Factor::depth(args, phase, k);
+    const Coordinate k_part = Operand::along_k(args, phase, k);
     FOR(box, boxes)
-    view_.load(map_, origin_, outers_[box], depth, stage + Factor::start + box * STEP * ROW_BYTES, barrier);
+    view_.load(map_, origin_, outers_[box], k_part, stage + Operand::start + box * STEP * ROW_BYTES, barrier);
   }
 
  private:
   const TensorMap* map_;
   View view_;
-  Place origin_;
-  Place outers_[boxes];
+  Coordinate origin_;
+  Coordinate outers_[boxes];
 };

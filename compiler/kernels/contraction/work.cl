@@ -1,10 +1,10 @@
-// What all contractions share: out[batch, row, column] = sum over depth of a[batch, row, depth] *
-// b[batch, column, depth]. Each index may stand for several axes of a tensor. An element's Place is the sum
-// of the Places of its indices, so a kernel computes those of its rows and columns once, outside its main
-// loop.
+// What all contractions share: out[batch, row, column] = sum over k of a[batch, row, k] *
+// b[batch, column, k]. Each index may stand for several axes of a tensor. An element's Coordinate is the sum
+// of the Coordinates of its indices, so a kernel computes those of its rows and columns once, outside its
+// main loop.
 //
-// Given: PHASES, BATCHES, ROWS, COLUMNS, SPLITS, depth_of(); for a and b, the buffer and _origin(), _outer(),
-// _depth() and _inside(); for the result OUT, STORE, OUT_ELEMENTS, OUT_VECTOR, out_origin(), out_row(),
+// Given: PHASES, BATCHES, ROWS, COLUMNS, SPLITS, k_extent(); for a and b, the buffer and _origin(), _outer(),
+// _k() and _inside(); for the result OUT, STORE, OUT_ELEMENTS, OUT_VECTOR, out_origin(), out_row(),
 // out_column(), out_inside() and epilogue().
 //
 // A strided data gradient has a phase for each position modulo the stride. Each meets only some of the taps.
@@ -12,8 +12,8 @@
 typedef struct {
   index_t phase, split;
   index_t row_tile, column_tile;
-  index_t depth;
-  Place a, b, out;
+  index_t k_extent;
+  Coordinate a, b, out;
 } Work;
 
 // Tiles go down bands of rows, so that those that run together share operands in the cache.
@@ -29,7 +29,7 @@ INLINE Work work_at(Args args, index_t index, index_t row_tiles, index_t column_
   work.row_tile = tile * band_rows + take_digit(&in_band, height);
   work.column_tile = in_band;
 
-  work.depth = depth_of(args, work.phase);
+  work.k_extent = k_extent(args, work.phase);
   work.a = a_origin(args, work.phase, batch);
   work.b = b_origin(args, work.phase, batch);
   work.out = out_origin(args, work.phase, batch);
@@ -54,8 +54,8 @@ INLINE void load_or_zero(GLOBAL const element_t* from, bool exists, int count, f
 
 // The offset of a result in the output, or -1 if the tile has run past it.
 INLINE index_t result_offset(Args args, const Work* work, index_t row, index_t column) {
-  const Place place = plus(plus(work->out, out_row(args, row)), out_column(args, column));
-  return row < ROWS && column < COLUMNS && out_inside(place) ? place.offset : -1;
+  const Coordinate coordinate = plus(plus(work->out, out_row(args, row)), out_column(args, column));
+  return row < ROWS && column < COLUMNS && out_inside(coordinate) ? coordinate.offset : -1;
 }
 
 INLINE void store_finished(Args args, const Work* work, index_t offset, const float* values) {

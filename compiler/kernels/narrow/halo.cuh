@@ -60,8 +60,8 @@ INLINE void copy_halo(Args args, const Patch& patch, index_t slab) {
     const index_t h = halo_source(patch.h, y, TAPS_H, STRIDE_H, DILATION_H, PAD_H);
     const index_t w = halo_source(patch.w, x, TAPS_W, STRIDE_W, DILATION_W, PAD_W);
     const bool exists = within(h, IN_H) & within(w, IN_W);
-    return Move{exists, Input::offset(patch.image, exists ? h : 0, exists ? w : 0),
-                y * ROW_BYTES + x * Input::pixel_bytes};
+    return PixelCopy{exists, Input::offset(patch.image, exists ? h : 0, exists ? w : 0),
+                     y * ROW_BYTES + x * Input::pixel_bytes};
   });
 }
 

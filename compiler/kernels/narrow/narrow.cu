@@ -8,7 +8,7 @@
 // Matrices of the channels that go in, by eight that come out.
 using Weights = unsigned[PIECES][OCTETS];
 // For each 16 pixels.
-using Sums = float[2][OCTETS][4];
+using Accumulators = float[2][OCTETS][4];
 
 // `in` counts within the group, and `out` among all channels.
 INLINE index_t weight_offset(int tap, int in, index_t out) {
@@ -36,27 +36,27 @@ INLINE void load_weights(Args args, index_t slab, Weights& weights) {
   }
 }
 
-INLINE void multiply(int first_pixel, const Weights& weights, Sums& sums) {
+INLINE void multiply(int first_pixel, const Weights& weights, Accumulators& accumulators) {
   FOR(pair, PAIRS) FOR(half, 2) {
     const int window = window_of(min(first_pixel + 16 * half + THREAD % 16, PIXELS - 1));
     unsigned pixels[4];
     load_matrices<false>(shared_address(shared) + window + pair_offset(pair, THREAD & 16), pixels);
     FOR(octet, OCTETS) {
       if (2 * pair + 1 < PIECES) {
-        mma(sums[half][octet], pixels, weights[2 * pair][octet], weights[2 * pair + 1][octet]);
+        mma(accumulators[half][octet], pixels, weights[2 * pair][octet], weights[2 * pair + 1][octet]);
       } else {
-        shallow_mma(sums[half][octet], pixels[0], pixels[1], weights[2 * pair][octet]);
+        shallow_mma(accumulators[half][octet], pixels[0], pixels[1], weights[2 * pair][octet]);
       }
     }
   }
 }
 
 // The sums go through shared memory, to be stored in the order of the tensor.
-INLINE void stage_sums(const Sums& sums, float* results) {
+INLINE void stage_accumulators(const Accumulators& accumulators, float* results) {
   float* first = results + THREAD % 32 / 4 * RESULT_PITCH + Output::warps_part() * Output::padded_part;
   FOR(quarter, 4) FOR(octet, OCTETS) {
     const int channel = 8 * octet + THREAD % 4 * 2;
-    const float* pair = &sums[quarter / 2][octet][quarter % 2 * 2];
+    const float* pair = &accumulators[quarter / 2][octet][quarter % 2 * 2];
     if (channel < Output::padded_part)
       *(float2*)&first[quarter * 8 * RESULT_PITCH + channel] = make_float2(pair[0], pair[1]);
   }
@@ -92,11 +92,11 @@ KERNEL void narrow_kernel(PARAMETERS) {
 
 #pragma unroll 1
   for (int first = 0; first < PIXELS; first += 32) {
-    Sums sums = {};
-    multiply(first, weights, sums);
+    Accumulators accumulators = {};
+    multiply(first, weights, accumulators);
     // Steps take turns at two buffers, and so need only one barrier.
     float* results = (float*)(shared + HALO_BYTES) + (first & 32) * RESULT_PITCH;
-    stage_sums(sums, results);
+    stage_accumulators(accumulators, results);
     BARRIER();
     store_pixels(args, results, patch, first, slab);
   }

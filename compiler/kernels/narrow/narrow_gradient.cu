@@ -1,5 +1,5 @@
 // The filters' gradient of a convolution with few channels in a group. A warp holds the sums of whole
-// filters, and adds one instruction's depth of pixels at each step. A block may take only a share of the
+// filters, and adds one instruction's K of pixels at each step. A block may take only a share of the
 // patches, and then a second launch adds the shares.
 //
 // Given: PATCHES, SPLITS, GRADIENT, FILTER_PITCH, OUT and STORE.
@@ -12,28 +12,28 @@ constexpr int SURE_PIXELS = OUT_H % PATCH_H == 0 && OUT_W % PATCH_W == 0 ? PIXEL
 constexpr int FRAGMENTS = CEIL_DIV(TAPS * Input::padded_part, 16);
 
 // Sixteen elements of the pieces, by eight filters.
-using Sums = float[FRAGMENTS][OCTETS][4];
+using Accumulators = float[FRAGMENTS][OCTETS][4];
 
 // The patch of the output's gradient lies behind the halo, and is zero at the pixels that it lacks.
 INLINE int gradient_at(int pixel) { return HALO_BYTES + pixel * Output::pixel_bytes; }
 
 INLINE void copy_gradient(Args args, const Patch& patch, index_t slab) {
   copy_pixels<Output, CEIL_DIV(PIXELS, STEP) * STEP>(GRADIENT, slab, [&](int pixel) {
-    return Move{patch.has(pixel), patch.offset(patch.has(pixel) ? pixel : 0), gradient_at(pixel)};
+    return PixelCopy{patch.has(pixel), patch.offset(patch.has(pixel) ? pixel : 0), gradient_at(pixel)};
   });
 }
 
-// Where the factors of a pixel lie, for this warp.
-struct Factors {
+// Where the operands of a pixel lie, for this warp.
+struct Operands {
   bool exists;
   int gradient, window;
 
-  INLINE Factors(const Patch& patch, bool is_sure, int pixel)
+  INLINE Operands(const Patch& patch, bool is_sure, int pixel)
       : exists(is_sure || patch.has(pixel)),
         gradient(gradient_at(pixel) + Output::warps_bytes()),
         window(window_of(pixel)) {}
 
-  // A pixel past the edge takes its own zeros for both factors, as the halo may hold an infinity there.
+  // A pixel past the edge takes its own zeros for both operands, as the halo may hold an infinity there.
   INLINE int pieces(int pair, bool second) const {
     const int in_halo = window + pair_offset(pair, second);
     return exists ? in_halo : gradient;
@@ -43,10 +43,10 @@ struct Factors {
 #ifdef ELEMENT_IS_FLOAT32
 
 // ldmatrix cannot transpose floats. A lane takes neighbouring pixels, which keeps the banks apart.
-INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Sums& sums) {
+INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Accumulators& accumulators) {
   const auto word = [](int at) { return *(const unsigned*)(shared + at); };
-  const Factors pixels[2] = {{patch, is_sure, first + THREAD % 4 * 2},
-                             {patch, is_sure, first + THREAD % 4 * 2 + 1}};
+  const Operands pixels[2] = {{patch, is_sure, first + THREAD % 4 * 2},
+                              {patch, is_sure, first + THREAD % 4 * 2 + 1}};
   const unsigned row = THREAD % 32 / 4;
   unsigned gradients[OCTETS][2];
   FOR(octet, OCTETS) FOR(p, 2) {
@@ -55,31 +55,32 @@ INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Sums& sums) 
   FOR(f, FRAGMENTS) {
     unsigned pieces[4];
     FOR(i, 4) pieces[i] = word(pixels[i / 2].pieces(min(2 * f + i % 2, PAIRS - 1), row >= 4) + row % 4 * 4);
-    FOR(octet, OCTETS) mma(sums[f][octet], pieces, gradients[octet][0], gradients[octet][1]);
+    FOR(octet, OCTETS) mma(accumulators[f][octet], pieces, gradients[octet][0], gradients[octet][1]);
   }
 }
 
 #else
 
-INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Sums& sums) {
+INLINE void add_pixels(const Patch& patch, bool is_sure, int first, Accumulators& accumulators) {
   const unsigned gradient = shared_address(shared) + gradient_at(first + THREAD % 16) + Output::warps_bytes();
   unsigned gradients[CEIL_DIV(OCTETS, 2)][4];
   FOR(i, CEIL_DIV(OCTETS, 2)) {
     const int chunk = 2 * i + (2 * i + 1 < OCTETS ? THREAD % 32 / 16 : 0);
     load_matrices<true>(gradient + 16 * chunk, gradients[i]);
   }
-  const Factors pixel(patch, is_sure, first + THREAD % 8 + (THREAD & 16) / 2);
+  const Operands pixel(patch, is_sure, first + THREAD % 8 + (THREAD & 16) / 2);
   FOR(f, FRAGMENTS) {
     unsigned pieces[4];
     load_matrices<true>(shared_address(shared) + pixel.pieces(f, THREAD & 8), pieces);
-    FOR(i, OCTETS) mma(sums[f][i], pieces, gradients[i / 2][i % 2 * 2], gradients[i / 2][i % 2 * 2 + 1]);
+    FOR(i, OCTETS)
+    mma(accumulators[f][i], pieces, gradients[i / 2][i % 2 * 2], gradients[i / 2][i % 2 * 2 + 1]);
   }
 }
 
 #endif
 
 // Through shared memory, to be stored in the order of the tensor.
-INLINE void store_filters(Args args, const Sums& sums, index_t slab, index_t split) {
+INLINE void store_filters(Args args, const Accumulators& accumulators, index_t slab, index_t split) {
   float* staged = (float*)shared + Output::warps_part() * OUT_PART * FILTER_PITCH;
   FOR(f, FRAGMENTS) FOR(octet, OCTETS) FOR(i, 4) {
     const unsigned element = 16 * f + i / 2 * 8 + THREAD % 32 / 4;
@@ -87,7 +88,7 @@ INLINE void store_filters(Args args, const Sums& sums, index_t slab, index_t spl
     const int channel = element % Input::padded_part;
     const int filter = 8 * octet + THREAD % 4 * 2 + i % 2;
     if (tap < TAPS && channel < IN_PART && filter < OUT_PART)
-      staged[filter * FILTER_PITCH + weight_at(tap, channel, IN_PART)] = sums[f][octet][i];
+      staged[filter * FILTER_PITCH + weight_at(tap, channel, IN_PART)] = accumulators[f][octet][i];
   }
   __syncwarp();
 
@@ -109,7 +110,7 @@ KERNEL void narrow_gradient_kernel(PARAMETERS) {
   index_t split = BLOCK;
   const index_t slab = take_digit(&split, Output::count);
 
-  Sums sums = {};
+  Accumulators accumulators = {};
 #pragma unroll 1
   for (index_t index = split; index < PATCHES; index += SPLITS) {
     const Patch patch(index);
@@ -118,10 +119,11 @@ KERNEL void narrow_gradient_kernel(PARAMETERS) {
     await_copies();
     BARRIER();
 #pragma unroll(OCTETS > 1 ? 1 : 2)
-    for (int first = 0; first < SURE_PIXELS; first += STEP) add_pixels(patch, true, first, sums);
+    for (int first = 0; first < SURE_PIXELS; first += STEP) add_pixels(patch, true, first, accumulators);
 #pragma unroll 1
-    for (int first = SURE_PIXELS; first < PIXELS; first += STEP) add_pixels(patch, false, first, sums);
+    for (int first = SURE_PIXELS; first < PIXELS; first += STEP)
+      add_pixels(patch, false, first, accumulators);
     BARRIER();
   }
-  store_filters(args, sums, slab, split);
+  store_filters(args, accumulators, slab, split);
 }

@@ -66,28 +66,28 @@ struct Item {
 };
 
 // A pixel on its way from a tensor into shared memory. One that does not exist arrives as zeros.
-struct Move {
+struct PixelCopy {
   bool exists;
   index_t from;
   int to;
 };
 
 // Vectors of halves are copied as they are.
-template <class Side, int Pixels, class MoveOf>
-INLINE void copy_vectors(const element_t* tensor, index_t slab, MoveOf move_of) {
+template <class Side, int Pixels, class CopyOf>
+INLINE void copy_vectors(const element_t* tensor, index_t slab, CopyOf copy_of) {
 #pragma unroll 4
   for (int index = THREAD; index < Item<Side>::among(Pixels); index += THREADS) {
     const Item<Side> item(slab, index);
-    const Move move = move_of(item.pixel);
-    const bool exists = move.exists & item.has(0);
-    copy_if<false>(exists, tensor + (exists ? move.from + item.offset(0) : 0),
-                   shared_address(shared) + move.to + 16 * item.chunk);
+    const PixelCopy copy = copy_of(item.pixel);
+    const bool exists = copy.exists & item.has(0);
+    copy_if<false>(exists, tensor + (exists ? copy.from + item.offset(0) : 0),
+                   shared_address(shared) + copy.to + 16 * item.chunk);
   }
 }
 
 // All else passes through registers, to be rounded or packed.
-template <class Side, int Pixels, class MoveOf>
-INLINE void copy_through_registers(const element_t* tensor, index_t slab, MoveOf move_of) {
+template <class Side, int Pixels, class CopyOf>
+INLINE void copy_through_registers(const element_t* tensor, index_t slab, CopyOf copy_of) {
   // Several at a time, so that their loads are in flight together.
   constexpr int ITEMS = Item<Side>::among(Pixels);
   constexpr int MOST = Side::part < CHUNK ? 8 : 32 / CHUNK;
@@ -97,9 +97,9 @@ INLINE void copy_through_registers(const element_t* tensor, index_t slab, MoveOf
     unsigned held[BATCH][CHUNK];
     FOR(b, BATCH) {
       const Item<Side> item(slab, first + b * THREADS);
-      const Move move = move_of(item.pixel);
-      const bool exists = move.exists & (item.pixel < Pixels);
-      const element_t* from = tensor + (move.from + item.offset(0));
+      const PixelCopy copy = copy_of(item.pixel);
+      const bool exists = copy.exists & (item.pixel < Pixels);
+      const element_t* from = tensor + (copy.from + item.offset(0));
       if constexpr (Side::vectors) {
         load_if<16>(exists & item.has(0), from, held[b]);
       } else {
@@ -113,17 +113,17 @@ INLINE void copy_through_registers(const element_t* tensor, index_t slab, MoveOf
       const Item<Side> item(slab, first + b * THREADS);
       unsigned words[4];
       FOR(w, 4) words[w] = operand_word(held[b] + w * CHUNK / 4);
-      if (item.pixel < Pixels) store_words(shared + move_of(item.pixel).to + 16 * item.chunk, 4, words);
+      if (item.pixel < Pixels) store_words(shared + copy_of(item.pixel).to + 16 * item.chunk, 4, words);
     }
   }
 }
 
-// Starts to bring the pixels that `move_of` describes. They are there after await_copies() and a barrier.
-template <class Side, int Pixels, class MoveOf>
-INLINE void copy_pixels(const element_t* tensor, index_t slab, MoveOf move_of) {
+// Starts to bring the pixels that `copy_of` describes. They are there after await_copies() and a barrier.
+template <class Side, int Pixels, class CopyOf>
+INLINE void copy_pixels(const element_t* tensor, index_t slab, CopyOf copy_of) {
   if constexpr (Side::vectors && CHUNK == 8) {
-    copy_vectors<Side, Pixels>(tensor, slab, move_of);
+    copy_vectors<Side, Pixels>(tensor, slab, copy_of);
   } else {
-    copy_through_registers<Side, Pixels>(tensor, slab, move_of);
+    copy_through_registers<Side, Pixels>(tensor, slab, copy_of);
   }
 }

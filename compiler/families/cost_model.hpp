@@ -10,7 +10,7 @@
 namespace kernmill::compiler {
 
 /// What one launch asks of a device.
-struct Demand {
+struct ResourceUsage {
   int64_t blocks = 1;
   int64_t cluster = 1;  ///< Blocks that must run at the same time on neighbouring units.
   int64_t threads = 1;
@@ -27,9 +27,9 @@ struct Demand {
 };
 
 /// A device as the cost model sees it: a few pipes with rates, and a latency that occupancy must hide.
-class Machine {
+class CostModel {
  public:
-  explicit Machine(DeviceInfo device);
+  explicit CostModel(DeviceInfo device);
 
   const DeviceInfo& device() const { return device_; }
   const DeviceLimits& limits() const { return device_.limits; }
@@ -47,17 +47,17 @@ class Machine {
   /// 16-bit multiply-adds that a unit does in a cycle by `mma.sync`, with float32 sums.
   double mma_rate() const;
   /// How many such blocks a unit holds at once; at least one.
-  int64_t resident_blocks(const Demand& demand) const;
+  int64_t resident_blocks(const ResourceUsage& usage) const;
   /// Of one wait for memory, in a launch that touches so many bytes.
   double latency_cycles(double memory_bytes) const;
   /// What a GPU's launch would take if it did nothing but move its bytes.
-  double transfer_us(const Demand& demand) const;
-  double time_us(const Demand& demand) const;
+  double transfer_us(const ResourceUsage& usage) const;
+  double time_us(const ResourceUsage& usage) const;
 
  private:
   bool fits_in_cache(double memory_bytes) const;
-  double cpu_time_us(const Demand& demand) const;
-  double gpu_time_us(const Demand& demand) const;
+  double cpu_time_us(const ResourceUsage& usage) const;
+  double gpu_time_us(const ResourceUsage& usage) const;
 
   DeviceInfo device_;
   double cycles_per_us_;

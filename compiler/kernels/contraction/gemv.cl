@@ -1,32 +1,33 @@
 // Contractions with too few rows or columns to share operands through a tile: a matrix times a vector, or a
-// convolution of many small groups. A team of lanes walks along the depth, straight from memory, and computes
+// convolution of many small groups. A team of lanes walks along K, straight from memory, and computes
 // TEAM_ROWS by TEAM_COLUMNS results. With one lane it needs no shared memory, and so runs on any device.
 //
-// Given: TEAM_ROWS, TEAM_COLUMNS, VECTOR along the depth, UNROLL, STEPS, CHUNK and ALL_TEAMS.
+// Given: TEAM_ROWS, TEAM_COLUMNS, VECTOR along K, UNROLL, STEPS, CHUNK and ALL_TEAMS.
 
 #include "contraction/work.cl"
 #include "team.cl"
 
 #define RESULTS (TEAM_ROWS * TEAM_COLUMNS)
 
-INLINE void add_products(Args args, const Work* work, const Place* rows, const Place* columns, index_t k,
-                         float* sums) {
-  const Place a_step = a_depth(args, work->phase, k);
-  const Place b_step = b_depth(args, work->phase, k);
+INLINE void add_products(Args args, const Work* work, const Coordinate* rows, const Coordinate* columns,
+                         index_t k, float* accumulators) {
+  const Coordinate a_step = a_k(args, work->phase, k);
+  const Coordinate b_step = b_k(args, work->phase, k);
   float a[TEAM_ROWS][VECTOR];
   float b[TEAM_COLUMNS][VECTOR];
   FOR(r, TEAM_ROWS) {
-    const Place place = plus(rows[r], a_step);
-    load_or_zero(A + place.offset, k < work->depth && a_inside(place), VECTOR, a[r]);
+    const Coordinate coordinate = plus(rows[r], a_step);
+    load_or_zero(A + coordinate.offset, k < work->k_extent && a_inside(coordinate), VECTOR, a[r]);
   }
   FOR(c, TEAM_COLUMNS) {
-    const Place place = plus(columns[c], b_step);
-    load_or_zero(B + place.offset, k < work->depth && b_inside(place), VECTOR, b[c]);
+    const Coordinate coordinate = plus(columns[c], b_step);
+    load_or_zero(B + coordinate.offset, k < work->k_extent && b_inside(coordinate), VECTOR, b[c]);
   }
-  FOR(r, TEAM_ROWS) FOR(c, TEAM_COLUMNS) FOR(i, VECTOR) sums[r * TEAM_COLUMNS + c] += a[r][i] * b[c][i];
+  FOR(r, TEAM_ROWS)
+  FOR(c, TEAM_COLUMNS) FOR(i, VECTOR) accumulators[r * TEAM_COLUMNS + c] += a[r][i] * b[c][i];
 }
 
-KERNEL void dot_kernel(PARAMETERS) {
+KERNEL void gemv_kernel(PARAMETERS) {
   const Args args = ARGUMENTS;
   DECLARE_EXCHANGE(exchange, RESULTS);
 
@@ -36,8 +37,8 @@ KERNEL void dot_kernel(PARAMETERS) {
   const index_t team = BLOCK * TEAMS + TEAM;
   const Work work = work_at(args, index_min(team, ALL_TEAMS - 1), row_pitch, column_pitch, 1);
 
-  Place rows[TEAM_ROWS];
-  Place columns[TEAM_COLUMNS];
+  Coordinate rows[TEAM_ROWS];
+  Coordinate columns[TEAM_COLUMNS];
   FOR(r, TEAM_ROWS) rows[r] = plus(work.a, a_outer(args, index_min(work.row_tile + r * row_pitch, ROWS - 1)));
   FOR(c, TEAM_COLUMNS) {
     columns[c] = plus(work.b, b_outer(args, index_min(work.column_tile + c * column_pitch, COLUMNS - 1)));

@@ -1,8 +1,8 @@
 // The contraction on tensor cores for any layout and alignment, on sm_80 and later. Every thread both loads
 // and multiplies. Strict float32 comes here too, with SPLIT_FLOATS.
 //
-// Given: WGMMA, and for each factor ALONG_DEPTH, VECTOR, LINEAR, EVEN, REREAD, OUTER_STRIDE and
-// DEPTH_STRIDE.
+// Given: WGMMA, and for each operand ALONG_K, VECTOR, LINEAR, EVEN, REREAD, OUTER_STRIDE and
+// K_STRIDE.
 
 #include "contraction/stage.cuh"
 #if WGMMA
@@ -16,15 +16,15 @@
 constexpr int GATHERERS = THREADS;
 #include "contraction/gather_loader.cuh"
 
-KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
+KERNEL CLUSTERED void multistage_gemm_kernel(PARAMETERS) {
   const Args args = ARGUMENTS;
   const int warp = warp_index();
   const unsigned stages = shared_address(shared);
   const Work work = tile_work(args);
-  const Span span = tile_share(args, work, work.depth, STEP);
+  const Span span = tile_share(args, work, work.k_extent, STEP);
 
-  GatherA a(args, work.a, work.row_tile * A_TILE, A_OUTER_STRIDE, A_DEPTH_STRIDE);
-  GatherB b(args, work.b, work.column_tile * B_TILE, B_OUTER_STRIDE, B_DEPTH_STRIDE);
+  GatherA a(args, work.a, work.row_tile * A_TILE, A_OUTER_STRIDE, A_K_STRIDE);
+  GatherB b(args, work.b, work.column_tile * B_TILE, B_OUTER_STRIDE, B_K_STRIDE);
   const auto copy = [&](index_t k, int stage) {
     a.copy(args, work.phase, k, span.end, stages + stage * STAGE_BYTES);
     b.copy(args, work.phase, k, span.end, stages + stage * STAGE_BYTES);
@@ -39,9 +39,9 @@ KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
   for (int stage = 0; stage < STAGES - 1; ++stage) copy(span.begin + stage * STEP, stage);
   fetch(span.begin);
 
-  Sums sums = {};
-  Sums totals = {};
-  pin(sums);
+  Accumulators accumulators = {};
+  Accumulators totals = {};
+  fence_operands(accumulators);
   int stage = 0;
   bool has_outlier = false;
   const auto previous = [&] { return stage == 0 ? STAGES - 1 : stage - 1; };
@@ -56,8 +56,9 @@ KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
       publish_stage();
       fetch(k + STEP);
     }
-    await_multiplying<0>(sums);
-    if (SPLIT_FLOATS) accumulate_step(totals, sums, shared + previous() * STAGE_BYTES, has_outlier, warp);
+    await_multiplying<0>(accumulators);
+    if (SPLIT_FLOATS)
+      accumulate_step(totals, accumulators, shared + previous() * STAGE_BYTES, has_outlier, warp);
     if (k >= span.end) break;
 
     if (SPLIT_FLOATS) {
@@ -66,14 +67,14 @@ KERNEL CLUSTERED void gather_kernel(PARAMETERS) {
       BARRIER();
     }
     if (!WGMMA) copy(k + (STAGES - 1) * STEP, previous());
-    start_multiplying(sums, stages + stage * STAGE_BYTES, warp);
+    start_multiplying(accumulators, stages + stage * STAGE_BYTES, warp);
     if (WGMMA) copy(k + (STAGES - 1) * STEP, previous());
     stage = stage + 1 == STAGES ? 0 : stage + 1;
   }
-  await_multiplying<0>(sums);
+  await_multiplying<0>(accumulators);
   await_copies();
 
   BARRIER();
-  stage_sums(SPLIT_FLOATS ? totals : sums, warp);
+  stage_accumulators(SPLIT_FLOATS ? totals : accumulators, warp);
   finish_tile<THREADS>(args, work);
 }
