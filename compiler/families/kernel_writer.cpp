@@ -14,18 +14,8 @@ namespace {
 /// Leaves room for the last block to run past the end before it checks.
 constexpr int64_t kNarrowReach = (int64_t{1} << 31) - (int64_t{1} << 22);
 
-/// A kernel file with its `#include "..."` lines replaced, as OpenCL has no portable way to pass headers.
-std::string expanded(std::string_view file) {
-  constexpr std::string_view kInclude = "\n#include \"";
-  std::string_view rest = embedded_kernel(fmt::format("kernels/{}", file));
-  std::string text;
-  for (size_t at = rest.find(kInclude); at != std::string_view::npos; at = rest.find(kInclude)) {
-    const size_t name = at + kInclude.size();
-    const size_t quote = rest.find('"', name);
-    text.append(rest.substr(0, at + 1)).append(expanded(rest.substr(name, quote - name)));
-    rest.remove_prefix(quote + 1);
-  }
-  return text.append(rest);
+std::string entry_point_of(std::string_view file) {
+  return std::filesystem::path(file).stem().string() + "_kernel";
 }
 
 std::string_view dtype_macro(DType dtype) {
@@ -43,6 +33,21 @@ KernelWriter::KernelWriter(const Problem& problem, int64_t reach) : wide_(reach 
 }
 
 void KernelWriter::extend_reach(int64_t reach) { wide_ = wide_ || reach > kNarrowReach; }
+
+/// A kernel file with its `#include "..."` lines replaced, as OpenCL has no portable way to pass headers.
+std::string KernelWriter::expanded(std::string_view file) {
+  if (file.ends_with(".cuh") && !headers_.emplace(file).second) return "";
+  constexpr std::string_view kInclude = "\n#include \"";
+  std::string_view rest = embedded_kernel(fmt::format("kernels/{}", file));
+  std::string text;
+  for (size_t at = rest.find(kInclude); at != std::string_view::npos; at = rest.find(kInclude)) {
+    const size_t name = at + kInclude.size();
+    const size_t quote = rest.find('"', name);
+    text.append(rest.substr(0, at + 1)).append(expanded(rest.substr(name, quote - name)));
+    rest.remove_prefix(quote + 1);
+  }
+  return text.append(rest);
+}
 
 void KernelWriter::add_file(std::string_view file) { add(expanded(file)); }
 
@@ -103,12 +108,36 @@ std::string KernelWriter::arguments_struct() const {
 
 Step KernelWriter::finish(std::string_view file, int64_t blocks, int64_t threads,
                           int64_t dynamic_shared_bytes) && {
+  add("\n");
+  add_file(file);
+  return make_step(entry_point_of(file), blocks, threads, dynamic_shared_bytes);
+}
+
+Step KernelWriter::instantiate(std::string_view file, std::string_view name, const ResourceUsage& launch) && {
+  config_.add_int("threads", launch.threads);
+  config_.add_int("cluster", launch.cluster);
+  config_.add_int("shared_bytes", launch.shared_bytes);
+  std::string maps;
+  for (const Parameter& parameter : parameters_) {
+    if (std::holds_alternative<TensorMap>(parameter.argument)) maps += ", &" + parameter.name;
+  }
+  const std::string cluster =
+      launch.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", launch.cluster) : "";
+  add("\n");
+  add_file(file);
+  add(fmt::format("\n{}\nKERNEL{} void {}(PARAMETERS) {{ {}<Config>::run(ARGUMENTS{}); }}\n", config_.code(),
+                  cluster, entry_point_of(file), name, maps));
+  return make_step(entry_point_of(file), launch.blocks, launch.threads, launch.shared_bytes);
+}
+
+Step KernelWriter::make_step(std::string kernel, int64_t blocks, int64_t threads,
+                             int64_t dynamic_shared_bytes) {
   define("THREADS", threads);
   define("WIDE_INDEX", wide_ ? 1 : 0);
   Step step;
-  step.source.kernel = std::filesystem::path(file).stem().string() + "_kernel";
-  step.source.text = fmt::format("{}\n{}\n{}{}\n{}\n{}", macros_, expanded("prelude.cl"), arguments_struct(),
-                                 tables_code_, functions_, expanded(file));
+  step.source.kernel = std::move(kernel);
+  step.source.text = fmt::format("{}\n{}\n{}{}\n{}", macros_, expanded("prelude.cl"), arguments_struct(),
+                                 tables_code_, functions_);
   step.source.block = {threads, 1, 1};
   step.launch.grid = {blocks, 1, 1};
   step.launch.block = step.source.block;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "compiler/families/config_struct.hpp"
 #include "compiler/families/problem.hpp"
 #include "compiler/space.hpp"
 
@@ -22,7 +24,8 @@ struct Memory {
 /// Writes the thin header that specialises a kernel file, and collects the launch's arguments to match.
 ///
 /// A source is: the macros given to define(); the prelude; a struct `Args` of all arguments, which the
-/// kernel makes from PARAMETERS with ARGUMENTS; the code given to add(); the kernel's file.
+/// kernel makes from PARAMETERS with ARGUMENTS; the code given to add(); the kernel's file. A CUDA
+/// template takes no macros: its file is followed by a struct `Config`, and by an entry point that runs it.
 /// No text of a user's gets in: buffers are numbered, and expressions are printed from their trees.
 class KernelWriter {
  public:
@@ -40,12 +43,17 @@ class KernelWriter {
   void define(std::string_view macro, Size value) { define(macro, std::string_view(code(value))); }
   void define(std::string_view macro, std::string_view text);
   void add(std::string_view code) { functions_ += code; }
+  /// A .cuh file appears once in a source, however often it is added or included.
   void add_file(std::string_view file);
+  ConfigStruct& config() { return config_; }
   /// For added code that forms larger indices than the kernel does.
   void extend_reach(int64_t reach);
 
   /// `file` is under compiler/kernels; the entry point of map.cl is map_kernel.
   Step finish(std::string_view file, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes = 0) &&;
+  /// For a CUDA template in `file`. The entry point calls `name<Config>::run()` with `args` and the address
+  /// of each tensor map. `Config` gains `threads`, `cluster` and `shared_bytes`.
+  Step instantiate(std::string_view file, std::string_view name, const ResourceUsage& launch) &&;
 
  private:
   struct Parameter {
@@ -55,12 +63,16 @@ class KernelWriter {
   };
 
   std::string buffer(const Memory& memory, bool written);
+  std::string expanded(std::string_view file);
   std::string arguments_struct() const;
+  Step make_step(std::string kernel, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes);
 
   bool wide_;
   std::vector<Parameter> parameters_;
   std::string macros_;
   std::string functions_;
+  std::set<std::string> headers_;
+  ConfigStruct config_{"Config"};
   int tables_ = 0;
   std::string tables_code_;
 };

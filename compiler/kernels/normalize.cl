@@ -11,6 +11,7 @@
 #include "team.cl"
 #if CLUSTER > 1
 #include "cluster.cuh"
+#define CLUSTERED __cluster_dims__(CLUSTER, 1, 1)
 #else
 #define CLUSTERED
 #endif
