@@ -144,7 +144,6 @@ TEST_F(Guarded, AReloadKeepsTheTokensOfABrokenFileButNotOfAnEmptyOne) {
 using Record = Served;
 
 TEST_F(Record, DropsWhatWasAskedForLongestAgo) {
-  const auto dense = [](int64_t batch) { return Workload::parse(parse_json(cache::dense_text(batch))); };
   daemon::Traffic small(database, 2000);
   for (int64_t batch = 2; batch < 100; ++batch) {
     small.note({cache::dense(1)}, batch * daemon::Traffic::kFreshSeconds);

@@ -120,7 +120,7 @@ TEST_F(Lending, ALenderWithTrustedKeysTakesNoUnsignedOrder) {
   EXPECT_EQ(one.workshop.first_answers, 0);
 }
 
-TEST(daemon::Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
+TEST(Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
   daemon::TaskPool errands(1);
   daemon::Lenders lenders(errands, {.hold = std::chrono::hours(1), .lease = std::chrono::milliseconds(1)});
   // It is told at once to stop the order that it names.
@@ -130,7 +130,7 @@ TEST(daemon::Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
   errands.finish();
 }
 
-TEST(daemon::Lenders, OneThatFallsSilentIsDropped) {
+TEST(Lenders, OneThatFallsSilentIsDropped) {
   using std::chrono::milliseconds;
   daemon::TaskPool errands(1);
   daemon::Lenders lenders(errands, {.hold = milliseconds(1), .lease = milliseconds(1)});

@@ -98,7 +98,7 @@ class FakeWorkshop final : public Workshop {
   }
 
   std::vector<Source> sources(const Target&, const Config& config) const override {
-    return {{.kernel = "run", .text = "// " + to_string(config)}};
+    return {{.kernel = "run", .text = "// " + kernmill::to_string(config)}};
   }
 
  private:
