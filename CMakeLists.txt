@@ -12,6 +12,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(log)
 add_subdirectory(net)
 add_subdirectory(runtime)
 add_subdirectory(compiler)

@@ -7,9 +7,9 @@
 
 #include "api/listener.hpp"
 #include "api/problem.hpp"
-#include "cache/log.hpp"
 #include "core/error.hpp"
 #include "core/parse/names.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {

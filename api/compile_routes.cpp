@@ -22,7 +22,8 @@ daemon::Target read_target(const Field& body, const daemon::Devices& devices) {
   return daemon::make_target(std::move(workload), device, read_constraints(body));
 }
 
-daemon::Asked as_asked(const Field& body, const daemon::Target& target, const daemon::Devices& devices) {
+daemon::LoggedRequest as_logged(const Field& body, const daemon::Target& target,
+                                const daemon::Devices& devices) {
   const auto selector = body.find("device");
   return {target.workload, portable_selector(selector ? selector->string() : "auto", target, devices),
           read_constraints(body)};
@@ -61,25 +62,26 @@ std::optional<std::string> why_not_cached(const std::exception_ptr& failure) {
   }
 }
 
-/// Ends a request to /v1/compile, and keeps what there is to keep of it.
-class Conclusion {
+/// Answers a request to /v1/compile, and records it in the request log, the shortcuts and the metrics.
+class Responder {
  public:
-  Conclusion(const Call& call, const daemon::CompileRequest& request, daemon::Asked asked, Reply reply)
+  Responder(const Call& call, const daemon::CompileRequest& request, daemon::LoggedRequest logged,
+            Reply reply)
       : shortcuts_(call.shortcuts),
         metrics_(call.metrics),
-        traffic_(call.traffic),
+        request_log_(call.request_log),
         usage_(call.daemon.catalog().usage()),
         reply_(std::move(reply)),
         caller_{.arrived = call.request.arrived,
                 .scopes = call.request.scopes,
                 .anonymous = call.request.anonymous},
         bytes_(request.better_than.empty() ? call.request.body : ""),
-        asked_(std::move(asked)),
+        logged_(std::move(logged)),
         repeat_{.shortcut = {.constraints = request.target.constraints,
                              .tune = request.tune,
                              .cached_only = request.cached_only},
-                .to_compile = scope_to_compile(asked_.workload),
-                .stale_at = caller_.arrived + std::chrono::seconds(daemon::Traffic::kFreshSeconds)} {}
+                .to_compile = scope_to_compile(logged_.workload),
+                .stale_at = caller_.arrived + std::chrono::seconds(daemon::RequestLog::kFreshSeconds)} {}
 
   void operator()(const daemon::Resolver::Outcome& outcome) {
     const auto* answer = std::get_if<daemon::Answer>(&outcome);
@@ -89,7 +91,7 @@ class Conclusion {
  private:
   Response served(const daemon::Answer& answer) {
     if (!bytes_.empty()) {
-      traffic_.note(asked_, usage_.now());
+      request_log_.note(logged_, usage_.now());
       repeat_.shortcut.key = answer.cached->entry.key;
       // A put holds up every hit, and each connection's first for a custom kernel comes this way.
       const auto known = shortcuts_.find(bytes_);
@@ -106,23 +108,23 @@ class Conclusion {
     const bool is_custom = repeat_.to_compile == Scope::custom;
     const bool may_compile = caller_.scopes.has(repeat_.to_compile);
     // Whoever warms the manifest would run this kernel, so only those who may run one get it listed.
-    if (!bytes_.empty() && (may_compile || !is_custom)) traffic_.note(asked_, usage_.now());
+    if (!bytes_.empty() && (may_compile || !is_custom)) request_log_.note(logged_, usage_.now());
     if (may_compile || repeat_.shortcut.cached_only) return problem(failure);
     return lacks_scope(caller_, repeat_.to_compile,
                        fmt::format("compile or tune {}{}", is_custom ? "the user's kernel " : "",
-                                   daemon::label_of(asked_.workload)),
+                                   daemon::label_of(logged_.workload)),
                        *cause);
   }
 
   Shortcuts& shortcuts_;
   daemon::Metrics& metrics_;
-  daemon::Traffic& traffic_;
+  daemon::RequestLog& request_log_;
   const daemon::Usage& usage_;
   Reply reply_;
   Request caller_;
-  /// Empty for a poll, which is no traffic, has no shortcut, and whose time says nothing.
+  /// Empty for a poll, which is not logged, has no shortcut, and whose time says nothing.
   std::string bytes_;
-  daemon::Asked asked_;
+  daemon::LoggedRequest logged_;
   Repeat repeat_;
 };
 
@@ -131,8 +133,9 @@ class Conclusion {
 auto begin_wait(const Request& request) {
   constexpr size_t kCopies = 6;
   return [stop_after = request.stop_after, bytes = kCopies * request.body.size(),
-          room = std::make_shared<Allowance::Share>(buffer_memory())](std::chrono::duration<double> time) {
-    if (!room->grow_to(bytes)) {
+          reservation =
+              std::make_shared<Allowance::Share>(buffer_memory())](std::chrono::duration<double> time) {
+    if (!reservation->grow_to(bytes)) {
       throw Error(ErrorCode::unavailable,
                   "other clients take the memory that this request needs to wait; ask again");
     }
@@ -200,20 +203,20 @@ void compile(const Call& call, const Reply& reply) {
     return;
   }
 
-  Conclusion conclusion(call, request, as_asked(body, request.target, call.daemon.devices()), reply);
+  Responder responder(call, request, as_logged(body, request.target, call.daemon.devices()), reply);
   const Scope needed = scope_to_compile(request.target.workload);
   request.may_compile = call.request.scopes.has(needed);
   // Even with no compile, a new size of a user's kernel would run that code on arguments of the caller's
   // choice.
   request.cached_only |= !request.may_compile && needed == Scope::custom;
-  call.daemon.resolver().resolve(std::move(request), call.request.stop, std::move(conclusion));
+  call.daemon.resolver().resolve(std::move(request), call.request.stop, std::move(responder));
 }
 
 std::optional<Response> compile_again(const Call& call) {
   const Request& request = call.request;
   const auto repeat = call.shortcuts.find(request.body);
   if (!repeat || request.arrived > repeat->stale_at) return std::nullopt;
-  // Linux is asked who the caller is on the long way, and so once a connection.
+  // Linux is asked who the caller is on the slow path, and so once a connection.
   if (repeat->to_compile == Scope::custom &&
       !(request.scopes.is_settled() && request.scopes.sees_custom_kernels()))
     return std::nullopt;

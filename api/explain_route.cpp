@@ -8,7 +8,7 @@
 #include "api/differences.hpp"
 #include "api/routes.hpp"
 #include "api/views.hpp"
-#include "daemon/roofline.hpp"
+#include "compiler/roofline.hpp"
 
 namespace kernmill::api::routes {
 namespace {
@@ -29,7 +29,7 @@ Json or_null(const std::optional<T>& value) {
 
 std::optional<Nearest> nearest_to(const daemon::Target& target, const daemon::Catalog& catalog) {
   std::vector<Entry> candidates = catalog.neighbours(target);
-  std::ranges::move(catalog.lookalikes(target), std::back_inserter(candidates));
+  std::ranges::move(catalog.similar_shapes(target), std::back_inserter(candidates));
   std::optional<Nearest> nearest;
   for (Entry& entry : candidates) {
     Differences differences = differences_between(target, entry);
@@ -54,7 +54,7 @@ std::string reason_for_hit(const daemon::Cached& cached, const daemon::Catalog& 
   const Entry& entry = cached.entry;
   std::string reason =
       entry.plan.tuned ? "A tuned plan is cached." : "A plan is cached, and is not tuned yet.";
-  if (cached.standing.restored) {
+  if (cached.state.restored) {
     reason += " It is from `import --replace`, and stays until it is unpinned.";
   } else if (entry.pinned) {
     reason += " It is pinned.";
@@ -68,9 +68,9 @@ std::string reason_for_hit(const daemon::Cached& cached, const daemon::Catalog& 
   return reason;
 }
 
-Json roofline_view(const daemon::Roofline& line) {
+Json roofline_view(const compiler::Roofline& line) {
   Json bound;
-  if (line.bound) bound = *line.bound == daemon::Roofline::Bound::memory ? "memory" : "compute";
+  if (line.bound) bound = *line.bound == compiler::Roofline::Bound::memory ? "memory" : "compute";
   return {{"flops", line.effort.flops},
           {"bytes", line.effort.bytes},
           {"gflop_per_s", or_null(line.gflop_per_s)},
@@ -100,13 +100,13 @@ Json hit_view(daemon::Daemon& daemon, const daemon::Cached& cached, const Device
   if (!device) return view;
 
   const daemon::Target target = daemon::target_of(entry, *device);
-  for (const Source& source : daemon.workshop().sources(target, entry.plan.config)) {
+  for (const Source& source : daemon.compile_service().sources(target, entry.plan.config)) {
     view["sources"].push_back({{"kernel", source.kernel},
                                {"text", source.text},
                                {"headers", source.headers},
                                {"options", source.options}});
   }
-  view["roofline"] = roofline_view(daemon::roofline_of(target.workload, target.device, entry.plan.time_us));
+  view["roofline"] = roofline_view(compiler::roofline_of(target.workload, target.device, entry.plan.time_us));
   return view;
 }
 
@@ -129,16 +129,16 @@ Json miss_view(const Call& call, const daemon::Target& target) {
 }
 
 void add_upstream(const std::string& url, const daemon::Replicator::Preview& preview, Json& view) {
-  std::string news = fmt::format("The upstream {} has no plan for it.", url);
+  std::string remark = fmt::format("The upstream {} has no plan for it.", url);
   if (const std::optional<Entry>& entry = preview.entry) {
     const bool is_twin = view.at("device").at("fingerprint") != entry->plan.device.fingerprint;
-    news = fmt::format("The upstream {} has {} plan for it{}, which a request would fetch and check here.",
-                       url, entry->plan.tuned ? "a tuned" : "an untuned",
-                       is_twin ? " from driver " + entry->provenance.driver : "");
+    remark = fmt::format("The upstream {} has {} plan for it{}, which a request would fetch and check here.",
+                         url, entry->plan.tuned ? "a tuned" : "an untuned",
+                         is_twin ? " from driver " + entry->provenance.driver : "");
   } else if (!preview.trouble.empty()) {
-    news = fmt::format("It may be cached elsewhere, but {}.", preview.trouble);
+    remark = fmt::format("It may be cached elsewhere, but {}.", preview.trouble);
   }
-  view["reason"] = fmt::format("{} {}", view.at("reason").get<std::string>(), news);
+  view["reason"] = fmt::format("{} {}", view.at("reason").get<std::string>(), remark);
   view["upstream"] = {{"url", url}, {"has_plan", preview.entry.has_value()}, {"trouble", preview.trouble}};
 }
 

@@ -28,7 +28,7 @@ class HangUpWatch {
 
   void look() {
     constexpr std::string_view kStart = "HTTP/1.1 ";
-    // This sees an end that waits behind unread bytes, such as TLS's farewell.
+    // This sees an end that waits behind unread bytes, such as TLS's close_notify.
     if (!request_.stop_possible() || !has_event(POLLRDHUP)) return;
     if (!over_tls_ && sent_ahead_ < kStart.size() &&
         send(socket_, &kStart[sent_ahead_], 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1) {

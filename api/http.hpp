@@ -50,7 +50,7 @@ struct Response {
 /// To be called once, from any thread.
 using Reply = std::function<void(Response)>;
 
-/// What a Server serves. It is called on I/O threads, and so must not block or throw.
+/// What a Server serves. It is called on network threads, and so must not block or throw.
 class Service {
  public:
   virtual ~Service() = default;

@@ -11,10 +11,10 @@ void offer_devices(const Call& call, const Reply& reply) {
     return;
   }
   const cache::Keyring& keyring = call.daemon.catalog().keyring();
-  daemon::Lenders& lenders = call.daemon.lenders();
+  daemon::LenderPool& lenders = call.daemon.lenders();
   const daemon::lending::Offer offer = daemon::lending::unpack_offer(call.request.body, keyring);
   call.request.stop_after(lenders.hold());
-  lenders.hear(offer, call.request.stop, [&keyring, reply](const daemon::lending::Orders& orders) {
+  lenders.receive(offer, call.request.stop, [&keyring, reply](const daemon::lending::Orders& orders) {
     try {
       reply({.content_type = "application/zstd", .body = pack(orders, keyring)});
     } catch (const std::exception&) {
@@ -24,7 +24,7 @@ void offer_devices(const Call& call, const Reply& reply) {
 }
 
 Response report_work(const Call& call) {
-  call.daemon.lenders().hear(
+  call.daemon.lenders().receive(
       daemon::lending::unpack_report(call.request.body, call.daemon.catalog().keyring()));
   return {.status = 204};
 }

@@ -60,8 +60,8 @@ int listen_on(const addrinfo& address) {
 
 int listen_on(const ListenAddress& address) {
   const std::string port = std::to_string(address.port);
-  const auto failure = [&](bool may_pass, const std::string& why) {
-    return Error(may_pass ? ErrorCode::unavailable : ErrorCode::invalid_request,
+  const auto failure = [&](bool is_transient, const std::string& why) {
+    return Error(is_transient ? ErrorCode::unavailable : ErrorCode::invalid_request,
                  fmt::format("cannot listen on {}: {}", authority_of(address.host, port), why));
   };
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};

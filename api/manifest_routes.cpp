@@ -24,16 +24,16 @@ std::string portable_selector(std::string_view selector, const daemon::Target& t
 }
 
 Response get_manifest(const Call& call) {
-  std::multimap<std::string, daemon::Asked> by_name;
-  for (daemon::Asked& asked : call.traffic.requests()) {
-    if (hides::workload(call, asked.workload)) continue;
-    std::string name = daemon::label_of(asked.workload);
-    by_name.emplace(std::move(name), std::move(asked));
+  std::multimap<std::string, daemon::LoggedRequest> by_name;
+  for (daemon::LoggedRequest& logged : call.request_log.requests()) {
+    if (hides::workload(call, logged.workload)) continue;
+    std::string name = daemon::label_of(logged.workload);
+    by_name.emplace(std::move(name), std::move(logged));
   }
   Json workloads = Json::array();
-  for (const auto& [name, asked] : by_name) {
+  for (const auto& [name, logged] : by_name) {
     workloads.push_back(
-        {{"name", name}, {"workload", Json::parse(asked.workload.text())}, {"recorded", asked.options()}});
+        {{"name", name}, {"workload", Json::parse(logged.workload.text())}, {"recorded", logged.options()}});
   }
   return json_response({{"workloads", std::move(workloads)}});
 }

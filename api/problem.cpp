@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "api/views.hpp"
-#include "cache/log.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "api/privacy.hpp"
 #include "api/problem.hpp"
-#include "cache/log.hpp"
-#include "cache/parcel.hpp"
+#include "cache/archive.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {
@@ -46,13 +46,14 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"DELETE", "/v1/entries/{key}/pin", routes::unpin_entry, Scope::admin},
     {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read, hides::named_entry},
     {"POST", "/v1/export", routes::export_entries, Scope::read, nullptr, kMaxExportRequestBytes},
-    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, cache::Parcel::kMaxPackedBytes},
+    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, cache::Archive::kMaxPackedBytes},
     {"GET", "/v1/records/{key}", routes::get_record, Scope::read, hides::named_entry},
-    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr, cache::Parcel::kMaxPackedBytes},
+    {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr,
+     cache::Archive::kMaxPackedBytes},
     {"GET", "/v1/twins/{key}", routes::get_twin, Scope::read},
     {"POST", "/v1/lending/offers", routes::offer_devices, Scope::publish},
     {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, nullptr,
-     cache::Parcel::kMaxPackedBytes},
+     cache::Archive::kMaxPackedBytes},
     {"POST", "/v1/verify", routes::verify_store, Scope::admin},
     {"GET", "/v1/stats", routes::get_stats, Scope::read},
     {"GET", "/v1/manifest", routes::get_manifest, Scope::read},
@@ -116,7 +117,7 @@ Response unknown_route(const Request& request) {
 }  // namespace
 
 Router::Router(daemon::Daemon& daemon, const Access& access)
-    : daemon_(daemon), traffic_(daemon.traffic()), access_(access), shortcuts_(kShortcutBytes) {}
+    : daemon_(daemon), request_log_(daemon.request_log()), access_(access), shortcuts_(kShortcutBytes) {}
 
 std::vector<std::pair<std::string, Scope>> Router::table() {
   std::vector<std::pair<std::string, Scope>> rows;
@@ -134,7 +135,7 @@ std::optional<Response> Router::screen(Request& request) {
 }
 
 std::optional<Response> Router::answer_at_once(const Request& request) {
-  const Call call{daemon_, shortcuts_, metrics_, traffic_, request};
+  const Call call{daemon_, shortcuts_, metrics_, request_log_, request};
   if (request.method == "POST" && request.path == "/v1/compile") return routes::compile_again(call);
   if (request.method == "GET" && request.path == "/healthz") return routes::get_health(call);
   if (request.method == "GET" && request.path == "/readyz") {
@@ -150,7 +151,7 @@ void Router::answer_later(Request request, Reply reply) {
     metrics_.observe_request(name_of(route), response.status, since(arrived));
     reply(std::move(response));
   };
-  daemon::TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_work() : daemon_.errands();
+  daemon::TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_pool() : daemon_.io_pool();
   pool.post([this, request = std::move(request), reply = std::move(timed)] {
     try {
       if (request.stop.stop_requested())
@@ -169,7 +170,7 @@ void Router::dispatch(const Request& request, const Reply& reply) {
     return;
   }
   log::debug("{} {}", request.method, request.path);
-  const Call call{daemon_, shortcuts_, metrics_, traffic_, request, *match(route->pattern, request.path)};
+  const Call call{daemon_, shortcuts_, metrics_, request_log_, request, *match(route->pattern, request.path)};
   if (route->is_hidden && route->is_hidden(call)) {
     reply(custom_kernels_are_private());
   } else if (const auto* immediate = std::get_if<Immediate>(&route->handler)) {

@@ -27,7 +27,7 @@ class Router final : public Service {
   void dispatch(const Request& request, const Reply& reply);
 
   daemon::Daemon& daemon_;
-  daemon::Traffic& traffic_;
+  daemon::RequestLog& request_log_;
   const Access& access_;
   Shortcuts shortcuts_;
   daemon::Metrics metrics_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The handlers, a file for each resource. They run on the daemon's errand threads, and throw Error to
+// The handlers, a file for each resource. They run on the daemon's I/O pool, and throw Error to
 // refuse. One that takes a Reply may answer later, from another thread.
 
 #include <optional>
@@ -10,21 +10,21 @@
 
 #include "api/http.hpp"
 #include "core/parse/field.hpp"
-#include "daemon/bounded_map.hpp"
 #include "daemon/daemon.hpp"
 #include "daemon/metrics.hpp"
-#include "daemon/traffic.hpp"
+#include "daemon/serving/request_log.hpp"
+#include "daemon/util/bounded_map.hpp"
 
 namespace kernmill::api {
 
-/// The longest search, and the longest wait for news.
+/// The longest search, and the longest wait for a change.
 inline constexpr double kMaxSeconds = 3600;
 
 /// What a repeat of an answered request needs.
 struct Repeat {
   daemon::Resolver::Shortcut shortcut;
   Scope to_compile = Scope::compile;
-  /// After this it goes the long way again, so that Traffic hears of it.
+  /// After this it takes the slow path again, so that the RequestLog sees it.
   std::chrono::steady_clock::time_point stale_at;
 };
 
@@ -36,7 +36,7 @@ struct Call {
   daemon::Daemon& daemon;
   Shortcuts& shortcuts;
   daemon::Metrics& metrics;
-  daemon::Traffic& traffic;
+  daemon::RequestLog& request_log;
   const Request& request;
   std::string_view name;  ///< The part of the path that stands for an id, a key or a digest.
 };

@@ -10,8 +10,8 @@
 #include "api/router.hpp"
 #include "api/server.hpp"
 #include "api/supervisor.hpp"
-#include "cache/log.hpp"
 #include "daemon/data_folder.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {
@@ -25,11 +25,11 @@ namespace {
 }
 
 /// A socket from systemd takes the place of the `listen` setting.
-Listener open_listener(const daemon::Settings& settings, const Access& access, bool has_tls) {
+Listener open_listener(const DaemonSettings& settings, const Access& access, bool has_tls) {
   std::optional<Listener> inherited = Listener::inherited();
   const std::string authority = inherited ? inherited->authority() : settings.listen;
   const ListenAddress address = parse_listen_address(authority);
-  if (inherited && settings.listen != daemon::Settings().listen && settings.listen != authority) {
+  if (inherited && settings.listen != DaemonSettings().listen && settings.listen != authority) {
     log::warning("the socket unit's address takes the place of the setting {}", quote(settings.listen));
   }
   if (!names_loopback(authority)) {
@@ -67,7 +67,7 @@ void log_what_there_is(daemon::Daemon& daemon, const std::filesystem::path& data
   }
 }
 
-void run(const daemon::Settings& settings) {
+void run(const DaemonSettings& settings) {
   log::start(settings.log_level);
   catch_signals();
   return_large_buffers_when_freed();
@@ -88,8 +88,8 @@ void run(const daemon::Settings& settings) {
   cache::Database database(data / "store");
   daemon::make_own_folder(data / "workers");
   daemon::make_private(data);
-  const auto workshop = daemon::local_workshop(settings, data / "workers");
-  daemon::Daemon daemon(database, *workshop, options);
+  const auto compile_service = daemon::local_service(settings, data / "workers");
+  daemon::Daemon daemon(database, *compile_service, options);
   Router router(daemon, access);
   log_what_there_is(daemon, data);
 
@@ -114,7 +114,7 @@ void run(const daemon::Settings& settings) {
 
 }  // namespace
 
-int serve(const daemon::Settings& settings) {
+int serve(const DaemonSettings& settings) {
   try {
     run(settings);
     return 0;

@@ -23,12 +23,12 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 
-#include "api/answer_room.hpp"
 #include "api/hang_up_watch.hpp"
 #include "api/local_caller.hpp"
 #include "api/problem.hpp"
+#include "api/response_reservation.hpp"
 #include "api/wire.hpp"
-#include "cache/log.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {
@@ -77,7 +77,7 @@ void log_escape(const std::exception_ptr& failure) {
   }
 }
 
-/// One client. Only its own I/O thread touches it.
+/// One client. Only its own network thread touches it.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Socket socket, Shared& shared)
@@ -96,7 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     self->allow(self->one_too_many_ ? 1s : self->shared_.limits.transfer_timeout);
     self->watch_deadline();
     if (self->shared_.tls) {
-      const error_code error = co_await self->shake_hands();
+      const error_code error = co_await self->handshake();
       if (error) co_return;
     }
     while (co_await self->serve_one()) self->allow(self->shared_.limits.idle_timeout);
@@ -111,7 +111,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   /// A client that speaks plain HTTP is left without `tls_`, to be told so.
-  Awaitable<error_code> shake_hands() {
+  Awaitable<error_code> handshake() {
     constexpr char kHandshakeRecord = 0x16;
     auto [error, size] = co_await socket_.async_receive(asio::buffer(peeked_), Socket::message_peek, kAwait);
     if (error || peeked_[0] != kHandshakeRecord) co_return error;
@@ -121,7 +121,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Transfer receive() {
-    const std::span<char> room = reader_.room();
+    const std::span<char> room = reader_.buffer();
     const asio::mutable_buffer buffer(room.data(), room.size());
     return tls_ ? tls_->async_read_some(buffer, kAwait) : socket_.async_read_some(buffer, kAwait);
   }
@@ -182,17 +182,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     Request request;
     std::optional<Response> response;
-    Allowance::Share body_room(*shared_.limits.memory);
+    Allowance::Share body_memory(*shared_.limits.memory);
     if (heard && !reader_.fault()) {
       request = reader_.take_header();
       response = screen(request);
       if (!response) reader_.start_body(request.max_body_bytes);
       // A small body has mostly arrived with its header, and needs no turn of the event loop.
-      if (reader_.wants_more()) heard = co_await read_body(body_room);
+      if (reader_.wants_more()) heard = co_await read_body(body_memory);
     }
-    if (body_room.is_refused()) response = no_room_for("the request's body");
+    if (body_memory.is_refused()) response = no_memory_for("the request's body");
     if (reader_.fault()) response = reader_.fault();
-    if (response || !heard) reader_.take_body();  // Its memory must not outlast its room.
+    if (response || !heard) reader_.take_body();  // Its memory must not outlast its reservation.
     if (!heard && !response) co_return false;
 
     bool keep_alive = !response && reader_.keeps_alive();
@@ -210,8 +210,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       }
     }
 
-    AnswerRoom answer_room(*shared_.limits.memory, shared_.large_answers);
-    if (!answer_room.take(response->body.size())) response.emplace(no_room_for("the answer"));
+    ResponseReservation reservation(*shared_.limits.memory, shared_.large_answers);
+    if (!reservation.take(response->body.size())) response.emplace(no_memory_for("the answer"));
     write_head(*response, keep_alive, head_);
     const auto [head, body] = send_at_once(std::string_view(head_).substr(hang_up_.take_sent_ahead()),
                                            reader_.is_head() ? std::string_view() : response->body);
@@ -243,12 +243,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return shared_.service->screen(request);
   }
 
-  static Response no_room_for(std::string_view what) {
+  static Response no_memory_for(std::string_view what) {
     return problem(503, "unavailable",
                    fmt::format("other clients' transfers take the memory that {} needs; ask again", what));
   }
 
-  /// Takes room as the bytes come, so that a client who only announces a large body shuts nobody out.
+  /// Reserves memory as the bytes come, so that a client who only announces a large body shuts nobody out.
   Awaitable<bool> read_body(Allowance::Share& room) {
     if (reader_.expects_continue()) co_await send("HTTP/1.1 100 Continue\r\n\r\n", "");
     const Time::time_point start = Time::now();
@@ -307,7 +307,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<asio::ssl::stream<Socket&>> tls_;
   Timer watchdog_;
   Time::time_point deadline_;
-  Timer alarm_;  ///< Rings when the request's time is up, and is cancelled when its answer is there.
+  Timer alarm_;  ///< Fires when the request's time is up, and is cancelled when its answer is there.
   std::optional<Response> answer_;
   HangUpWatch hang_up_{socket_.native_handle()};
   RequestReader reader_;

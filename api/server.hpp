@@ -13,7 +13,7 @@
 
 namespace kernmill::api {
 
-/// An HTTP/1.1 server. Each I/O thread has its own event loop and its own share of the connections.
+/// An HTTP/1.1 server. Each network thread has its own event loop and its own share of the connections.
 class Server {
  public:
   struct Limits {
@@ -44,9 +44,9 @@ class Server {
 
   /// The service must last until finish().
   void start(Service& service);
-  /// Calls `done` from an I/O thread once each of them has had a turn, and so never if one is stuck.
+  /// Calls `done` from a network thread once each of them has had a turn, and so never if one is stuck.
   void probe(std::function<void()> done);
-  /// Takes no more requests, and asks those in hand to stop.
+  /// Takes no more requests, and asks those in progress to stop.
   void drain();
   /// Gives the last answers a moment to go out, then joins the threads.
   void finish();

@@ -11,7 +11,7 @@
 #include "api/views.hpp"
 #include "cache/bundle.hpp"
 #include "core/digest.hpp"
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 
 namespace kernmill::api::routes {
 namespace {
@@ -69,8 +69,8 @@ Response export_entries(const Call& call) {
   const auto wanted = read_wanted(Field(json), call.daemon.devices());
   const auto is_hidden = [&](const Entry& entry) { return hides::entry(call, entry.key); };
   return {.content_type = "application/zstd",
-          .body = daemon::export_bundle(call.daemon.catalog(), call.daemon.workshop(), wanted, is_hidden,
-                                        call.request.stop)};
+          .body = daemon::export_bundle(call.daemon.catalog(), call.daemon.compile_service(), wanted,
+                                        is_hidden, call.request.stop)};
 }
 
 Response import_entries(const Call& call) {
@@ -84,8 +84,9 @@ Response import_entries(const Call& call) {
   }
   daemon::Daemon& daemon = call.daemon;
   const daemon::Imported imported =
-      replace == "true" ? daemon::restore_bundle(daemon, call.request.body)
-                        : daemon::import_bundle(daemon.catalog(), daemon.workshop(), call.request.body);
+      replace == "true"
+          ? daemon::restore_bundle(daemon, call.request.body)
+          : daemon::import_bundle(daemon.catalog(), daemon.compile_service(), call.request.body);
   return json_response({{"entries", imported.entries}, {"imported", imported.taken}});
 }
 

@@ -29,8 +29,8 @@ Response get_stats(const Call& call) {
   }
   return json_response({{"hits", daemon.resolver().hits()},
                         {"misses", daemon.resolver().misses()},
-                        {"compiles", daemon.workshop().compiles()},
-                        {"trials", daemon.workshop().trials()},
+                        {"compiles", daemon.compile_service().compiles()},
+                        {"trials", daemon.compile_service().trials()},
                         {"entries", totals.entries},
                         {"bytes", totals.bytes},
                         {"jobs_queued", daemon.scheduler().count(cache::JobState::queued)},

@@ -54,16 +54,16 @@ void catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-void supervise(const char* status, const Duties& duties) {
+void supervise(const char* status, const Hooks& hooks) {
   const auto period = feeding_period();
   sd_notifyf(/*unset_environment=*/0, "READY=1\nSTATUS=%s", status);
   while (!stop_wanted) {
     if (reload_wanted.exchange(false)) {
       notify("RELOADING=1");
-      duties.reload();
+      hooks.reload();
       notify("READY=1");
     }
-    if (period) duties.probe([] { notify("WATCHDOG=1"); });
+    if (period) hooks.probe([] { notify("WATCHDOG=1"); });
     wait_for_signal(period.value_or(std::chrono::hours(1)));
   }
   notify("STOPPING=1");

@@ -8,7 +8,7 @@ namespace kernmill::api {
 void catch_signals();
 
 /// What a running daemon does for whoever started it.
-struct Duties {
+struct Hooks {
   /// On SIGHUP.
   std::function<void()> reload;
   /// Calls its argument, from any thread, if the daemon is still at work.
@@ -17,6 +17,6 @@ struct Duties {
 
 /// Tells systemd, if that is who started us, that the daemon is ready, and feeds its watchdog while probes
 /// come back. Returns on SIGTERM or SIGINT.
-void supervise(const char* status, const Duties& duties);
+void supervise(const char* status, const Hooks& hooks);
 
 }  // namespace kernmill::api

@@ -5,8 +5,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "cache/log.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::api {
 namespace {

@@ -149,7 +149,7 @@ struct RequestReader::State {
 RequestReader::RequestReader(size_t max_header_bytes) : state_(std::make_unique<State>(max_header_bytes)) {}
 RequestReader::~RequestReader() = default;
 
-std::span<char> RequestReader::room() {
+std::span<char> RequestReader::buffer() {
   auto& buffer = state_->buffer;
   const size_t left = buffer.max_size() - buffer.size();
   const auto room = buffer.prepare(state_->max_body_bytes ? left : std::min(left, kHeaderReadBytes));

@@ -21,7 +21,7 @@ class RequestReader {
   RequestReader& operator=(const RequestReader&) = delete;
 
   /// Where the next bytes go, and how many of them came.
-  std::span<char> room();
+  std::span<char> buffer();
   void received(size_t count);
   /// The client sends no more. That is a fault in the middle of a request.
   void received_all();

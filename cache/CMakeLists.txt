@@ -2,7 +2,6 @@
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 find_path(ROCKSDB_INCLUDE_DIR rocksdb/db.h REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(spdlog REQUIRED)
 find_package(CURL 7.88 REQUIRED)
 find_package(LibArchive 3.6 REQUIRED)
 
@@ -28,6 +27,6 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kernmill_cache STATIC ${sources})
 target_include_directories(kernmill_cache SYSTEM PRIVATE ${ROCKSDB_INCLUDE_DIR})
-target_link_libraries(kernmill_cache PUBLIC kernmill_core spdlog::spdlog
+target_link_libraries(kernmill_cache PUBLIC kernmill_core kernmill_log
                       PRIVATE kernmill_net ${ROCKSDB_LIBRARY} ${archive_libraries} Boost::headers CURL::libcurl OpenSSL::Crypto)
 target_link_options(kernmill_cache INTERFACE ${archive_options})

@@ -19,32 +19,32 @@ constexpr size_t kRecordBytesPerByte = 3;
 constexpr size_t kMaxValidators = 1024;
 constexpr size_t kMaxValidatorBytes = size_t{16} << 20;
 
-Bundle assemble(const Parcel& parcel) {
-  if (parcel.index.size() > kMaxIndexBytes) throw Error(ErrorCode::invalid_request, "its index is too long");
-  const Json json = parse_json(parcel.index);
+Bundle assemble(const Archive& archive) {
+  if (archive.index.size() > kMaxIndexBytes) throw Error(ErrorCode::invalid_request, "its index is too long");
+  const Json json = parse_json(archive.index);
   const Field index(json);
   if (const int64_t format = index.at("format").integer(); format != Bundle::kFormat) {
     index.fail(fmt::format("it has format {}, and this Kernmill reads format {}; upgrade Kernmill", format,
                            Bundle::kFormat));
   }
-  Bundle bundle{.room = parcel.room};
+  Bundle bundle{.reservation = archive.reservation};
   std::set<std::string> keys;
   for (const Field& digest : index.at("records").items()) {
-    const std::string_view text = *parcel.file(digest.string());
-    bundle.room->grow_to_parse(text.substr(0, Record::kMaxBytes));  // A longer one is refused unread.
+    const std::string_view text = *archive.file(digest.string());
+    bundle.reservation->grow_to_parse(text.substr(0, Record::kMaxBytes));  // A longer one is refused unread.
     const Record& record = bundle.records.emplace_back(Record::parse(text));
-    bundle.room->grow_by(kRecordBytesPerByte * text.size());
+    bundle.reservation->grow_by(kRecordBytesPerByte * text.size());
     if (!keys.insert(record.key()).second) index.fail(fmt::format("it holds the key {} twice", record.key()));
-    if (const Entry* entry = record.entry()) bundle.binaries.merge(parcel.binaries_of(entry->plan));
+    if (const Entry* entry = record.entry()) bundle.binaries.merge(archive.binaries_of(entry->plan));
   }
   for (const Field& validator : index.at("validators").items(0, kMaxValidators)) {
     const Field binary = validator.at("binary");
     const std::string& digest = binary.string();
-    if (parcel.file(digest)->size() > kMaxValidatorBytes)
+    if (archive.file(digest)->size() > kMaxValidatorBytes)
       binary.fail(fmt::format("a validator has {} MiB at most", kMaxValidatorBytes >> 20));
     bundle.validators.push_back(
         {validator.at("name").string(kMaxNameBytes), digest, validator.at("signature").string()});
-    bundle.binaries.emplace(digest, parcel.file(digest));
+    bundle.binaries.emplace(digest, archive.file(digest));
   }
   return bundle;
 }
@@ -57,7 +57,7 @@ std::string Bundle::Validator::statement() const {
 
 Bundle Bundle::unpack(std::string_view bytes, size_t max_unpacked_bytes) {
   try {
-    return assemble(Parcel::unpack(bytes, max_unpacked_bytes));
+    return assemble(Archive::unpack(bytes, max_unpacked_bytes));
   } catch (const Error& error) {
     if (error.code() == ErrorCode::unavailable) throw;
     throw Error(ErrorCode::invalid_request, fmt::format("the bundle cannot be used: {}", error.what()));
@@ -65,21 +65,21 @@ Bundle Bundle::unpack(std::string_view bytes, size_t max_unpacked_bytes) {
 }
 
 std::string Bundle::pack() const {
-  Parcel parcel{.files = binaries};
+  Archive archive{.files = binaries};
   Json index = {{"format", kFormat}, {"records", Json::array()}, {"validators", Json::array()}};
   for (const Record& record : records) {
     std::string text = record.text();
-    room->grow_by((1 + kRecordBytesPerByte) * text.size());
-    index["records"].push_back(parcel.add(std::move(text)));
+    reservation->grow_by((1 + kRecordBytesPerByte) * text.size());
+    index["records"].push_back(archive.add(std::move(text)));
   }
   for (const auto& [name, binary, signature] : validators) {
     index["validators"].push_back({{"name", name}, {"binary", binary}, {"signature", signature}});
   }
-  parcel.index = dump_json(index);
-  size_t unpacked = parcel.index.size();
-  for (const auto& [digest, bytes] : parcel.files) unpacked += bytes->size();
-  room->grow_by(std::min(unpacked, Parcel::kMaxPackedBytes));  // For the result.
-  return parcel.pack();
+  archive.index = dump_json(index);
+  size_t unpacked = archive.index.size();
+  for (const auto& [digest, bytes] : archive.files) unpacked += bytes->size();
+  reservation->grow_by(std::min(unpacked, Archive::kMaxPackedBytes));  // For the result.
+  return archive.pack();
 }
 
 }  // namespace kernmill::cache

@@ -6,12 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/parcel.hpp"
+#include "cache/archive.hpp"
 #include "cache/record.hpp"
 
 namespace kernmill::cache {
 
-/// Records with their binaries, as one Parcel. Its files are the records' texts and the binaries, and its
+/// Records with their binaries, as one Archive. Its files are the records' texts and the binaries, and its
 /// index is
 ///
 ///     {"format": 1, "records": [DIGEST], "validators": [{"name", "binary": DIGEST, "signature"}]}
@@ -30,15 +30,15 @@ struct Bundle {
 
   /// Checks every digest and every record's form, and that nothing is missing; signatures are the caller's
   /// to check. Throws Error(invalid_request), or Error(unavailable) if there is no room for it now.
-  static Bundle unpack(std::string_view bytes, size_t max_unpacked_bytes = Parcel::kMaxUnpackedBytes);
-  /// Adds the records and the result to `room`, where the binaries are the caller's to count. Throws as that
-  /// does, and Error(too_large) if it could not be unpacked again.
+  static Bundle unpack(std::string_view bytes, size_t max_unpacked_bytes = Archive::kMaxUnpackedBytes);
+  /// Adds the records and the result to `reservation`, where the binaries are the caller's to count. Throws
+  /// as that does, and Error(too_large) if it could not be unpacked again.
   std::string pack() const;
 
   std::vector<Record> records;
   std::vector<Validator> validators;
   Binaries binaries;
-  std::shared_ptr<Parcel::Room> room = std::make_shared<Parcel::Room>();
+  std::shared_ptr<Archive::Reservation> reservation = std::make_shared<Archive::Reservation>();
 };
 
 }  // namespace kernmill::cache

@@ -7,9 +7,9 @@
 #include <rocksdb/utilities/write_batch_with_index.h>
 
 #include "cache/database_state.hpp"
-#include "cache/log.hpp"
 #include "cache/rocks.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::cache {
 namespace {
@@ -38,21 +38,21 @@ std::optional<std::string> Database::get(std::string_view row) const {
   throw Error(ErrorCode::unavailable, "the store cannot be read: " + status.ToString());
 }
 
-void Database::write(const Batch& batch, Keep keep) {
+void Database::write(const Batch& batch, Durability durability) {
   State& state = *state_;
   const std::scoped_lock writing(state.writing);
   state.look_for_files();
   std::unique_lock lock(state.mutex);
   if (state.failure.empty()) {
     lock.unlock();
-    const rocksdb::Status status = write_changes(*state.db, batch.changes(), keep);
+    const rocksdb::Status status = write_changes(*state.db, batch.changes(), durability);
     if (status.ok()) return;
     lock.lock();
     state.note_failure(status);
   }
   size_t bytes = state.held_bytes;
   for (const auto& [row, value] : batch.changes()) bytes += size_of(row, value);
-  if (keep != Keep::anyhow || bytes > kMaxHeldBytes) {
+  if (durability != Durability::best_effort || bytes > kMaxHeldBytes) {
     throw Error(ErrorCode::unavailable, "the store cannot be written: " + state.failure);
   }
   for (const auto& [row, value] : batch.changes()) {

@@ -31,10 +31,10 @@ class Batch {
 };
 
 /// How safe a write must be before it returns.
-enum class Keep {
-  anyhow,   ///< While the disk takes no writes, memory will do.
-  on_disk,  ///< It survives a kill, or the write fails.
-  synced,   ///< It survives a power cut too, as a change must that no compile could bring back.
+enum class Durability {
+  best_effort,  ///< While the disk takes no writes, memory will do.
+  on_disk,      ///< It survives a kill, or the write fails.
+  synced,       ///< It survives a power cut too, as a change must that no compile could bring back.
 };
 
 /// An ordered table of text rows in RocksDB, in a StoreFolder. Thread-safe. What is on disk survives a kill
@@ -82,7 +82,7 @@ class Database {
   /// Throws Error(unavailable) if the machine fails to read a row that may be there, and sound.
   std::optional<std::string> get(std::string_view row) const;
   /// Throws Error(unavailable) if it can neither write nor hold the batch.
-  void write(const Batch& batch, Keep keep = Keep::anyhow);
+  void write(const Batch& batch, Durability durability = Durability::best_effort);
 
   /// Empty while all is well.
   std::string trouble() const;

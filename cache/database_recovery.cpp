@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "cache/database_state.hpp"
-#include "cache/log.hpp"
 #include "cache/salvage.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::cache {
 namespace {
@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kRetryPause = 2s;
-constexpr auto kReadersPatience = 10s;
+constexpr auto kReadersTimeout = 10s;
 
 /// Keeps a flag up for as long as it lasts.
 class Raised {
@@ -67,9 +67,9 @@ void Database::State::look_for_files() {
 }
 
 /// Readers are not made to queue behind this, since one that has a cursor may need another to finish.
-Database::State::Solitude Database::State::wait_until_alone() {
-  for (const auto deadline = Clock::now() + kReadersPatience; Clock::now() < deadline;) {
-    Solitude locks;
+Database::State::ExclusiveAccess Database::State::wait_for_exclusive_access() {
+  for (const auto deadline = Clock::now() + kReadersTimeout; Clock::now() < deadline;) {
+    ExclusiveAccess locks;
     locks.first = std::unique_lock(writing);
     locks.second = std::unique_lock(mutex);
     if (db.use_count() <= 1) return locks;
@@ -88,7 +88,8 @@ rocksdb::Status Database::State::reopen() {
 }
 
 rocksdb::Status Database::State::write_held() {
-  rocksdb::Status status = held.empty() ? rocksdb::Status::OK() : write_changes(*db, held, Keep::on_disk);
+  rocksdb::Status status =
+      held.empty() ? rocksdb::Status::OK() : write_changes(*db, held, Durability::on_disk);
   if (status.ok()) {
     held.clear();
     held_bytes = 0;
@@ -110,14 +111,14 @@ Database::Database(const fs::path& folder) : state_(std::make_unique<State>(fold
 
   const bool was_repairing = fs::exists(state.folder.salvage());
   const rocksdb::Status status =
-      was_repairing ? rocksdb::Status::Corruption("its repair was broken off") : state.reopen();
+      was_repairing ? rocksdb::Status::Corruption("its repair was interrupted") : state.reopen();
   if (status.ok()) return;
   if (status.ToString().find("While lock file") != std::string::npos) state.folder.refuse_as_in_use();
   if (newer_writer && !state.db && !was_repairing && !status.IsIOError()) {
     refuse_as_newer(fmt::format("{}: {}", *newer_writer, status.ToString()));
   }
   if (!state.db && !rocks::is_damage(status))
-    state.folder.refuse("cannot be opened: " + status.ToString(), /*may_pass=*/true);
+    state.folder.refuse("cannot be opened: " + status.ToString(), /*is_transient=*/true);
   state.note_failure(status);
 }
 
@@ -155,7 +156,7 @@ bool Database::State::is_worth_trying() {
 }
 
 void Database::State::try_reopening() {
-  const Solitude alone = wait_until_alone();
+  const ExclusiveAccess alone = wait_for_exclusive_access();
   const bool had_failed = !failure.empty();
   const rocksdb::Status status = reopen();
   if (status.ok()) {
@@ -184,7 +185,7 @@ void Database::scrub() {
 }
 
 bool Database::State::try_salvaging(const std::function<void()>& put_in_order) {
-  Solitude alone = wait_until_alone();
+  ExclusiveAccess alone = wait_for_exclusive_access();
   try {
     if (folder.is_in_place()) {
       // Memory has all that a lost or damaged log should.

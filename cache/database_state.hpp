@@ -13,7 +13,7 @@ namespace kernmill::cache {
 
 struct Database::State {
   /// Both locks, at a time when nobody else has `db`.
-  using Solitude = std::pair<std::unique_lock<std::mutex>, std::unique_lock<std::mutex>>;
+  using ExclusiveAccess = std::pair<std::unique_lock<std::mutex>, std::unique_lock<std::mutex>>;
 
   explicit State(const std::filesystem::path& path) : folder(path) {}
 
@@ -29,12 +29,12 @@ struct Database::State {
   void look_for_files();
 
   /// Throws Error(unavailable) if the others do not let go soon.
-  Solitude wait_until_alone();
+  ExclusiveAccess wait_for_exclusive_access();
   bool is_worth_trying();
   void try_reopening();
   bool try_salvaging(const std::function<void()>& put_in_order);
 
-  // The callers of these hold `mutex`; of the last two, they are alone.
+  // The callers of these hold `mutex`; the last two also need exclusive access.
   void note_failure(const rocksdb::Status& status);
   rocksdb::Status reopen();
   rocksdb::Status write_held();
@@ -54,14 +54,14 @@ struct Database::State {
 };
 
 /// Applies all the changes or none. Each has a row and an optional value.
-rocksdb::Status write_changes(rocksdb::DB& db, const auto& changes, Keep keep) {
+rocksdb::Status write_changes(rocksdb::DB& db, const auto& changes, Durability durability) {
   rocksdb::WriteBatch batch;
   for (const auto& [row, value] : changes) {
     if (rocksdb::Status status = value ? batch.Put(row, *value) : batch.Delete(row); !status.ok())
       return status;
   }
   rocksdb::WriteOptions options;
-  options.sync = keep == Keep::synced;
+  options.sync = durability == Durability::synced;
   return db.Write(options, &batch);
 }
 

@@ -24,34 +24,34 @@ constexpr int kMaxAttempts = 5;
 constexpr auto kFirstPause = 50ms;
 
 /// A failure to get a reply that may well not happen again.
-class PassingError : public RemoteError {
+class TransientError : public RemoteError {
  public:
-  explicit PassingError(const std::string& what) : RemoteError(Kind::unreachable, what) {}
+  explicit TransientError(const std::string& what) : RemoteError(Kind::unreachable, what) {}
 };
 
-bool may_pass(CURLcode code) {
+bool is_transient(CURLcode code) {
   constexpr std::array kCodes{CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
                               CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_GOT_NOTHING,
                               CURLE_PARTIAL_FILE,         CURLE_HTTP2,           CURLE_HTTP2_STREAM};
   return std::ranges::count(kCodes, code) > 0;
 }
 
-bool may_pass(const HttpClient::Reply& reply) {
+bool is_transient(const HttpClient::Reply& reply) {
   constexpr std::array kStatuses{408, 429, 500, 502, 503, 504};
   return std::ranges::count(kStatuses, reply.status) > 0 ||
          (reply.status == 400 && reply.body.find("<Code>RequestTimeout</Code>") != std::string::npos);
 }
 
-/// Pauses double, and are partly random so that a fleet does not come back all at once. False if patience
-/// ends first.
-bool pause_after(int attempt, const Patience& patience) {
+/// Pauses double, and are partly random so that a fleet does not come back all at once. False if the deadline
+/// comes first.
+bool pause_after(int attempt, const Deadline& deadline) {
   const std::chrono::milliseconds longest = kFirstPause * (1 << (attempt - 1));
   const auto pause = longest / 2 + std::chrono::milliseconds(std::random_device()()) % (longest / 2);
-  if (std::chrono::steady_clock::now() + 2 * pause > patience.deadline) return false;
+  if (std::chrono::steady_clock::now() + 2 * pause > deadline.time) return false;
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, patience.stop, pause, [] { return false; });
-  return !patience.stop.stop_requested();
+  std::condition_variable_any().wait_for(lock, deadline.stop, pause, [] { return false; });
+  return !deadline.stop.stop_requested();
 }
 
 std::string part_of(const Url& url, CURLUPart part) {
@@ -93,7 +93,8 @@ struct Transfer {
 size_t on_body(char* bytes, size_t /*always_one*/, size_t count, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   const size_t size = transfer.reply.body.size() + count;
-  if (size > transfer.max_bytes || (size > kSmallReplyBytes && !transfer.reply.room->grow_to(size))) return 0;
+  if (size > transfer.max_bytes || (size > kSmallReplyBytes && !transfer.reply.reservation->grow_to(size)))
+    return 0;
   transfer.reply.body.append(bytes, count);
   return count;
 }
@@ -152,9 +153,9 @@ HttpClient::Handle HttpClient::take_handle() {
   return handle;
 }
 
-void HttpClient::configure(void* curl, const Credentials& credentials, const Patience& patience) const {
+void HttpClient::configure(void* curl, const Credentials& credentials, const Deadline& deadline) const {
   const auto left =
-      std::chrono::ceil<std::chrono::milliseconds>(patience.deadline - std::chrono::steady_clock::now());
+      std::chrono::ceil<std::chrono::milliseconds>(deadline.time - std::chrono::steady_clock::now());
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::max<long>(left.count(), 1));
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -175,35 +176,35 @@ void HttpClient::configure(void* curl, const Credentials& credentials, const Pat
   curl_easy_setopt(curl, CURLOPT_PASSWORD, credentials.secret_key.c_str());
 }
 
-HttpClient::Reply HttpClient::send(const Request& request, const Patience& patience) {
+HttpClient::Reply HttpClient::send(const Request& request, const Deadline& deadline) {
   const int attempts = std::string_view(request.method) == "POST" ? 1 : kMaxAttempts;
   for (int attempt = 1;; ++attempt) {
-    const auto gives_up = [&] { return attempt == attempts || !pause_after(attempt, patience); };
+    const auto gives_up = [&] { return attempt == attempts || !pause_after(attempt, deadline); };
     try {
-      Reply reply = send_once(request, patience);
-      if (!may_pass(reply) || gives_up()) return reply;
-    } catch (const PassingError&) {
+      Reply reply = send_once(request, deadline);
+      if (!is_transient(reply) || gives_up()) return reply;
+    } catch (const TransientError&) {
       if (gives_up()) throw;
     }
   }
 }
 
-HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& patience) {
+HttpClient::Reply HttpClient::send_once(const Request& request, const Deadline& deadline) {
   Credentials credentials;
   try {
     credentials = checked_credentials();
   } catch (const Error& error) {
     // Their file may be half written.
-    throw PassingError(error.what());
+    throw TransientError(error.what());
   }
   const HeaderList headers = headers_of(request, credentials);
   Transfer transfer{.max_bytes = request.max_reply_bytes,
-                    .stop = patience.stop,
-                    .reply = {.room = std::make_shared<Allowance::Share>(buffer_memory())}};
+                    .stop = deadline.stop,
+                    .reply = {.reservation = std::make_shared<Allowance::Share>(buffer_memory())}};
   std::array<char, CURL_ERROR_SIZE> cause{};
   Handle handle = take_handle();
   CURL* curl = handle.get();
-  configure(curl, credentials, patience);
+  configure(curl, credentials, deadline);
   curl_easy_setopt(curl, CURLOPT_URL, (options_.base_url + request.path).c_str());
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
@@ -221,12 +222,12 @@ HttpClient::Reply HttpClient::send_once(const Request& request, const Patience& 
   transfer.reply.etag = header_of(curl, "ETag");
   transfer.reply.bucket_region = header_of(curl, "x-amz-bucket-region");
   curl_easy_reset(curl);
-  if (transfer.reply.room->is_refused())
+  if (transfer.reply.reservation->is_refused())
     throw Error(ErrorCode::unavailable, "other transfers take the memory that a download needs");
   if (code == CURLE_WRITE_ERROR) throw RemoteError(RemoteError::Kind::unreachable, "its reply is too long");
   if (code != CURLE_OK) {
     const char* what = cause[0] != '\0' ? cause.data() : curl_easy_strerror(code);
-    if (may_pass(code)) throw PassingError(what);
+    if (is_transient(code)) throw TransientError(what);
     throw RemoteError(RemoteError::Kind::unreachable, what);
   }
   const std::scoped_lock lock(mutex_);

@@ -29,9 +29,9 @@ class RemoteError : public std::runtime_error {
   Kind kind_;
 };
 
-/// When a caller gives up.
-struct Patience {
-  std::chrono::steady_clock::time_point deadline;
+/// A caller gives up at this time, or once it is asked to stop.
+struct Deadline {
+  std::chrono::steady_clock::time_point time;
   std::stop_token stop;
 };
 
@@ -69,7 +69,8 @@ class HttpClient {
     std::string etag;
     std::string bucket_region;
     std::string body;
-    std::shared_ptr<Allowance::Share> room;  ///< The body's part of buffer_memory(), unless it is small.
+    std::shared_ptr<Allowance::Share>
+        reservation;  ///< The body's part of buffer_memory(), unless it is small.
   };
 
   /// Throws Error(invalid_request) if the URL is malformed, or the credentials are or may not be sent to it.
@@ -77,18 +78,18 @@ class HttpClient {
 
   const std::string& base_url() const { return options_.base_url; }
   const std::string& region() const { return options_.region; }
-  /// Throws RemoteError unless a whole reply comes in time. After a failure that may pass, such as a dropped
-  /// connection or a 503, any request but a POST is sent again a few times, while patience lasts.
+  /// Throws RemoteError unless a whole reply comes in time. After a transient failure, such as a dropped
+  /// connection or a 503, any request but a POST is sent again a few times, until the deadline.
   /// Throws Error(unavailable) if there is no room for the reply now.
-  Reply send(const Request& request, const Patience& patience);
+  Reply send(const Request& request, const Deadline& deadline);
 
  private:
   using Handle = std::unique_ptr<void, void (*)(void*)>;
 
   Handle take_handle();
   Credentials checked_credentials() const;
-  Reply send_once(const Request& request, const Patience& patience);
-  void configure(void* curl, const Credentials& credentials, const Patience& patience) const;
+  Reply send_once(const Request& request, const Deadline& deadline);
+  void configure(void* curl, const Credentials& credentials, const Deadline& deadline) const;
 
   Options options_;
   bool is_loopback_ = false;

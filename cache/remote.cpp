@@ -71,14 +71,14 @@ class HttpRemote : public Remote {
 
   std::string name() const override { return http_.base_url(); }
 
-  std::optional<std::string> twin(const std::string& model_key, const Patience& patience) override {
-    const Reply reply = read({.path = "/v1/twins/" + model_key}, patience);
+  std::optional<std::string> twin(const std::string& model_key, const Deadline& deadline) override {
+    const Reply reply = read({.path = "/v1/twins/" + model_key}, deadline);
     std::string key = reply.status == 200 ? member_of(reply.body, "key") : "";
     return is_sha256(key) ? std::optional(std::move(key)) : std::nullopt;
   }
 
-  std::optional<std::string> binary(const std::string& digest, const Patience& patience) override {
-    Reply reply = read({.path = "/v1/binaries/" + digest, .max_reply_bytes = kMaxBinaryBytes}, patience);
+  std::optional<std::string> binary(const std::string& digest, const Deadline& deadline) override {
+    Reply reply = read({.path = "/v1/binaries/" + digest, .max_reply_bytes = kMaxBinaryBytes}, deadline);
     return reply.status == 200 ? std::optional(std::move(reply.body)) : std::nullopt;
   }
 
@@ -87,15 +87,15 @@ class HttpRemote : public Remote {
   virtual bool is_absence(const std::string& body) const = 0;
 
   /// The reply's status says that the thing is there, is unchanged or is absent.
-  Reply read(const HttpClient::Request& request, const Patience& patience) {
-    Reply reply = exchange(request, patience);
+  Reply read(const HttpClient::Request& request, const Deadline& deadline) {
+    Reply reply = exchange(request, deadline);
     const bool absent = reply.status == 404 && is_absence(reply.body);
     if (reply.status != 200 && reply.status != 204 && reply.status != 304 && !absent) throw error_in(reply);
     return reply;
   }
 
-  Reply exchange(const HttpClient::Request& request, const Patience& patience) {
-    Reply reply = http_.send(request, patience);
+  Reply exchange(const HttpClient::Request& request, const Deadline& deadline) {
+    Reply reply = http_.send(request, deadline);
     if (http_.region().empty() || (reply.status != 301 && reply.status != 307 && reply.status != 400))
       return reply;
     const std::string region =
@@ -115,20 +115,20 @@ class Hub final : public HttpRemote {
   using HttpRemote::HttpRemote;
 
   Fetched record(const std::string& key, const std::string& known_version,
-                 const Patience& patience) override {
+                 const Deadline& deadline) override {
     const std::string query = known_version.empty() ? "" : "?unless=" + known_version;
     Reply reply =
-        read({.path = "/v1/records/" + key + query, .max_reply_bytes = Record::kMaxBytes}, patience);
+        read({.path = "/v1/records/" + key + query, .max_reply_bytes = Record::kMaxBytes}, deadline);
     if (reply.status != 200) return {.version = reply.status == 404 ? "" : known_version};
     std::string version = sha256(reply.body);
     return {std::move(version), std::move(reply.body)};
   }
 
   bool send(const Record& record, const Binaries& binaries, const std::string& /*seen_version*/,
-            const Patience& patience) override {
+            const Deadline& deadline) override {
     const std::string bundle = Bundle{.records = {record}, .binaries = binaries}.pack();
     const Reply reply =
-        exchange({.method = "PUT", .path = "/v1/records/" + record.key(), .body = bundle}, patience);
+        exchange({.method = "PUT", .path = "/v1/records/" + record.key(), .body = bundle}, deadline);
     if (reply.status != 204 && reply.status != 409) throw write_error_in(reply);
     return reply.status == 204;
   }
@@ -144,10 +144,10 @@ class Bucket final : public HttpRemote {
   using HttpRemote::HttpRemote;
 
   Fetched record(const std::string& key, const std::string& known_version,
-                 const Patience& patience) override {
+                 const Deadline& deadline) override {
     HttpClient::Request request{.path = "/v1/records/" + key, .max_reply_bytes = Record::kMaxBytes};
     if (!known_version.empty()) request.headers.push_back("If-None-Match: " + known_version);
-    Reply reply = read(request, patience);
+    Reply reply = read(request, deadline);
     if (reply.status != 200) return {.version = reply.status == 404 ? "" : known_version};
     if (reply.etag.empty()) throw RemoteError(Kind::unreachable, "it gave no ETag, as S3 would");
     return {std::move(reply.etag), std::move(reply.body)};
@@ -155,13 +155,13 @@ class Bucket final : public HttpRemote {
 
   /// The record goes last, so that whoever reads it finds the rest.
   bool send(const Record& record, const Binaries& binaries, const std::string& seen_version,
-            const Patience& patience) override {
+            const Deadline& deadline) override {
     for (const auto& [digest, bytes] : binaries)
-      require_done(put("/v1/binaries/" + digest, *bytes, patience));
+      require_done(put("/v1/binaries/" + digest, *bytes, deadline));
     if (const Entry* entry = record.entry(); entry != nullptr && entry->plan.tuned) {
-      require_done(put("/v1/twins/" + model_key(*entry), dump_json({{"key", entry->key}}), patience));
+      require_done(put("/v1/twins/" + model_key(*entry), dump_json({{"key", entry->key}}), deadline));
     }
-    const Reply reply = put("/v1/records/" + record.key(), record.text(), patience,
+    const Reply reply = put("/v1/records/" + record.key(), record.text(), deadline,
                             {seen_version.empty() ? "If-None-Match: *" : "If-Match: " + seen_version});
     const bool lost_race =
         reply.status == 409 || reply.status == 412 || (reply.status == 404 && !seen_version.empty());
@@ -174,11 +174,11 @@ class Bucket final : public HttpRemote {
     return element_of(body, "Code") != "NoSuchBucket";
   }
 
-  Reply put(std::string path, std::string_view body, const Patience& patience,
+  Reply put(std::string path, std::string_view body, const Deadline& deadline,
             std::vector<std::string> headers = {}) {
     headers.push_back(content_md5(body));
     return exchange({.method = "PUT", .path = std::move(path), .headers = std::move(headers), .body = body},
-                    patience);
+                    deadline);
   }
 
   static void require_done(const Reply& reply) {

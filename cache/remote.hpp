@@ -25,13 +25,13 @@ class Remote {
   virtual std::string name() const = 0;
 
   virtual Fetched record(const std::string& key, const std::string& known_version,
-                         const Patience& patience) = 0;
+                         const Deadline& deadline) = 0;
   /// The key of a tuned entry with this model_key().
-  virtual std::optional<std::string> twin(const std::string& model_key, const Patience& patience) = 0;
-  virtual std::optional<std::string> binary(const std::string& digest, const Patience& patience) = 0;
+  virtual std::optional<std::string> twin(const std::string& model_key, const Deadline& deadline) = 0;
+  virtual std::optional<std::string> binary(const std::string& digest, const Deadline& deadline) = 0;
   /// Offers a record that outranks the version that was seen there. False if another machine wrote first.
   virtual bool send(const Record& record, const Binaries& binaries, const std::string& seen_version,
-                    const Patience& patience) = 0;
+                    const Deadline& deadline) = 0;
 };
 
 /// What a hub or a bucket meant by an unwelcome reply.

@@ -16,7 +16,7 @@
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
 
-#include "cache/log.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::cache::rocks {
 namespace {

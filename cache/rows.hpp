@@ -11,8 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/database.hpp"
-#include "cache/log.hpp"
 #include "core/json.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::cache {
 

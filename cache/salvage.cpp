@@ -9,7 +9,7 @@
 #include <fmt/core.h>
 #include <rocksdb/sst_file_reader.h>
 
-#include "cache/log.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::cache {
 namespace {

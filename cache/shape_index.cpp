@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kBatchesEachWay = 8;
 constexpr int kLinesEachWay = 8;
-constexpr int kMaxLookalikes = 32;
+constexpr int kMaxSimilar = 32;
 
 std::string encode(const std::vector<int64_t>& sizes) {
   std::string text;
@@ -166,11 +166,11 @@ std::vector<std::string> ShapeIndex::neighbours(const Workload& workload, const 
   return keys;
 }
 
-std::vector<std::string> ShapeIndex::lookalikes(const Workload& workload) const {
+std::vector<std::string> ShapeIndex::similar_shapes(const Workload& workload) const {
   std::vector<std::string> keys;
   for (const std::string& prefix : {shapes_prefix(workload), operator_prefix(workload)}) {
     Database::Cursor rows(database_, prefix);
-    for (int i = 0; i < kMaxLookalikes && rows.valid(); ++i, rows.next()) {
+    for (int i = 0; i < kMaxSimilar && rows.valid(); ++i, rows.next()) {
       const std::string_view key = key_of(rows.name());
       if (std::ranges::find(keys, key) == keys.end()) keys.emplace_back(key);
     }

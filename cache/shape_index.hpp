@@ -33,7 +33,7 @@ class ShapeIndex {
   std::vector<std::string> neighbours(const Workload& workload, const DeviceInfo& device) const;
 
   /// The keys of some entries for the same operator on any device, those with the same sizes first.
-  std::vector<std::string> lookalikes(const Workload& workload) const;
+  std::vector<std::string> similar_shapes(const Workload& workload) const;
 
  private:
   const Database& database_;

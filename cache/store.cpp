@@ -27,11 +27,11 @@ std::vector<Batch::Change> rows_of(const Store::Placement& placement) {
   auto rows = ShapeIndex::rows_of(entry, workload);
   rows.push_back({row("entry", key), dump_json(entry)});
   rows.push_back({row("trials", key), dump_json(placement.trials)});
-  if (placement.standing.received) rows.push_back({row("received", key), ""});
-  if (placement.standing.unchecked) rows.push_back({row("unchecked", key), ""});
-  if (placement.standing.for_reader) rows.push_back({row("reader", key), ""});
-  if (placement.standing.restored) {
-    rows.push_back({row("restored", key), placement.standing.pinned_here ? "pinned here" : ""});
+  if (placement.state.received) rows.push_back({row("received", key), ""});
+  if (placement.state.unchecked) rows.push_back({row("unchecked", key), ""});
+  if (placement.state.for_reader) rows.push_back({row("reader", key), ""});
+  if (placement.state.restored) {
+    rows.push_back({row("restored", key), placement.state.pinned_here ? "pinned here" : ""});
   }
   if (entry.plan.validation.coverage == Validation::Coverage::reduced) {
     rows.push_back({row("reduced", key), ""});
@@ -57,17 +57,18 @@ void Store::put(const Entry& entry, const Binaries& binaries, const std::vector<
   put({&placement, 1}, binaries, now);
 }
 
-void Store::put(std::span<const Placement> placements, const Binaries& binaries, int64_t now, Keep keep) {
+void Store::put(std::span<const Placement> placements, const Binaries& binaries, int64_t now,
+                Durability durability) {
   Edit edit(*this);
   for (const Placement& placement : placements) {
     retire(placement.entry, now, edit);
     add(placement, binaries, now, edit);
   }
-  edit.commit(keep);
+  edit.commit(durability);
 }
 
 void Store::retire(const Entry& successor, int64_t now, Edit& edit) const {
-  const auto owned = read_row<Belongings>(database_, row("owns", successor.key));
+  const auto owned = read_row<OwnedRows>(database_, row("owns", successor.key));
   if (!owned) return;
   edit.drop_entry(successor.key, *owned);
   if (owned->plan == successor.plan.id()) return;
@@ -81,7 +82,7 @@ void Store::retire(const Entry& successor, int64_t now, Edit& edit) const {
 
 void Store::add(const Placement& placement, const Binaries& binaries, int64_t now, Edit& edit) {
   const Entry& entry = placement.entry;
-  Belongings owns{.plan = entry.plan.id(), .used = entry.pinned ? "" : used_row(now * 1'000'000, entry.key)};
+  OwnedRows owns{.plan = entry.plan.id(), .used = entry.pinned ? "" : used_row(now * 1'000'000, entry.key)};
   for (const Launch& launch : entry.plan.launches) owns.binaries.insert(launch.binary);
   edit.hold(row(owns.plan, entry.key), owns.binaries, binaries);
   edit.add_entry(entry.key, std::move(owns), rows_of(placement));
@@ -110,16 +111,16 @@ bool Store::remove(std::string_view key) {
   return true;
 }
 
-void Store::bury(const Tombstone& tombstone, bool announce) {
+void Store::put_tombstone(const Tombstone& tombstone, bool announce) {
   Edit edit(*this);
   remove(tombstone.key, edit);
   write_row(edit.batch(), row("deleted", tombstone.key), tombstone);
   if (announce) edit.batch().put(row("outbox", tombstone.key), sha256(Record(tombstone).statement()));
-  edit.commit(Keep::synced);
+  edit.commit(Durability::synced);
 }
 
 bool Store::remove(std::string_view key, Edit& edit) const {
-  const auto owned = read_row<Belongings>(database_, row("owns", key));
+  const auto owned = read_row<OwnedRows>(database_, row("owns", key));
   if (!owned) return false;
   edit.drop_entry(key, *owned);
   edit.release(row(owned->plan, key), owned->binaries);
@@ -139,10 +140,10 @@ void Store::collect(int64_t now) {
   }
 }
 
-void Store::mark_sent(const News& news) {
+void Store::mark_sent(const OutboxItem& item) {
   Edit edit(*this);
-  if (database_.get(row("outbox", news.key)) != news.token) return;
-  edit.batch().erase(row("outbox", news.key));
+  if (database_.get(row("outbox", item.key)) != item.token) return;
+  edit.batch().erase(row("outbox", item.key));
   edit.commit();
 }
 
@@ -152,7 +153,7 @@ void Store::mark_used(const std::map<std::string, int64_t>& times) {
     Edit edit(*this);
     for (size_t count = 0; count < kUsesAtOnce && next != times.end(); ++count, ++next) {
       const auto& [key, time] = *next;
-      auto owned = read_row<Belongings>(database_, row("owns", key));
+      auto owned = read_row<OwnedRows>(database_, row("owns", key));
       if (!owned || owned->used.empty()) continue;
       edit.batch().erase(std::exchange(owned->used, used_row(time, key)));
       edit.batch().put(owned->used);

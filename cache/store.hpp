@@ -17,7 +17,7 @@
 namespace kernmill::cache {
 
 /// What this machine knows of an entry. Unlike the entry, it is never passed on.
-struct Standing {
+struct EntryState {
   bool received = false;   ///< It was made elsewhere.
   bool unchecked = false;  ///< It has yet to pass the gates on a device here.
   bool restored = false;   ///< A user went back to it here, so no other plan from elsewhere replaces it.
@@ -41,7 +41,7 @@ struct Standing {
 ///     used/TIME/KEY          nothing: its last use, in microseconds. A pinned entry has no such row
 ///     deleted/KEY            its latest Tombstone
 ///     refused/KEY            its latest plans from elsewhere that proved damaged or wrong
-///     outbox/KEY             a token of the change that the upstream has yet to hear of
+///     outbox/KEY             a token of the change that the upstream has not been sent yet
 ///     plan/ID/KEY            nothing while this is the entry's plan; once replaced, the plan and its expiry
 ///     expires/TIME/ID/KEY    nothing: when to look at that replaced plan
 ///     binary/DIGEST          the bytes
@@ -59,12 +59,12 @@ class Store {
   struct Placement {
     const Entry& entry;
     std::vector<Trial> trials;
-    Standing standing;
+    EntryState state;
     bool announce = true;  ///< Put it in the outbox, unless its coverage is reduced.
   };
 
   /// A change in the outbox.
-  struct News {
+  struct OutboxItem {
     std::string key;
     std::string token;
   };
@@ -78,7 +78,7 @@ class Store {
   void put(const Entry& entry, const Binaries& binaries, const std::vector<Trial>& trials, int64_t now);
   /// The same for entries with distinct keys, all together or not at all.
   void put(std::span<const Placement> placements, const Binaries& binaries, int64_t now,
-           Keep keep = Keep::anyhow);
+           Durability durability = Durability::best_effort);
   void mark_checked(std::string_view key);
   /// Remembers that a plan from elsewhere is bad. The key's next entry will outrank it, and so take its
   /// place.
@@ -86,13 +86,13 @@ class Store {
   /// Takes away an entry and its plan at once. False if there is none.
   bool remove(std::string_view key);
   /// Takes away the key's entry if it has one, and keeps the tombstone. The next entry will outrank that.
-  void bury(const Tombstone& tombstone, bool announce);
+  void put_tombstone(const Tombstone& tombstone, bool announce);
   /// Takes away the replaced plans whose hour is over, and the binaries that only they used.
   void collect(int64_t now);
 
   std::optional<Entry> entry(std::string_view key) const;
   std::vector<Trial> trials(std::string_view key) const;
-  Standing standing(std::string_view key) const;
+  EntryState state(std::string_view key) const;
   std::optional<Tombstone> tombstone(std::string_view key) const;
   /// The generation that a new entry for this key starts at.
   int64_t first_generation(std::string_view key) const;
@@ -117,9 +117,9 @@ class Store {
   Totals totals() const;
 
   /// Up to `limit` changes whose keys come after `after`, in order.
-  std::vector<News> outbox(std::string_view after, size_t limit) const;
+  std::vector<OutboxItem> outbox(std::string_view after, size_t limit) const;
   /// Takes it out of the outbox, unless the key has changed again.
-  void mark_sent(const News& news);
+  void mark_sent(const OutboxItem& item);
 
   /// Notes when entries were last used, in microseconds.
   void mark_used(const std::map<std::string, int64_t>& times);

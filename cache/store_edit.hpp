@@ -23,7 +23,7 @@ class Store::Edit {
 
   Batch& batch() { return batch_; }
 
-  void add_entry(const std::string& key, Belongings owns, std::vector<Batch::Change> rows) {
+  void add_entry(const std::string& key, OwnedRows owns, std::vector<Batch::Change> rows) {
     owns.bytes = size_of(rows);
     for (Batch::Change& change : rows) {
       owns.rows.push_back(change.row);
@@ -35,7 +35,7 @@ class Store::Edit {
     totals_.bytes += owns.bytes;
   }
 
-  void drop_entry(std::string_view key, const Belongings& owns) {
+  void drop_entry(std::string_view key, const OwnedRows& owns) {
     for (const std::string& name : owns.rows) batch_.erase(name);
     if (!owns.used.empty()) batch_.erase(owns.used);
     batch_.erase(row("owns", key));
@@ -64,15 +64,15 @@ class Store::Edit {
 
   void forget_totals() { totals_ = {}; }
 
-  void commit(Keep keep = Keep::anyhow) {
-    for (const auto& [holder, digests] : released_) let_go(holder, digests);
+  void commit(Durability durability = Durability::best_effort) {
+    for (const auto& [holder, digests] : released_) drop_references(holder, digests);
     write_row(batch_, "totals", std::pair(totals_.entries, totals_.bytes));
-    store_.database_.write(batch_, keep);
+    store_.database_.write(batch_, durability);
     store_.totals_ = totals_;
   }
 
  private:
-  void let_go(const std::string& holder, const Digests& digests) {
+  void drop_references(const std::string& holder, const Digests& digests) {
     batch_.erase(row("plan", holder));
     for (const std::string& digest : digests) {
       batch_.erase(row("uses", digest, holder));

@@ -26,7 +26,7 @@ bool write_file(const fs::path& path, std::string_view bytes) {
   return file.good();
 }
 
-bool is_passing(int cause) {
+bool is_transient(int cause) {
   const auto of_the_path = {EACCES, EEXIST, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM, EROFS};
   return std::ranges::count(of_the_path, cause) == 0;
 }
@@ -40,10 +40,10 @@ StoreFolder::~StoreFolder() { close(descriptor_); }
 void StoreFolder::take() {
   std::error_code error;
   fs::create_directories(path_, error);
-  if (error) refuse("cannot be made: " + error.message(), is_passing(error.value()));
+  if (error) refuse("cannot be made: " + error.message(), is_transient(error.value()));
   const int descriptor = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (const int cause = errno; descriptor < 0) {
-    refuse("cannot be opened: " + std::generic_category().message(cause), is_passing(cause));
+    refuse("cannot be opened: " + std::generic_category().message(cause), is_transient(cause));
   }
   try {
     // Where the file system cannot lock a folder, RocksDB's own lock still guards the data.
@@ -104,14 +104,14 @@ bool StoreFolder::takes_writes() const {
   return written;
 }
 
-void StoreFolder::refuse(std::string_view why, bool may_pass) const {
-  throw Error(may_pass ? ErrorCode::unavailable : ErrorCode::invalid_request,
+void StoreFolder::refuse(std::string_view why, bool is_transient) const {
+  throw Error(is_transient ? ErrorCode::unavailable : ErrorCode::invalid_request,
               fmt::format("the store in {} {}", path_.string(), why));
 }
 
 void StoreFolder::refuse_as_in_use() const {
   refuse("is in use by another Kernmill; stop that one, or give this one its own --data folder",
-         /*may_pass=*/true);
+         /*is_transient=*/true);
 }
 
 }  // namespace kernmill::cache

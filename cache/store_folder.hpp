@@ -40,7 +40,7 @@ class StoreFolder {
 
   /// Throws Error(invalid_request) if only another folder will do, and else Error(unavailable). `why`
   /// continues "the store in FOLDER".
-  [[noreturn]] void refuse(std::string_view why, bool may_pass = false) const;
+  [[noreturn]] void refuse(std::string_view why, bool is_transient = false) const;
   [[noreturn]] void refuse_as_in_use() const;
 
  private:

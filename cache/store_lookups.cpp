@@ -41,7 +41,7 @@ std::vector<Trial> Store::trials(std::string_view key) const {
   return read_row<std::vector<Trial>>(database_, row("trials", key)).value_or(std::vector<Trial>());
 }
 
-Standing Store::standing(std::string_view key) const {
+EntryState Store::state(std::string_view key) const {
   const auto restored = database_.get(row("restored", key));
   return {.received = database_.get(row("received", key)).has_value(),
           .unchecked = database_.get(row("unchecked", key)).has_value(),
@@ -105,7 +105,7 @@ std::vector<std::string> Store::keys_using(std::string_view digest) const {
   std::vector<std::string> found;
   for (Database::Cursor uses(database_, row("uses", digest, "")); uses.valid(); uses.next()) {
     const std::string_view key = uses.name().substr(uses.name().find('/') + 1);
-    const auto owned = read_row<Belongings>(database_, row("owns", key));
+    const auto owned = read_row<OwnedRows>(database_, row("owns", key));
     if (owned && uses.name().starts_with(owned->plan)) found.emplace_back(key);
   }
   return found;
@@ -122,9 +122,9 @@ Store::Totals Store::totals() const {
   return totals_;
 }
 
-std::vector<Store::News> Store::outbox(std::string_view after, size_t limit) const {
-  return page<News>(database_, "outbox/", after, limit, [](const Database::Cursor& at) {
-    return News{std::string(at.name()), std::string(at.value())};
+std::vector<Store::OutboxItem> Store::outbox(std::string_view after, size_t limit) const {
+  return page<OutboxItem>(database_, "outbox/", after, limit, [](const Database::Cursor& at) {
+    return OutboxItem{std::string(at.name()), std::string(at.value())};
   });
 }
 

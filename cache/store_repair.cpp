@@ -15,9 +15,10 @@ void erase_rows(Database& database, const std::string& prefix, const auto& is_un
   Batch batch;
   for (Database::Cursor rows(database, prefix); rows.valid(); rows.next()) {
     if (is_unwanted(rows.name())) batch.erase(prefix + std::string(rows.name()));
-    if (batch.changes().size() == kErasuresAtOnce) database.write(std::exchange(batch, {}), Keep::on_disk);
+    if (batch.changes().size() == kErasuresAtOnce)
+      database.write(std::exchange(batch, {}), Durability::on_disk);
   }
-  database.write(batch, Keep::on_disk);
+  database.write(batch, Durability::on_disk);
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ void Store::rebuild(int64_t now) {
   {
     Edit edit(*this);
     edit.forget_totals();
-    edit.commit(Keep::on_disk);
+    edit.commit(Durability::on_disk);
   }
   erase_rows(database_, "entry/", [&](std::string_view key) { return !restore(key, now); });
   for (const char* table : {"owns/", "trials/", "received/", "unchecked/", "restored/"}) {
@@ -63,10 +64,10 @@ bool Store::restore(std::string_view key, int64_t now) {
   if (!stored || !flaw_in(key).empty()) return false;
   if (const auto deleted = tombstone(key); deleted && deleted->generation >= stored->generation) return false;
   // This machine signs what is its own, so that takes proof.
-  const auto owned = read_row<Belongings>(database_, row("owns", key));
+  const auto owned = read_row<OwnedRows>(database_, row("owns", key));
   const bool is_own =
       owned && owned->plan == stored->plan.id() && std::ranges::count(owned->rows, row("received", key)) == 0;
-  const Standing was = stored->pinned ? standing(key) : Standing();
+  const EntryState was = stored->pinned ? state(key) : EntryState();
   Edit edit(*this);
   if (is_own) edit.batch().erase(row("received", key));
   if (!was.restored) edit.batch().erase(row("restored", key));
@@ -75,7 +76,7 @@ bool Store::restore(std::string_view key, int64_t now) {
        trials(key),
        {.received = !is_own, .unchecked = true, .restored = was.restored, .pinned_here = was.pinned_here}},
       {}, std::clamp<int64_t>(stored->provenance.created_at, 0, now), edit);
-  edit.commit(Keep::on_disk);
+  edit.commit(Durability::on_disk);
   return true;
 }
 

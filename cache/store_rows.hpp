@@ -13,14 +13,14 @@ namespace kernmill::cache {
 using Digests = std::set<std::string>;
 
 /// The value of owns/KEY.
-struct Belongings {
+struct OwnedRows {
   std::string plan;
   Digests binaries;
   std::vector<std::string> rows;
   int64_t bytes = 0;
   std::string used;  ///< The name of its used/ row, if it has one.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Belongings, plan, binaries, rows, bytes, used)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OwnedRows, plan, binaries, rows, bytes, used)
 
 /// The value of plan/ID/KEY once the plan is replaced.
 struct Replaced {

@@ -2,20 +2,21 @@
 
 #include <condition_variable>
 
-#include "cache/log.hpp"
-#include "core/respelling.hpp"
+#include "core/source_variants.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::daemon {
 namespace {
 
-constexpr size_t kErrandThreads = 4;
+constexpr size_t kIoThreads = 4;
 constexpr size_t kReducedPlansPerRound = 8;
 constexpr std::chrono::milliseconds kWatchPeriod{500};
 
 /// Empty if there is no such device any more.
-std::string key_of(const Asked& asked, const Devices& devices) {
+std::string key_of(const LoggedRequest& logged, const Devices& devices) {
   try {
-    return make_target(asked.workload, devices.select(asked.device, asked.workload), asked.constraints).key;
+    return make_target(logged.workload, devices.select(logged.device, logged.workload), logged.constraints)
+        .key;
   } catch (const Error&) {
     return "";
   }
@@ -23,7 +24,7 @@ std::string key_of(const Asked& asked, const Devices& devices) {
 
 }  // namespace
 
-Daemon::Options Daemon::options_of(const Settings& settings) {
+Daemon::Options Daemon::options_of(const DaemonSettings& settings) {
   if (settings.lend && (settings.upstream.empty() || cache::is_bucket(settings.upstream))) {
     throw Error(ErrorCode::invalid_request, "--lend needs a hub to lend to; name one with --upstream URL");
   }
@@ -39,24 +40,24 @@ Daemon::Options Daemon::options_of(const Settings& settings) {
       .resolver = {.may_compile = !settings.no_compile}};
 }
 
-Daemon::Daemon(cache::Database& database, Workshop& workshop, const Options& options)
+Daemon::Daemon(cache::Database& database, CompileService& compile_service, const Options& options)
     : database_(database),
-      errands_(kErrandThreads),
-      lenders_(errands_, options.lenders),
-      device_watch_(workshop, options.upkeep_period),
-      workshop_(borrowing_workshop(device_watch_, lenders_)),
-      devices_(workshop, options.devices, &lenders_),
-      catalog_(database, errands_, workshop.revision(), options.catalog),
-      intake_(catalog_, *workshop_),
-      replicator_(catalog_, intake_, devices_, options.replicator),
-      tuner_(catalog_, replicator_, *workshop_),
-      scheduler_(database, devices_, tuner_, *workshop_, errands_, options.scheduler),
-      resolver_(catalog_, intake_, replicator_, scheduler_, *workshop_, errands_, options.resolver) {
+      io_pool_(kIoThreads),
+      lenders_(io_pool_, options.lenders),
+      device_watch_(compile_service, options.upkeep_period),
+      compile_service_(borrowing_service(device_watch_, lenders_)),
+      devices_(compile_service, options.devices, &lenders_),
+      catalog_(database, io_pool_, compile_service.revision(), options.catalog),
+      checker_(catalog_, *compile_service_),
+      replicator_(catalog_, checker_, devices_, options.replicator),
+      tuner_(catalog_, replicator_, *compile_service_),
+      scheduler_(database, devices_, tuner_, *compile_service_, io_pool_, options.scheduler),
+      resolver_(catalog_, checker_, replicator_, scheduler_, *compile_service_, io_pool_, options.resolver) {
   if (!options.lend_to.empty()) lender_.emplace(options.lend_to, catalog_.keyring(), devices_, device_watch_);
   catalog_.on_loss([this](std::string_view key) { scheduler_.lose(key); });
   catalog_.on_deletion([this](std::string_view key, const Entry* entry) { forget_source(key, entry); });
   upkeep_ = std::jthread(
-      [this, period = options.upkeep_period](const std::stop_token& stop) { keep_up(stop, period); });
+      [this, period = options.upkeep_period](const std::stop_token& stop) { run_upkeep(stop, period); });
 }
 
 bool Daemon::forget_source(std::string_view key) {
@@ -66,16 +67,16 @@ bool Daemon::forget_source(std::string_view key) {
 
 bool Daemon::forget_source(std::string_view key, const Entry* entry) {
   const auto forget = [&](const Workload& workload) {
-    bool was_there = traffic_.forget(workload);
-    for (const Workload& other : respellings(workload)) was_there |= traffic_.forget(other);
+    bool was_there = request_log_.forget(workload);
+    for (const Workload& other : respellings(workload)) was_there |= request_log_.forget(other);
     return was_there;
   };
   if (entry != nullptr) {
     const Workload workload = workload_of(*entry);
     return is_custom(workload) && forget(workload);
   }
-  for (const Asked& asked : traffic_.requests()) {
-    if (is_custom(asked.workload) && key_of(asked, devices_) == key) return forget(asked.workload);
+  for (const LoggedRequest& logged : request_log_.requests()) {
+    if (is_custom(logged.workload) && key_of(logged, devices_) == key) return forget(logged.workload);
   }
   return false;
 }
@@ -95,23 +96,23 @@ std::string Daemon::trouble() const {
 }
 
 void Daemon::probe(std::function<void()> alive) {
-  // The errands wait for a repair, which takes minutes in a large store and is no hang.
+  // The I/O pool waits for a repair, which takes minutes in a large store and is no hang.
   if (database_.is_being_repaired()) {
     alive();
   } else {
-    errands_.post(std::move(alive));
+    io_pool_.post(std::move(alive));
   }
 }
 
 void Daemon::stop() {
   upkeep_.request_stop();
-  bulk_work_.finish();
+  bulk_pool_.finish();
   lender_.reset();
   scheduler_.stop();
   resolver_.stop();
   replicator_.stop();
   upkeep_ = {};
-  errands_.finish();
+  io_pool_.finish();
   try {
     catalog_.save_usage();
   } catch (const Error& error) {
@@ -119,7 +120,7 @@ void Daemon::stop() {
   }
 }
 
-void Daemon::keep_up(const std::stop_token& stop, std::chrono::milliseconds period) {
+void Daemon::run_upkeep(const std::stop_token& stop, std::chrono::milliseconds period) {
   std::mutex mutex;
   std::condition_variable_any never;
   std::unique_lock lock(mutex);
@@ -148,7 +149,7 @@ void Daemon::check_reduced_plans(const std::stop_token& stop) {
   for (const std::string& key : keys) {
     const CachedPtr cached = catalog_.find(key);
     const DeviceInfo* device = cached ? devices_.own_or_lent(cached->entry.plan.device.fingerprint) : nullptr;
-    if (!device || stop.stop_requested() || !scheduler_.is_calm(*device)) continue;
+    if (!device || stop.stop_requested() || !scheduler_.is_idle(*device)) continue;
     try {
       tuner_.check_in_full(*cached, *device, stop);
     } catch (const Error& error) {

@@ -11,18 +11,18 @@
 #include <thread>
 
 #include "cache/database.hpp"
-#include "daemon/catalog.hpp"
-#include "daemon/device_watch.hpp"
+#include "daemon/catalog/catalog.hpp"
+#include "daemon/compile/compile_service.hpp"
+#include "daemon/compile/device_watch.hpp"
 #include "daemon/devices.hpp"
-#include "daemon/lender.hpp"
-#include "daemon/lenders.hpp"
-#include "daemon/replicator.hpp"
-#include "daemon/resolver.hpp"
-#include "daemon/scheduler.hpp"
-#include "daemon/task_pool.hpp"
-#include "daemon/traffic.hpp"
-#include "daemon/tuner.hpp"
-#include "daemon/workshop.hpp"
+#include "daemon/lending/lender.hpp"
+#include "daemon/lending/lender_pool.hpp"
+#include "daemon/serving/request_log.hpp"
+#include "daemon/serving/resolver.hpp"
+#include "daemon/sharing/replicator.hpp"
+#include "daemon/tuning/scheduler.hpp"
+#include "daemon/tuning/tuner.hpp"
+#include "daemon/util/task_pool.hpp"
 
 namespace kernmill::daemon {
 
@@ -33,7 +33,7 @@ class Daemon {
     std::string devices = "all";
     Catalog::Options catalog;
     Replicator::Options replicator;
-    Lenders::Options lenders;
+    LenderPool::Options lenders;
     std::string lend_to;  ///< A hub's URL, or empty.
     Resolver::Options resolver;
     Scheduler::Options scheduler;
@@ -41,29 +41,29 @@ class Daemon {
   };
 
   /// Reads the key files that the settings name. Throws Error(invalid_request).
-  static Options options_of(const Settings& settings);
+  static Options options_of(const DaemonSettings& settings);
 
   /// Both must outlive it. Throws Error(no_device) as Devices does.
-  Daemon(cache::Database& database, Workshop& workshop, const Options& options);
+  Daemon(cache::Database& database, CompileService& compile_service, const Options& options);
   ~Daemon() { stop(); }
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
 
-  /// For work that may read the store but waits for nothing else.
-  TaskPool& errands() { return errands_; }
-  Workshop& workshop() { return *workshop_; }
+  /// For work that may block on the store but waits for nothing else.
+  TaskPool& io_pool() { return io_pool_; }
+  CompileService& compile_service() { return *compile_service_; }
   const Devices& devices() const { return devices_; }
   Catalog& catalog() { return catalog_; }
-  Lenders& lenders() { return lenders_; }
+  LenderPool& lenders() { return lenders_; }
   Replicator& replicator() { return replicator_; }
   Scheduler& scheduler() { return scheduler_; }
   Resolver& resolver() { return resolver_; }
-  /// For work on the whole store, which must not hold up the errands.
-  TaskPool& bulk_work() { return bulk_work_; }
-  Traffic& traffic() { return traffic_; }
+  /// For work on the whole store, which must not hold up the I/O pool.
+  TaskPool& bulk_pool() { return bulk_pool_; }
+  RequestLog& request_log() { return request_log_; }
 
-  /// Takes the custom kernel that has this key out of the traffic, however its lines end. False if it is not
-  /// there. Throws Error(unavailable).
+  /// Takes the custom kernel that has this key out of the request log, however its lines end. False if it is
+  /// not there. Throws Error(unavailable).
   bool forget_source(std::string_view key);
 
   /// Empty while the store is well.
@@ -71,7 +71,7 @@ class Daemon {
   /// Why it cannot do its work; empty if it can. An upstream's trouble does not count, since it would take a
   /// whole fleet out of service at once.
   std::string trouble() const;
-  /// The same, but only if it holds up the errands, as a repair does. Never waits.
+  /// The same, but only if it holds up the I/O pool, as a repair does. Never waits.
   std::string_view urgent_trouble() const;
   /// Calls `alive`, from any thread, unless the daemon is stuck.
   void probe(std::function<void()> alive);
@@ -82,19 +82,19 @@ class Daemon {
 
  private:
   bool forget_source(std::string_view key, const Entry* entry);
-  void keep_up(const std::stop_token& stop, std::chrono::milliseconds period);
+  void run_upkeep(const std::stop_token& stop, std::chrono::milliseconds period);
   void check_reduced_plans(const std::stop_token& stop);
 
   cache::Database& database_;
-  TaskPool errands_;
-  TaskPool bulk_work_{2};
-  Lenders lenders_;
+  TaskPool io_pool_;
+  TaskPool bulk_pool_{2};
+  LenderPool lenders_;
   DeviceWatch device_watch_;
-  std::unique_ptr<Workshop> workshop_;
+  std::unique_ptr<CompileService> compile_service_;
   Devices devices_;
-  Traffic traffic_{database_};
+  RequestLog request_log_{database_};
   Catalog catalog_;
-  Intake intake_;
+  PlanChecker checker_;
   Replicator replicator_;
   Tuner tuner_;
   Scheduler scheduler_;

@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
-#include "cache/log.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 
 namespace kernmill::daemon {
 namespace {
@@ -33,6 +34,18 @@ bool is_on_read_only_mount(const fs::path& folder) {
 }
 
 }  // namespace
+
+std::filesystem::path default_data_folder() {
+  // The XDG specification says to ignore a relative path.
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache == '/') {
+    return std::filesystem::path(cache) / "kernmill";
+  }
+  if (const char* home = std::getenv("HOME"); home && *home) {
+    return std::filesystem::path(home) / ".cache" / "kernmill";
+  }
+  throw Error(ErrorCode::invalid_request,
+              "neither XDG_CACHE_HOME nor HOME is set; name a folder with --data");
+}
 
 void make_own_folder(const fs::path& folder) {
   std::error_code ignored;  // Whoever opens the folder says why it is not there.

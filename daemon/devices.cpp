@@ -47,13 +47,13 @@ bool names_in_part(std::string_view selector, const DeviceInfo& device) {
 }
 
 std::vector<const DeviceInfo*> named_by(std::string_view selector, const std::vector<DeviceInfo>& devices,
-                                        const std::vector<Lenders::Lent>& lent = {}) {
+                                        const std::vector<LenderPool::Lent>& lent = {}) {
   std::vector<const DeviceInfo*> found;
   for (const auto names : {names_exactly, names_in_part}) {
     for (const DeviceInfo& device : devices) {
       if (names(selector, device)) found.push_back(&device);
     }
-    for (const Lenders::Lent& one : lent) {
+    for (const LenderPool::Lent& one : lent) {
       if (names(selector, *one.device)) found.push_back(one.device);
     }
     if (!found.empty()) break;
@@ -77,13 +77,13 @@ auto speed_rank(const DeviceInfo& device) {
 
 }  // namespace
 
-Devices::Devices(Workshop& workshop, std::string_view wanted, const Lenders* lenders)
+Devices::Devices(CompileService& compile_service, std::string_view wanted, const LenderPool* lenders)
     : none_wanted_(wanted == "none"), lenders_(lenders) {
   if (none_wanted_) {
     notes_.emplace_back("It was started with --devices none.");
     return;
   }
-  worker::Inventory inventory = workshop.probe();
+  worker::Inventory inventory = compile_service.probe();
   devices_ = std::move(inventory.devices);
   notes_ = std::move(inventory.notes);
   std::ranges::stable_sort(devices_, std::greater(), speed_rank);
@@ -106,9 +106,10 @@ void Devices::keep_only(std::string_view list) {
   notes_.push_back(fmt::format("It was started with --devices {}.", list));
 }
 
-std::vector<Lenders::Lent> Devices::lent() const {
-  std::vector<Lenders::Lent> lent = lenders_ != nullptr ? lenders_->devices() : std::vector<Lenders::Lent>();
-  std::ranges::stable_sort(lent, std::greater(), [](const Lenders::Lent& one) {
+std::vector<LenderPool::Lent> Devices::lent() const {
+  std::vector<LenderPool::Lent> lent =
+      lenders_ != nullptr ? lenders_->devices() : std::vector<LenderPool::Lent>();
+  std::ranges::stable_sort(lent, std::greater(), [](const LenderPool::Lent& one) {
     return std::tuple(!one.hosts.empty(), speed_rank(*one.device));
   });
   return lent;
@@ -141,7 +142,7 @@ const DeviceInfo* Devices::with_fingerprint(std::string_view fingerprint, std::s
 
 const DeviceInfo* Devices::own_or_lent(std::string_view fingerprint, std::string_view id) const {
   const DeviceInfo* found = with_fingerprint(fingerprint, id);
-  for (const Lenders::Lent& one : lent()) {
+  for (const LenderPool::Lent& one : lent()) {
     if (one.device->fingerprint() == fingerprint && (!found || one.device->id == id)) found = one.device;
   }
   return found;

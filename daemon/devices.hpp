@@ -6,8 +6,8 @@
 
 #include "core/device.hpp"
 #include "core/workload.hpp"
-#include "daemon/lenders.hpp"
-#include "daemon/workshop.hpp"
+#include "daemon/compile/compile_service.hpp"
+#include "daemon/lending/lender_pool.hpp"
 
 namespace kernmill::daemon {
 
@@ -15,14 +15,14 @@ namespace kernmill::daemon {
 /// lasts as long as it does.
 class Devices {
  public:
-  /// `wanted` is Settings::devices. Throws Error(no_device) if it names one that is not there, and
+  /// `wanted` is DaemonSettings::devices. Throws Error(no_device) if it names one that is not there, and
   /// Error(unavailable) if that one's back end has no device at all, as when its driver has yet to start.
-  Devices(Workshop& workshop, std::string_view wanted, const Lenders* lenders = nullptr);
+  Devices(CompileService& compile_service, std::string_view wanted, const LenderPool* lenders = nullptr);
 
   /// This machine's own, the fastest first.
   const std::vector<DeviceInfo>& all() const { return devices_; }
   /// The others, the fastest first; but those that nobody offers any more come last.
-  std::vector<Lenders::Lent> lent() const;
+  std::vector<LenderPool::Lent> lent() const;
   /// Which back ends are missing, and what to install.
   const std::vector<std::string>& notes() const { return notes_; }
   bool none_wanted() const { return none_wanted_; }
@@ -45,7 +45,7 @@ class Devices {
   std::vector<DeviceInfo> devices_;
   std::vector<std::string> notes_;
   bool none_wanted_;
-  const Lenders* lenders_;
+  const LenderPool* lenders_;
 };
 
 }  // namespace kernmill::daemon

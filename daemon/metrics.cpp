@@ -35,8 +35,10 @@ std::vector<MetricFamily> readings(Daemon& daemon) {
   return {
       reading(kCounter, "kernmill_hits_total", "Requests that found a plan.", daemon.resolver().hits()),
       reading(kCounter, "kernmill_misses_total", "Requests that found none.", daemon.resolver().misses()),
-      reading(kCounter, "kernmill_compiles_total", "Compilations of kernels.", daemon.workshop().compiles()),
-      reading(kCounter, "kernmill_trials_total", "Runs of a plan on a device.", daemon.workshop().trials()),
+      reading(kCounter, "kernmill_compiles_total", "Compilations of kernels.",
+              daemon.compile_service().compiles()),
+      reading(kCounter, "kernmill_trials_total", "Runs of a plan on a device.",
+              daemon.compile_service().trials()),
       reading(kGauge, "kernmill_entries", "Entries in the store.", totals.entries),
       reading(kGauge, "kernmill_store_bytes", "Size of the entries and their binaries.", totals.bytes),
       reading(kGauge, "kernmill_jobs_queued", "Tunes that wait.", scheduler.count(cache::JobState::queued)),

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/canonical.hpp"
-#include "core/respelling.hpp"
+#include "core/source_variants.hpp"
 
 namespace kernmill::daemon {
 namespace {

@@ -29,7 +29,7 @@ Exit status: 0 done, 1 failed, 2 bad input, 3 no daemon or a transient failure.)
 
 /// Whatever the words of any command may set.
 struct Arguments {
-  daemon::Settings settings;
+  DaemonSettings settings;
   client::Endpoint endpoint;
   bool json = false;
   Selection selection;
@@ -215,7 +215,7 @@ class Grammar {
         ->check(CLI::IsMember({"background", "wait", "off"}).description(""));
     add_budget(command);
     add_batches(command);
-    command.add_option("-j,--parallel", options.parallel, "Workloads in hand at once (default 8)")
+    command.add_option("-j,--parallel", options.parallel, "Workloads to work on at once (default 8)")
         ->type_name("N")
         ->check(CLI::Range(1, kMostParallel).description(""));
     command.add_flag("--check", options.check, "Compile nothing, and fail unless all are warm");
@@ -271,7 +271,7 @@ class Grammar {
   void add_listings() {
     add_client("devices", "List the daemon's devices", "kernmill devices", list_devices);
     add_client("entries", "List the cached plans", "kernmill entries", list_entries);
-    add_client("verify", "Read the whole store, and mend what is damaged", "kernmill verify", verify_store);
+    add_client("verify", "Read the whole store, and repair what is damaged", "kernmill verify", verify_store);
   }
 
   void add_entry_actions() {
@@ -318,7 +318,7 @@ int report_usage(CLI::App& app, const CLI::ParseError& error) {
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv,
-                     const std::function<int(const daemon::Settings&)>& serve) {
+                     const std::function<int(const DaemonSettings&)>& serve) {
   Arguments arguments;
   Grammar grammar(arguments);
   try {

@@ -70,7 +70,7 @@ Status make_key(const std::string& path);
 Status jobs(const Context& context, const JobsOptions& options);
 Status list_devices(const Context& context);
 Status list_entries(const Context& context);
-/// Fails if there was anything to mend.
+/// Fails if there was anything to repair.
 Status verify_store(const Context& context);
 /// `selection.file` may also be a key, or the start of one.
 Status change_entries(const Context& context, const Selection& selection, EntryAction action);

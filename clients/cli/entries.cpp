@@ -116,7 +116,7 @@ Status verify_store(const Context& context) {
   } else if (was_sound) {
     print(fmt::format("The store is sound, and has {}\n", plans));
   } else {
-    print(fmt::format("The store was damaged, and is mended: it has {}, and lost {}\n", plans, dropped));
+    print(fmt::format("The store was damaged, and is repaired: it has {}, and lost {}\n", plans, dropped));
   }
   return was_sound ? Status::ok : Status::failed;
 }

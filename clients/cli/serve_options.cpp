@@ -22,7 +22,7 @@ void add_path(CLI::App& command, const std::string& name, std::filesystem::path&
       ->type_name(kind);
 }
 
-void add_sharing_options(CLI::App& serve, daemon::Settings& settings) {
+void add_sharing_options(CLI::App& serve, DaemonSettings& settings) {
   add_size(serve, "--max-size", settings.max_size_bytes, parse_limit,
            "Past this, such as 20G, the least recently used plans go");
   serve.add_option("--upstream", settings.upstream, "Share plans through a hub, or s3://BUCKET/PREFIX")
@@ -71,7 +71,7 @@ void add_size(CLI::App& command, const std::string& name, std::optional<int64_t>
   command.add_option_function<std::string>(name, store, help)->type_name("SIZE");
 }
 
-void add_serve_options(CLI::App& serve, daemon::Settings& settings) {
+void add_serve_options(CLI::App& serve, DaemonSettings& settings) {
   serve.add_option("--listen", settings.listen, "Port 0 picks a free one (default 127.0.0.1:7433)")
       ->type_name("HOST:PORT");
   add_path(serve, "--data", settings.data, "Where the cache is kept (default $XDG_CACHE_HOME/kernmill)",

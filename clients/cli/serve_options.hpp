@@ -5,12 +5,12 @@
 
 #include <CLI/App.hpp>
 
-#include "daemon/settings.hpp"
+#include "core/daemon_settings.hpp"
 
 namespace kernmill::cli {
 
 /// Gives `kernmill serve` an option for each setting, and --config.
-void add_serve_options(CLI::App& serve, daemon::Settings& settings);
+void add_serve_options(CLI::App& serve, DaemonSettings& settings);
 /// What the parsed command line left unset comes from the settings file, or else from the environment. Throws
 /// UsageError.
 void complete_settings(CLI::App& serve);

@@ -102,7 +102,7 @@ Status import_bundle(const Context& context, const std::string& path, bool repla
   const int64_t entries = answer.at("entries");
   const int64_t imported = answer.at("imported");
   const char* rest = replace ? "; the rest are so already"
-                             : "; the rest are here already, or have been bettered, pinned or deleted, which "
+                             : "; the rest are here already, or have been improved, pinned or deleted, which "
                                "--replace overrides";
   print(fmt::format("Imported {}{} of {}{}\n", replace ? "and pinned " : "", imported,
                     count_of(entries, "plan"), imported < entries ? rest : ""));

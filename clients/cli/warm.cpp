@@ -23,7 +23,7 @@ double seconds_since(Time::time_point start) {
   return std::chrono::duration<double>(Time::now() - start).count();
 }
 
-Json ask_patiently(const Context& context, const Json& body) {
+Json ask_with_retries(const Context& context, const Json& body) {
   for (int attempt = 1;; ++attempt) {
     try {
       return context.daemon.send("POST", "/v1/compile", body);
@@ -39,7 +39,7 @@ Json ask_patiently(const Context& context, const Json& body) {
 Json check_one(const Context& context, const Json& body) {
   Json cached = body;
   cached["cached_only"] = true;
-  Json answer = ask_patiently(context, cached);
+  Json answer = ask_with_retries(context, cached);
   const Json explanation = context.daemon.send("POST", "/v1/explain", body);
   if (explanation.at("hit") == true) return answer;
   constexpr int kNotFound = 404;
@@ -54,7 +54,7 @@ class Requests {
     for (const FileRequest& request : requests) {
       tasks_.emplace_back([&context, &request, check = options.check] {
         const auto start = Time::now();
-        Json answer = check ? check_one(context, request.body) : ask_patiently(context, request.body);
+        Json answer = check ? check_one(context, request.body) : ask_with_retries(context, request.body);
         answer["took_s"] = seconds_since(start);
         return answer;
       });

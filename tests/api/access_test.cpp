@@ -105,7 +105,7 @@ TEST_F(Guarded, AReaderGetsHitsAndNewSizesAndCausesNoCompile) {
   EXPECT_EQ(call_as("read", route, compile_body(9, kWait)).status, 403);
   EXPECT_EQ(call_as("read", route, compile_body(9, R"(, "cached_only": true)")).status, 404);
   EXPECT_EQ(call_as("read", route, compile_body(9)).json()["origin"], "adapted");
-  EXPECT_EQ(workshop.compiles(), 1);
+  EXPECT_EQ(compile_service.compiles(), 1);
   EXPECT_EQ(call_as("read", "POST /v1/entries/" + key + "/tune").status, 403);
   EXPECT_TRUE(daemon.scheduler().jobs().empty());
   EXPECT_FALSE(call_as("compile", route, compile_body(8)).json()["job"].is_null());
@@ -144,13 +144,13 @@ TEST_F(Guarded, AReloadKeepsTheTokensOfABrokenFileButNotOfAnEmptyOne) {
 using Record = Served;
 
 TEST_F(Record, DropsWhatWasAskedForLongestAgo) {
-  daemon::Traffic small(database, 2000);
+  daemon::RequestLog small(database, 2000);
   for (int64_t batch = 2; batch < 100; ++batch) {
-    small.note({cache::dense(1)}, batch * daemon::Traffic::kFreshSeconds);
-    small.note({cache::dense(batch)}, batch * daemon::Traffic::kFreshSeconds);
+    small.note({cache::dense(1)}, batch * daemon::RequestLog::kFreshSeconds);
+    small.note({cache::dense(batch)}, batch * daemon::RequestLog::kFreshSeconds);
   }
   std::vector<int64_t> batches;
-  for (const daemon::Asked& asked : daemon::Traffic(database).requests())
+  for (const daemon::LoggedRequest& asked : daemon::RequestLog(database).requests())
     batches.push_back(*asked.workload.batch());
   EXPECT_THAT(batches, AllOf(testing::IsSupersetOf({1, 98, 99}), testing::SizeIs(testing::Lt(20))));
 }

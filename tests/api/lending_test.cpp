@@ -24,7 +24,7 @@ class Lending : public Served {
   Lending() { lend(one, 1); }
 
   void lend(daemon::Machine& machine, size_t lenders_by_then) {
-    machine.workshop.inventory.devices = {orin()};
+    machine.compile_service.inventory.devices = {orin()};
     machine.options.lend_to = server->url();
     machine.restart();
     ASSERT_TRUE(daemon::eventually([&] { return lenders() == lenders_by_then; }));
@@ -35,11 +35,11 @@ class Lending : public Served {
     return lent.empty() ? 0 : lent[0].hosts.size();
   }
 
-  /// Returns once the first lender has the request in hand, and holds it.
+  /// Returns once the first lender has the request, and holds it.
   std::future<Received> held_miss() {
-    one.workshop.hold_misses = true;
+    one.compile_service.hold_misses = true;
     auto answer = std::async([this] { return call("POST /v1/compile", compile_body(8, kOrin + kOff)); });
-    EXPECT_TRUE(daemon::eventually([&] { return one.workshop.first_answers == 1; }));
+    EXPECT_TRUE(daemon::eventually([&] { return one.compile_service.first_answers == 1; }));
     return answer;
   }
 
@@ -62,13 +62,13 @@ TEST_F(Lending, ALentDeviceIsListedAndTunedOnWithAllItsTrials) {
   EXPECT_EQ(job["trials"].size(), 5);
   EXPECT_THAT(job.dump(), HasSubstr("is undefined\\n  more"));
   EXPECT_EQ(compile(9, fmt::format(R"(, "device": "{}")", orin().fingerprint()) + kOff)["origin"], "adapted");
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.first_answers, 0);
   EXPECT_EQ(compile(8, kOff)["plan"]["device"]["name"], cache::hopper().name);
 }
 
 TEST_F(Lending, AnErrorComesBackWhole) {
-  one.workshop.failure = ErrorCode::no_working_config;
-  one.workshop.failures_to_come = 1;
+  one.compile_service.failure = ErrorCode::no_working_config;
+  one.compile_service.failures_to_come = 1;
   const Json problem = call("POST /v1/compile", compile_body(8, kOrin)).json();
   EXPECT_EQ(problem["code"], "no_working_config");
   EXPECT_EQ(problem["detail"], "as told");
@@ -80,12 +80,12 @@ TEST_F(Lending, AnotherLenderTakesOverFromOneThatGoes) {
   lend(two, 2);
   one.daemon.reset();
   EXPECT_EQ(answer.get().status, 200);
-  EXPECT_EQ(two.workshop.first_answers, 1);
+  EXPECT_EQ(two.compile_service.first_answers, 1);
 }
 
 TEST_F(Lending, WithTheLastLenderGoneMissesSayWhyAndHitsGoOn) {
   compile(1, kOrin + kOff);
-  one.workshop.first_answers = 0;
+  one.compile_service.first_answers = 0;
   auto answer = held_miss();
   one.daemon.reset();
   const Received broken_off = answer.get();
@@ -97,15 +97,15 @@ TEST_F(Lending, WithTheLastLenderGoneMissesSayWhyAndHitsGoOn) {
 }
 
 TEST_F(Lending, ACancelledTuneStopsOnTheLender) {
-  one.workshop.hold_tunes = true;
+  one.compile_service.hold_tunes = true;
   const std::string job = compile(8, kOrin)["job"];
-  ASSERT_TRUE(daemon::eventually([&] { return one.workshop.held == 1; }));
+  ASSERT_TRUE(daemon::eventually([&] { return one.compile_service.held == 1; }));
   call("DELETE /v1/jobs/" + job);
-  EXPECT_TRUE(daemon::eventually([&] { return one.workshop.held == 0; }));
+  EXPECT_TRUE(daemon::eventually([&] { return one.compile_service.held == 0; }));
 }
 
 TEST_F(Lending, APlanForAnotherWorkloadIsNotStored) {
-  one.workshop.shape_first_answer = [](Plan& plan) { plan.workload = cache::dense(99).text(); };
+  one.compile_service.shape_first_answer = [](Plan& plan) { plan.workload = cache::dense(99).text(); };
   EXPECT_EQ(call("POST /v1/compile", compile_body(8, kOrin)).status, 503);
   EXPECT_EQ(daemon.catalog().store().totals().entries, 0);
 }
@@ -117,28 +117,28 @@ TEST_F(Lending, ALenderWithTrustedKeysTakesNoUnsignedOrder) {
   one.options.catalog.keyring = cache::Keyring({}, key.known);
   lend(one, 1);
   EXPECT_THAT(call("POST /v1/compile", compile_body(8, kOrin)).body, HasSubstr("its log says why"));
-  EXPECT_EQ(one.workshop.first_answers, 0);
+  EXPECT_EQ(one.compile_service.first_answers, 0);
 }
 
-TEST(Lenders, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
-  daemon::TaskPool errands(1);
-  daemon::Lenders lenders(errands, {.hold = std::chrono::hours(1), .lease = std::chrono::milliseconds(1)});
+TEST(LenderPool, OneThatDoesNotComeBackAfterAnAnswerIsDropped) {
+  daemon::TaskPool io_pool(1);
+  daemon::LenderPool lenders(io_pool, {.hold = std::chrono::hours(1), .lease = std::chrono::milliseconds(1)});
   // It is told at once to stop the order that it names.
-  lenders.hear({.lender = "a", .host = "host", .devices = {orin()}, .running = {"unknown"}}, {},
-               [](const auto&) {});
+  lenders.receive({.lender = "a", .host = "host", .devices = {orin()}, .running = {"unknown"}}, {},
+                  [](const auto&) {});
   EXPECT_TRUE(daemon::eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
-  errands.finish();
+  io_pool.finish();
 }
 
-TEST(Lenders, OneThatFallsSilentIsDropped) {
+TEST(LenderPool, OneThatFallsSilentIsDropped) {
   using std::chrono::milliseconds;
-  daemon::TaskPool errands(1);
-  daemon::Lenders lenders(errands, {.hold = milliseconds(1), .lease = milliseconds(1)});
+  daemon::TaskPool io_pool(1);
+  daemon::LenderPool lenders(io_pool, {.hold = milliseconds(1), .lease = milliseconds(1)});
   const std::stop_source stop;
-  lenders.hear({.lender = "a", .host = "host", .devices = {orin()}}, stop.get_token(), [](const auto&) {});
+  lenders.receive({.lender = "a", .host = "host", .devices = {orin()}}, stop.get_token(), [](const auto&) {});
   EXPECT_TRUE(daemon::eventually([&] { return lenders.devices().at(0).hosts.empty(); }));
   stop.request_stop();
-  errands.finish();
+  io_pool.finish();
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ TEST_F(Routes, ABadRequestGetsAProblemThatNamesTheField) {
     EXPECT_EQ(received.json().value("pointer", ""), pointer);
     EXPECT_THAT(received.json().value("detail", ""), HasSubstr(words));
   }
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.first_answers, 0);
 }
 
 TEST_F(Routes, WhatIsNotThereIsA404AndABadQueryA400) {
@@ -104,12 +104,12 @@ TEST_F(Routes, AWrongRouteOrMethodSaysWhatWouldBeRight) {
 }
 
 TEST_F(Routes, FailuresCarryTheirTrialsOrATimeToAskAgain) {
-  workshop.failures_to_come = 2;
+  compile_service.failures_to_come = 2;
   const Received busy = call("POST /v1/compile", compile_body(8));
   EXPECT_EQ(busy.status, 503);
   EXPECT_THAT(busy.head, HasSubstr("Retry-After: "));
 
-  workshop.failure = ErrorCode::no_working_config;
+  compile_service.failure = ErrorCode::no_working_config;
   const Json problem = call("POST /v1/compile", compile_body(8)).json();
   EXPECT_EQ(problem["status"], 422);
   EXPECT_EQ(problem["trials"].size(), 3);
@@ -119,8 +119,8 @@ TEST_F(Routes, FailuresCarryTheirTrialsOrATimeToAskAgain) {
 }
 
 TEST_F(Routes, AJobThatWonNoPairedBenchmarkShowsNoGain) {
-  workshop.improves = false;
-  workshop.shape_first_answer = [](Plan& plan) { plan.time_us = 1e6; };
+  compile_service.improves = false;
+  compile_service.shape_first_answer = [](Plan& plan) { plan.time_us = 1e6; };
   const Json job = get(path("/v1/jobs/", compile(8)["job"]) + "?wait_s=1000");
   EXPECT_EQ(job["improved"], false);
   EXPECT_LT(job["best_time_us"], 1e6);
@@ -128,7 +128,7 @@ TEST_F(Routes, AJobThatWonNoPairedBenchmarkShowsNoGain) {
 }
 
 TEST_F(Routes, AJobCanBeFollowedToItsEnd) {
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   const std::string job = path("/v1/jobs/", compile(8)["job"]);
   const Json begun = get(job + "?after=1&wait_s=1000");
   EXPECT_EQ(begun["state"], "running");
@@ -140,7 +140,7 @@ TEST_F(Routes, AJobCanBeFollowedToItsEnd) {
 
   Wire follower(*server);
   follower.send("GET " + job + "?wait_s=1000", "");
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   const Json ended = follower.receive().json();
   EXPECT_EQ(ended["state"], "done");
   EXPECT_EQ(ended["progress"], 1);
@@ -160,7 +160,7 @@ TEST_F(Routes, APollAnswersWithTheSamePlanWhenItsTimeIsUp) {
 }
 
 TEST_F(Routes, AnEntryCanBePinnedUnpinnedAndTunedAgain) {
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   const Json answer = compile(8);
   const std::string entry = path("/v1/entries/", answer["key"]);
   EXPECT_EQ(call("PUT " + entry + "/pin").json()["pinned"], true);
@@ -168,12 +168,12 @@ TEST_F(Routes, AnEntryCanBePinnedUnpinnedAndTunedAgain) {
   EXPECT_EQ(call("POST " + entry + "/tune").json()["code"], "conflict");
   EXPECT_EQ(call("DELETE " + entry + "/pin").json()["pinned"], false);
 
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   compile(8, kWait);
   const Received ordered = call("POST " + entry + "/tune", R"({"budget_s": 30})");
   EXPECT_EQ(ordered.status, 202);
   EXPECT_EQ(get(path("/v1/jobs/", ordered.json()["id"]) + "?wait_s=1000")["state"], "done");
-  EXPECT_EQ(workshop.searches().back().budget_s, 30);
+  EXPECT_EQ(compile_service.searches().back().budget_s, 30);
 }
 
 TEST_F(Routes, EntriesAreListedInPages) {
@@ -215,7 +215,7 @@ TEST_F(Routes, ExplainsAMissByItsNearestEntry) {
   EXPECT_EQ(explain(compile_body(7))["differences"],
             Json::parse(R"([{"pointer": "/device/driver", "requested": "580.1", "cached": "570.0",
                              "summary": "/device/driver: \"570.0\" is cached and \"580.1\" is asked for"}])"));
-  EXPECT_EQ(workshop.first_answers, 2);
+  EXPECT_EQ(compile_service.first_answers, 2);
 }
 
 TEST_F(Routes, SaysWhatItHasAndThatItIsReady) {

@@ -12,7 +12,7 @@
 
 #include "api/router.hpp"
 #include "api/server.hpp"
-#include "tests/daemon/fake_workshop.hpp"
+#include "tests/daemon/fake_compile_service.hpp"
 
 namespace kernmill::api {
 
@@ -32,8 +32,8 @@ class Wire {
     sockaddr_in address{.sin_family = AF_INET,
                         .sin_port = htons(std::stoi(url.substr(url.rfind(':') + 1))),
                         .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    const timeval patience{.tv_sec = 20};
-    setsockopt(fd_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const timeval timeout{.tv_sec = 20};
+    setsockopt(fd_, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     EXPECT_EQ(connect(fd_, reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
   }
   ~Wire() { close(fd_); }
@@ -121,9 +121,9 @@ class Served : public testing::Test {
   }
 
   cache::TemporaryFolder folder;
-  daemon::FakeWorkshop workshop;
+  daemon::FakeCompileService compile_service;
   cache::Database database{folder.path()};
-  daemon::Daemon daemon{database, workshop, daemon::hasty_options()};
+  daemon::Daemon daemon{database, compile_service, daemon::fast_options()};
   Access access;
   Router router{daemon, access};
   std::optional<Server> server;

@@ -133,13 +133,13 @@ TEST_F(Http, AnswersCarryTheDate) {
 
 TEST_F(Http, DropsASlowClientButNotOneThatWaits) {
   listen({.transfer_timeout = std::chrono::milliseconds(300)});
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   Wire waiting(*server);
   waiting.send("POST /v1/compile", compile_body(8, kWait));
   EXPECT_EQ(Wire(*server).send("GET /healthz HTTP/1.1\r\n").receive().status, 0);
   EXPECT_EQ(Wire(*server).send("POST /v1/compile HTTP/1.0\r\nContent-Length: 9\r\n\r\n{").receive().status,
             0);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_EQ(waiting.receive().status, 200);
   EXPECT_EQ(waiting.send("GET /healthz HTTP/1.1\r\n").receive().status, 0);
 }
@@ -158,7 +158,7 @@ TEST_F(Http, AnAnswerThatTheSocketCannotTakeAtOnceArrivesWholeAndHoldsUpNobody) 
 
   Wire slow(*server);
   slow.send("POST /", body);
-  for (int i = 0; i < 64; ++i) EXPECT_EQ(call("POST /", "next").body, "next");  // On every I/O thread.
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(call("POST /", "next").body, "next");  // On every network thread.
   EXPECT_TRUE(slow.receive().body == body);
   EXPECT_EQ(slow.send("POST /", "again").receive().body, "again");
   server->finish();
@@ -187,10 +187,11 @@ TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
   const auto large = [](const std::string& fields) {
     return compile_body(8, fields) + std::string(900'000, ' ');
   };
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   Wire waiting(*server);
   waiting.send("POST /v1/compile", large(kWait));
-  ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1 && !workshop.searches().empty(); }));
+  ASSERT_TRUE(
+      daemon::eventually([&] { return compile_service.held == 1 && !compile_service.searches().empty(); }));
 
   const Received refused = call("POST /v1/compile", large(kOff));
   EXPECT_EQ(refused.status, 503);
@@ -198,14 +199,14 @@ TEST_F(Http, LargeBodiesShareOneAllowanceAndSmallOnesNeedNone) {
   EXPECT_THAT(refused.body, HasSubstr("memory"));
   EXPECT_EQ(compile(8, kOff + std::string(10'000, ' '))["origin"], "cache");
 
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_EQ(waiting.receive().status, 200);
   // Its connection stays open, and holds nothing.
   for (int i = 0; i < 3; ++i) EXPECT_EQ(waiting.send("POST /v1/compile", large(kOff)).receive().status, 200);
 }
 
 TEST_F(Http, WaitersHoldNoThreadAndHearOfAShutdown) {
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   std::deque<Wire> waiters;
   for (int i = 0; i < 64; ++i) waiters.emplace_back(*server).send("POST /v1/compile", compile_body(8, kWait));
   ASSERT_TRUE(daemon::eventually([&] {
@@ -227,7 +228,7 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   listen({}, routes);
   compile(1, kOff);
 
-  machine.workshop.hold_misses = true;
+  machine.compile_service.hold_misses = true;
   std::deque<Wire> misses;
   for (int i = 0; i < kQueued; ++i)
     misses.emplace_back(*server).send("POST /v1/compile", compile_body(2 + i, kOff));
@@ -239,7 +240,7 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   EXPECT_EQ(compile(1, kOff)["origin"], "cache");
   EXPECT_EQ(compile(1, kOff + " ")["origin"], "cache");  // Not as it was asked before.
 
-  machine.workshop.hold_misses = false;
+  machine.compile_service.hold_misses = false;
   int turned_away = 0;
   for (Wire& miss : misses) {
     const Received answer = miss.receive();
@@ -252,7 +253,7 @@ TEST_F(Http, AFloodOfMissesIsCutOffAndHoldsUpNoHit) {
   server->finish();
 }
 
-TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
+TEST_F(Http, ReadinessNamesARepairThatTheWholeIoPoolWaitsFor) {
   daemon::Machine machine;
   cache::Batch filler;
   for (int i = 0; i < 4000; ++i) filler.put(fmt::format("filler/{}", i), sha256(std::to_string(i)));
@@ -266,7 +267,7 @@ TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
   listen({}, routes);
 
   std::atomic<bool> stuck = true;
-  for (int i = 0; i < 64; ++i) machine.daemon->errands().post([&] { stuck.wait(true); });
+  for (int i = 0; i < 64; ++i) machine.daemon->io_pool().post([&] { stuck.wait(true); });
   {
     const cache::Database::Cursor holds_up_the_repair(*machine.database, "totals");
     for (cache::Database::Cursor rows(*machine.database, ""); rows.valid();) rows.next();
@@ -283,12 +284,12 @@ TEST_F(Http, ReadinessNamesARepairThatAllErrandsWaitFor) {
 }
 
 TEST_F(Http, AWaiterWhoHangsUpIsNoLongerWaitedOn) {
-  workshop.busy = true;
-  workshop.hold_tunes = true;
+  compile_service.busy = true;
+  compile_service.hold_tunes = true;
   {
     Wire waiter(*server);
     waiter.send("POST /v1/compile", compile_body(8, kWait));
-    ASSERT_TRUE(daemon::eventually([&] { return !workshop.searches().empty(); }));
+    ASSERT_TRUE(daemon::eventually([&] { return !compile_service.searches().empty(); }));
   }
   EXPECT_TRUE(daemon::eventually([&] { return !daemon.scheduler().jobs()[0].message.empty(); }));
 }

@@ -42,23 +42,24 @@ class SlowClients : public Served {
 
 TEST_F(SlowClients, WhoHangUpOnAMissFreeTheirConnectionsAndTheDevice) {
   listen({.connections = 2});
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   {
     std::deque<Wire> clients;
     for (const int batch : {1, 2})
       clients.emplace_back(*server).send("POST /v1/compile", compile_body(batch));
-    ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 2; }));
+    ASSERT_TRUE(daemon::eventually([&] { return compile_service.held == 2; }));
     EXPECT_EQ(call("GET /healthz").status, 503);
   }
-  EXPECT_TRUE(daemon::eventually([&] { return workshop.held == 0 && call("GET /healthz").status == 200; }));
+  EXPECT_TRUE(
+      daemon::eventually([&] { return compile_service.held == 0 && call("GET /healthz").status == 200; }));
 }
 
 TEST_F(SlowClients, WhoCloseOnlyTheirSendingHalfAreAnswered) {
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   Wire client(*server);
   client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
-  ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1; }));
-  workshop.hold_misses = false;
+  ASSERT_TRUE(daemon::eventually([&] { return compile_service.held == 1; }));
+  compile_service.hold_misses = false;
   EXPECT_THAT(client.receive().head, testing::StartsWith("HTTP/1.1 200 OK\r\n"));
 }
 
@@ -89,14 +90,14 @@ TEST_F(SlowClients, AreAnsweredEvenIfTheServiceIsStuck) {
 
 TEST_F(SlowClients, WhoCloseOneHalfAndLaterTheOtherAreSeenToGo) {
   listen({.transfer_timeout = 1s});
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   {
     Wire client(*server);
     client.send("POST /v1/compile", compile_body(1, kOff)).close_sending_half();
     ASSERT_TRUE(client.read_more());
-    ASSERT_TRUE(daemon::eventually([&] { return workshop.held == 1; }));
+    ASSERT_TRUE(daemon::eventually([&] { return compile_service.held == 1; }));
   }
-  EXPECT_TRUE(daemon::eventually([&] { return workshop.held == 0; }));
+  EXPECT_TRUE(daemon::eventually([&] { return compile_service.held == 0; }));
 }
 
 TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
@@ -113,7 +114,7 @@ TEST_F(SlowClients, WhoWaitCountForAllTheyHoldAndHitsGoOn) {
 
 TEST_F(SlowClients, WhoHaveGoneCostNothingAndExportsHoldUpNoOtherRequest) {
   const auto release = std::make_shared<std::latch>(1);
-  while (!daemon.bulk_work().is_full()) daemon.bulk_work().post([release] { release->wait(); });
+  while (!daemon.bulk_pool().is_full()) daemon.bulk_pool().post([release] { release->wait(); });
   Wire exporter(*server);
   exporter.send("POST /v1/export", "");
   EXPECT_EQ(call("GET /v1/devices").status, 200);

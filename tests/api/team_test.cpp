@@ -1,7 +1,7 @@
 // Daemons that share a hub, over real HTTP.
 
 #include "cache/bundle.hpp"
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/api/served.hpp"
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/machine.hpp"
@@ -30,20 +30,20 @@ class Line final : public cache::Remote {
   std::string name() const override { return hub_->name(); }
 
   Fetched record(const std::string& key, const std::string& version,
-                 const cache::Patience& patience) override {
+                 const cache::Deadline& deadline) override {
     if (key != std::string(64, '0')) ++looks;
-    Fetched fetched = hub().record(key, version, patience);
+    Fetched fetched = hub().record(key, version, deadline);
     if (!fetched.text.empty()) ++transfers;
     if (garbles_records) fetched.text = R"({"key": [)";
     return fetched;
   }
 
-  std::optional<std::string> twin(const std::string& model_key, const cache::Patience& patience) override {
-    return hub().twin(model_key, patience);
+  std::optional<std::string> twin(const std::string& model_key, const cache::Deadline& deadline) override {
+    return hub().twin(model_key, deadline);
   }
 
-  std::optional<std::string> binary(const std::string& digest, const cache::Patience& patience) override {
-    auto bytes = hub().binary(digest, patience);
+  std::optional<std::string> binary(const std::string& digest, const cache::Deadline& deadline) override {
+    auto bytes = hub().binary(digest, deadline);
     if (!bytes) return bytes;
     ++transfers;
     ++downloads;
@@ -51,11 +51,11 @@ class Line final : public cache::Remote {
   }
 
   bool send(const cache::Record& record, const Binaries& binaries, const std::string& version,
-            const cache::Patience& patience) override {
+            const cache::Deadline& deadline) override {
     if (read_only) throw cache::RemoteError(cache::RemoteError::Kind::forbidden, "this token may only read");
     if (std::ssize(record.text()) > most_bytes) throw cache::RemoteError(too_large, "too large");
     ++transfers;
-    return hub().send(record, binaries, version, patience);
+    return hub().send(record, binaries, version, deadline);
   }
 
  private:
@@ -137,10 +137,10 @@ TEST_F(Team, AMissReadsThroughAndIsCheckedHere) {
   const daemon::Answer answer = two.ask(8, wait);
   EXPECT_EQ(answer.origin, daemon::Origin::upstream);
   EXPECT_EQ(answer.cached->plan_id, tuned.cached->plan_id);
-  EXPECT_EQ(two.workshop.checks, 1);
-  EXPECT_EQ(two.workshop.first_answers, 0);
+  EXPECT_EQ(two.compile_service.checks, 1);
+  EXPECT_EQ(two.compile_service.first_answers, 0);
   EXPECT_EQ(two.ask(8, wait).origin, daemon::Origin::cache);
-  EXPECT_EQ(workshop.checks, 0);
+  EXPECT_EQ(compile_service.checks, 0);
 }
 
 TEST_F(Team, CachedOnlyAndOtherConstraintsLookUpstreamToo) {
@@ -153,7 +153,7 @@ TEST_F(Team, CachedOnlyAndOtherConstraintsLookUpstreamToo) {
 }
 
 TEST_F(Team, RivalsSettleOnOnePlanAndThenTransferNothing) {
-  two.workshop.shape_tuned = [](Plan& plan, const Constraints&) { plan.time_us = 4; };
+  two.compile_service.shape_tuned = [](Plan& plan, const Constraints&) { plan.time_us = 4; };
   one.line->cut = two.line->cut = true;
   const std::string winner = std::max(one.ask(8, wait).cached->plan_id, two.ask(8, wait).cached->plan_id);
   one.line->cut = two.line->cut = false;
@@ -176,7 +176,7 @@ TEST_F(Team, ATeammatesTuneSavesOurs) {
   two.ask(8, off);
   const daemon::Answer tuned = publish(8);
   EXPECT_EQ(two.ask(8, wait).cached->plan_id, tuned.cached->plan_id);
-  EXPECT_TRUE(two.workshop.searches().empty());
+  EXPECT_TRUE(two.compile_service.searches().empty());
 }
 
 TEST_F(Team, AFirstAnswerFromElsewhereDoesNotCostATuneUnderWay) {
@@ -185,7 +185,7 @@ TEST_F(Team, AFirstAnswerFromElsewhereDoesNotCostATuneUnderWay) {
   while (rival.plan.id() < first.cached->plan_id) rival.plan.time_us += 1;
   ASSERT_TRUE(two.daemon->catalog().adopt(cache::Record(cache::entry_for(rival, cache::hopper())),
                                           rival.binaries, {}));
-  two.workshop.hold_tunes = false;
+  two.compile_service.hold_tunes = false;
   ASSERT_TRUE(two.reaches(first.job, cache::JobState::done));
   EXPECT_EQ(two.job(first.job).attempts, 1);
   EXPECT_TRUE(two.entry(8)->entry.plan.tuned);
@@ -296,31 +296,34 @@ INSTANTIATE_TEST_SUITE_P(Team, BadRecord,
 TEST_F(Team, ABusyDeviceIsNotTheUpstreamsFault) {
   publish(8);
   two.options.resolver.may_compile = false;
-  two.workshop.full_check = []() -> compiler::Verdict { throw Error(ErrorCode::device_busy, "no room"); };
+  two.compile_service.full_check = []() -> compiler::Verdict {
+    throw Error(ErrorCode::device_busy, "no room");
+  };
   two.restart();
   EXPECT_EQ(daemon::Machine::refusal(two.send(two.request(8, off))), ErrorCode::device_busy);
   EXPECT_EQ(two.daemon->replicator().state()->trouble, "");
 }
 
-TEST_F(Team, AKernelInAnotherSpellingFindsItsTwinAndItsNeighbours) {
+TEST_F(Team, AKernelWithOtherLineEndsFindsItsTwinAndItsNeighbours) {
   const auto ask = [](Teammate& mate, const std::string& source, int size, daemon::TuneMode tune) {
     Json json = parse_json(R"({"op": "custom", "kernel": "k", "grid": [1], "block": [1],
                                "args": [{"name": "y", "role": "output", "shape": ["N"]}]})");
     json["source"]["cuda"] = source;
     json["params"]["N"] = size;
     return mate
-        .send({.target = daemon::make_target(Workload::parse(json), mate.workshop.inventory.devices[0], {}),
+        .send({.target =
+                   daemon::make_target(Workload::parse(json), mate.compile_service.inventory.devices[0], {}),
                .tune = tune})
         .get();
   };
   const daemon::CachedPtr tuned = ask(one, "a\nb\n", 4, wait).cached;
   ASSERT_TRUE(daemon::eventually([&] { return one.has_sent_all(); }));
-  two.workshop.inventory.devices = {cache::hopper("590.0")};
+  two.compile_service.inventory.devices = {cache::hopper("590.0")};
   two.restart();
   const daemon::Answer carried = ask(two, "a\r\nb\r\n", 4, off);
   EXPECT_EQ(carried.origin, daemon::Origin::adapted);
   EXPECT_EQ(carried.cached->entry.plan.workload, tuned->entry.plan.workload);
-  EXPECT_EQ(two.workshop.first_answers, 0);
+  EXPECT_EQ(two.compile_service.first_answers, 0);
 
   const daemon::Answer resized = ask(two, "a\r\nb\r\n", 8, off);
   EXPECT_EQ(resized.origin, daemon::Origin::adapted);
@@ -401,7 +404,7 @@ TEST_F(Team, LiesCostOnlyACompile) {
   EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   two.line->garbles_records = true;
   EXPECT_EQ(two.ask(9, off).origin, daemon::Origin::adapted);
-  EXPECT_EQ(two.workshop.checks, 0);
+  EXPECT_EQ(two.compile_service.checks, 0);
 }
 
 TEST_F(Team, OnlySignedPlansAndDeletionsComeIn) {
@@ -426,19 +429,19 @@ TEST_F(Team, OnlySignedPlansAndDeletionsComeIn) {
 
 TEST_F(Team, ATunedPlanServesAnotherDriverOrElseSeedsIt) {
   const Config best = publish(8).cached->entry.plan.config;
-  two.workshop.inventory.devices = {cache::hopper("590.0")};
+  two.compile_service.inventory.devices = {cache::hopper("590.0")};
   two.restart();
   const daemon::Answer carried = two.ask(8, wait);
   EXPECT_EQ(carried.origin, daemon::Origin::adapted);
   EXPECT_EQ(carried.cached->entry.plan.config, best);
-  EXPECT_TRUE(two.workshop.searches().empty());
+  EXPECT_TRUE(two.compile_service.searches().empty());
 
   Teammate three(server->url());
-  three.workshop.inventory.devices = {cache::hopper("600.0")};
-  three.workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::launch_error}; };
+  three.compile_service.inventory.devices = {cache::hopper("600.0")};
+  three.compile_service.full_check = [] { return compiler::Verdict{.status = TrialStatus::launch_error}; };
   three.restart();
   three.ask(8, wait);
-  EXPECT_THAT(three.workshop.searches().at(0).seeds, testing::Contains(best));
+  EXPECT_THAT(three.compile_service.searches().at(0).seeds, testing::Contains(best));
 }
 
 TEST_F(Team, TheHubTakesOnlyASoundRecordThatOutranksItsOwn) {

@@ -62,13 +62,13 @@ TEST(Bundle, MustHoldWhatItNames) {
   bundle = bundle_of(1);
   bundle.records.push_back(bundle.records[0]);
   EXPECT_THAT(refusal_of(bundle.pack()), HasSubstr("twice"));
-  EXPECT_THAT(refusal_of(Parcel{.index = R"({"format": 2})"}.pack()), HasSubstr("upgrade Kernmill"));
+  EXPECT_THAT(refusal_of(Archive{.index = R"({"format": 2})"}.pack()), HasSubstr("upgrade Kernmill"));
 }
 
 TEST(Bundle, DoesNotExpandPastItsBound) {
-  Parcel parcel{.index = "{}"};
-  parcel.add(std::string(size_t{3} << 20, '\0'));
-  const std::string packed = parcel.pack();
+  Archive archive{.index = "{}"};
+  archive.add(std::string(size_t{3} << 20, '\0'));
+  const std::string packed = archive.pack();
   EXPECT_LT(packed.size(), 2000);
   EXPECT_THAT([&] { Bundle::unpack(packed, size_t{2} << 20); },
               ThrowsMessage<Error>(HasSubstr("more than 2 MiB")));
@@ -77,16 +77,16 @@ TEST(Bundle, DoesNotExpandPastItsBound) {
 TEST(Bundle, HoldsItsPartOfTheMemoryForAsLongAsItLives) {
   const auto is_told_to_wait =
       testing::Throws<Error>(testing::Property(&Error::code, ErrorCode::unavailable));
-  Parcel parcel{.index = R"({"format": 1, "records": [], "validators": []})"};
-  const std::string small = parcel.pack();
-  parcel.index.resize(size_t{5} << 20, ' ');  // Parsed, so much text could be large.
-  const std::string large = parcel.pack();
+  Archive archive{.index = R"({"format": 1, "records": [], "validators": []})"};
+  const std::string small = archive.pack();
+  archive.index.resize(size_t{5} << 20, ' ');  // Parsed, so much text could be large.
+  const std::string large = archive.pack();
   {
     const Bundle first = Bundle::unpack(large);
     EXPECT_THAT([&] { Bundle::unpack(large); }, is_told_to_wait);
     EXPECT_NO_THROW(Bundle::unpack(small));
   }
-  EXPECT_NO_THROW(Parcel::unpack(large));
+  EXPECT_NO_THROW(Archive::unpack(large));
   Allowance::Share all(buffer_memory());
   ASSERT_TRUE(all.grow_to(buffer_memory().amount()));
   EXPECT_THAT([&] { Bundle::unpack(small); }, is_told_to_wait);
@@ -160,7 +160,7 @@ TEST(Bundle, CountsEveryRecordOnItsWayInAndOut) {
   const std::string packed = bundle_of(kEntries).pack();
   const Bundle outgoing = bundle_of(kEntries);
   Allowance::Share others(buffer_memory());
-  // Room for their texts, and not for them parsed.
+  // Reservation for their texts, and not for them parsed.
   const size_t left = outgoing.records[0].text().size() * kEntries * 3;
   ASSERT_TRUE(others.grow_to(buffer_memory().amount() - left));
   EXPECT_THAT([&] { Bundle::unpack(packed); }, ThrowsMessage<Error>(HasSubstr("try again")));
@@ -169,7 +169,7 @@ TEST(Bundle, CountsEveryRecordOnItsWayInAndOut) {
 
 TEST(Bundle, HoldsOnlySoManyValidatorsOfOnlySuchASize) {
   const auto refusal = [](size_t count, size_t bytes) {
-    Parcel files;
+    Archive files;
     const std::string digest = files.add(std::string(bytes, 'v'));
     return refusal_of(Bundle{.validators = std::vector(count, Bundle::Validator{"harness-x", digest}),
                              .binaries = files.files}

@@ -116,7 +116,7 @@ TEST_F(DatabaseFiles, AFolderOfOtherFilesIsRefusedAndLeftAlone) {
 TEST_F(DatabaseFiles, OnceRemovedTheyTakeNoWriteThatMustLast) {
   Database database(folder.path());
   fs::remove_all(folder.path());
-  EXPECT_THAT([&] { database.write(one_row(), Keep::synced); },
+  EXPECT_THAT([&] { database.write(one_row(), Durability::synced); },
               ThrowsMessage<Error>(HasSubstr("were removed")));
   EXPECT_THAT(database.trouble(), HasSubstr("were removed"));
 }

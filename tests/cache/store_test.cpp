@@ -6,10 +6,10 @@
 #include <gmock/gmock.h>
 
 #include "cache/job_table.hpp"
-#include "cache/log.hpp"
 #include "cache/shape_index.hpp"
 #include "cache/store_folder.hpp"
 #include "core/error.hpp"
+#include "log/log.hpp"
 #include "tests/cache/samples.hpp"
 
 namespace kernmill::cache {
@@ -197,7 +197,7 @@ TEST_F(StoreTest, ADamagedEntryReadsAsAbsentAndCanBeReplaced) {
 
 TEST_F(StoreTest, ADeletionOutranksTheEntryAndTheNextEntryOutranksIt) {
   const Entry entry = put(dense(8), "a");
-  store->bury({entry.key, entry.generation + 1}, /*announce=*/true);
+  store->put_tombstone({entry.key, entry.generation + 1}, /*announce=*/true);
   EXPECT_FALSE(store->entry(entry.key));
   EXPECT_EQ(store->first_generation(entry.key), entry.generation + 2);
 }
@@ -235,7 +235,7 @@ TEST_F(StoreTest, AnotherDriverIsANeighbourAndAnotherModelIsNot) {
   const Entry older = put(dense(8), "a", true, hopper("570.0"));
   const ShapeIndex index(*database);
   EXPECT_THAT(index.neighbours(dense(8), hopper()), ElementsAre(older.key));
-  EXPECT_THAT(index.lookalikes(dense(8)), Contains(elsewhere.key));
+  EXPECT_THAT(index.similar_shapes(dense(8)), Contains(elsewhere.key));
 }
 
 TEST_F(StoreTest, JobsAndTheirTrialsSurviveARestart) {

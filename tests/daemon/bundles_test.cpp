@@ -1,4 +1,4 @@
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 
 #include "cache/bundle.hpp"
 #include "core/digest.hpp"
@@ -16,13 +16,15 @@ using testing::ThrowsMessage;
 class BundlesTest : public DaemonTest {
  protected:
   std::string exported(const std::optional<std::vector<Workload>>& workloads = {}) {
-    if (!workloads) return export_bundle(builder.daemon->catalog(), builder.workshop, {});
+    if (!workloads) return export_bundle(builder.daemon->catalog(), builder.compile_service, {});
     std::vector<Wanted> wanted;
     for (const Workload& one : *workloads)
       wanted.push_back({.workload_sha256 = sha256(one.text()), .label = label_of(one)});
-    return export_bundle(builder.daemon->catalog(), builder.workshop, wanted);
+    return export_bundle(builder.daemon->catalog(), builder.compile_service, wanted);
   }
-  size_t take(const std::string& bytes) { return import_bundle(daemon->catalog(), workshop, bytes).taken; }
+  size_t take(const std::string& bytes) {
+    return import_bundle(daemon->catalog(), compile_service, bytes).taken;
+  }
   int64_t entries() { return daemon->catalog().store().totals().entries; }
 
   Machine builder;
@@ -38,8 +40,8 @@ TEST_F(BundlesTest, AnImportedPlanIsCheckedOnceAndThenIsAHit) {
   EXPECT_EQ(take(exported()), 0);
   restart();
   ask(8, wait);
-  EXPECT_EQ(workshop.checks, 1);
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.checks, 1);
+  EXPECT_EQ(compile_service.first_answers, 0);
 }
 
 TEST_F(BundlesTest, AWrongPlanIsNeverServed) {
@@ -57,23 +59,23 @@ TEST_F(BundlesTest, AWrongPlanIsNeverServed) {
 TEST_F(BundlesTest, APlanThatCannotBeTriedNowIsKeptAndNotServed) {
   builder.ask(8, wait);
   take(exported());
-  workshop.full_check = []() -> compiler::Verdict { throw Error(ErrorCode::device_busy, "no room"); };
+  compile_service.full_check = []() -> compiler::Verdict { throw Error(ErrorCode::device_busy, "no room"); };
   EXPECT_EQ(refusal(send(request(8, off))), ErrorCode::device_busy);
-  workshop.full_check = [] { return compiler::Verdict(); };
+  compile_service.full_check = [] { return compiler::Verdict(); };
   EXPECT_EQ(ask(8, off).origin, Origin::cache);
 }
 
 TEST_F(BundlesTest, ATimeoutCostsAPlanOnlyIfANewOnePassesInBetween) {
   const std::string imported = builder.ask(8, wait).cached->plan_id;
   take(exported());
-  workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::timeout}; };
+  compile_service.full_check = [] { return compiler::Verdict{.status = TrialStatus::timeout}; };
   CompileRequest reading = request(8, off);
   reading.may_compile = false;
   EXPECT_EQ(refusal(send(reading)), ErrorCode::device_busy);
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.first_answers, 0);
 
-  workshop.failure = ErrorCode::no_working_config;
-  workshop.failures_to_come = 1;
+  compile_service.failure = ErrorCode::no_working_config;
+  compile_service.failures_to_come = 1;
   EXPECT_EQ(refusal(send(request(8, off))), ErrorCode::device_busy);
   ASSERT_TRUE(entry(8));
   EXPECT_EQ(entry(8)->plan_id, imported);
@@ -85,7 +87,7 @@ TEST_F(BundlesTest, AnExportEndsWhenItIsStopped) {
   ask(8, off);
   const std::stop_source gone;
   gone.request_stop();
-  EXPECT_THROW(export_bundle(daemon->catalog(), workshop, {}, nullptr, gone.get_token()), Error);
+  EXPECT_THROW(export_bundle(daemon->catalog(), compile_service, {}, nullptr, gone.get_token()), Error);
 }
 
 TEST_F(BundlesTest, AManifestPicksItsEntriesAndMustBeWarm) {
@@ -148,7 +150,7 @@ TEST_F(BundlesTest, ABundleThatWouldNotFitChangesNothing) {
 TEST_F(BundlesTest, ATunedPlanOutlivesADriverUpdateWithNoCompiler) {
   const Answer built = builder.ask(8, wait);
   options.resolver.may_compile = false;
-  workshop.inventory.devices = {cache::hopper("590.0")};
+  compile_service.inventory.devices = {cache::hopper("590.0")};
   restart();
   take(exported());
   CompileRequest asked = request(8, wait);
@@ -157,8 +159,8 @@ TEST_F(BundlesTest, ATunedPlanOutlivesADriverUpdateWithNoCompiler) {
   EXPECT_EQ(answer.origin, Origin::adapted);
   EXPECT_EQ(answer.cached->entry.plan.device.fingerprint, cache::hopper("590.0").fingerprint());
   EXPECT_EQ(answer.cached->entry.plan.launches[0].binary, built.cached->entry.plan.launches[0].binary);
-  EXPECT_EQ(workshop.checks, 1);
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.checks, 1);
+  EXPECT_EQ(compile_service.first_answers, 0);
 }
 
 TEST_F(BundlesTest, ADaemonThatMayNotCompileQueuesNoTune) {

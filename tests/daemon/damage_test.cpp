@@ -110,7 +110,7 @@ TEST_F(DamageTest, ALostManifestLosesNoEntryAndBringsBackNoOlderOrDeletedOne) {
   EXPECT_EQ(survivors(), kEntries - 1);
   EXPECT_FALSE(entry(2));
   EXPECT_TRUE(entry(4)->entry.pinned);
-  EXPECT_FALSE(entry(4)->standing.received);
+  EXPECT_FALSE(entry(4)->state.received);
   EXPECT_EQ(ask(kEntries + 1, off).origin, Origin::adapted);
 }
 
@@ -145,7 +145,7 @@ TEST_F(DamageTest, DamageThatAReadMeetsIsRepairedUnasked) {
   EXPECT_TRUE(eventually([&] { return daemon->trouble().empty(); }));
 }
 
-TEST_F(DamageTest, ErrandsThatWaitForARepairDoNotCountAsAHang) {
+TEST_F(DamageTest, TasksThatWaitForARepairDoNotCountAsAHang) {
   stop();
   flip(largest(".sst"), 100);
   restart();
@@ -154,7 +154,7 @@ TEST_F(DamageTest, ErrandsThatWaitForARepairDoNotCountAsAHang) {
   const auto probe = [&] { daemon->probe([&] { ++signs_of_life; }); };
   {
     const cache::Database::Cursor holds_up_the_repair(*database, "totals");
-    for (int i = 0; i < 64; ++i) daemon->errands().post([&] { stuck.wait(true); });
+    for (int i = 0; i < 64; ++i) daemon->io_pool().post([&] { stuck.wait(true); });
     probe();
     EXPECT_EQ(signs_of_life, 0);
     for (cache::Database::Cursor rows(*database, ""); rows.valid();) rows.next();
@@ -172,8 +172,8 @@ TEST_F(DamageTest, ErrandsThatWaitForARepairDoNotCountAsAHang) {
 TEST_F(DamageTest, ARepairWaitsForOneThatIsPuttingTheRowsInOrder) {
   stop();
   flip(largest(".sst"), 100);
-  TaskPool errands(1);
-  Catalog catalog(database.emplace(folder.path()), errands, "1", {});
+  TaskPool io_pool(1);
+  Catalog catalog(database.emplace(folder.path()), io_pool, "1", {});
   database->scrub();
   ASSERT_TRUE(database->is_damaged());
   std::atomic<bool> ordering = false;

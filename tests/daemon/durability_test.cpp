@@ -3,7 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 namespace {
@@ -30,14 +30,14 @@ using Durability = DaemonTest;
 TEST_F(Durability, WhatNoCompileBringsBackIsSyncedBeforeItIsAnswered) {
   Machine builder;
   const std::string key = builder.ask(1, off).cached->entry.key;
-  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.workshop, {});
+  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.compile_service, {});
   const auto is_synced = [](const auto& change) {
     syncs = 0;
     change();
     return syncs > 0;
   };
   Catalog& catalog = daemon->catalog();
-  EXPECT_TRUE(is_synced([&] { import_bundle(catalog, workshop, bundle); }));
+  EXPECT_TRUE(is_synced([&] { import_bundle(catalog, compile_service, bundle); }));
   EXPECT_TRUE(is_synced([&] { catalog.set_pinned(key, true); }));
   EXPECT_TRUE(is_synced([&] { catalog.set_pinned(key, false); }));
   EXPECT_TRUE(is_synced([&] { catalog.remove(key); }));

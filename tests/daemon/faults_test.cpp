@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 namespace kernmill::daemon {
@@ -53,13 +53,13 @@ TEST_F(FaultsTest, WithNoRoomMissesAndTunesGoOnAndReachTheDiskLater) {
 TEST_F(FaultsTest, WithNoRoomPinsDeletionsAndImportsFailAndChangeNothing) {
   Machine builder;
   builder.ask(2, off);
-  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.workshop, {});
+  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.compile_service, {});
   const std::string key = ask(1, off).cached->entry.key;
   const NoRoom no_room;
   const auto refused = ThrowsMessage<Error>(HasSubstr("cannot be written"));
   EXPECT_THAT([&] { daemon->catalog().set_pinned(key, true); }, refused);
   EXPECT_THAT([&] { daemon->catalog().remove(key); }, refused);
-  EXPECT_THAT([&] { import_bundle(daemon->catalog(), workshop, bundle); }, refused);
+  EXPECT_THAT([&] { import_bundle(daemon->catalog(), compile_service, bundle); }, refused);
   EXPECT_FALSE(entry(1)->entry.pinned);
   EXPECT_FALSE(entry(2));
 }
@@ -77,34 +77,34 @@ TEST_F(FaultsTest, WhatIsHeldInMemoryIsBounded) {
 }
 
 TEST_F(FaultsTest, ADeviceThatKeepsFailingIsNamedUntilItWorksAgainUnasked) {
-  workshop.failure = ErrorCode::unavailable;
-  workshop.failures_to_come = INT32_MAX;
+  compile_service.failure = ErrorCode::unavailable;
+  compile_service.failures_to_come = INT32_MAX;
   for (int i = 0; i < DeviceWatch::kSuspectAfter; ++i) EXPECT_TRUE(refusal(send(request(1, off))));
   EXPECT_TRUE(eventually([&] { return !daemon->trouble().empty(); }));
   EXPECT_THAT(daemon->trouble(), HasSubstr("cuda:0 (NVIDIA H100 80GB HBM3) keeps failing: as told"));
-  workshop.failures_to_come = 0;
+  compile_service.failures_to_come = 0;
   EXPECT_TRUE(eventually([&] { return daemon->trouble().empty(); }));
 }
 
 TEST(DeviceWatch, DoesNotBlameTheDeviceForOneWorkload) {
-  FakeWorkshop workshop;
-  DeviceWatch watch(workshop, {});
-  workshop.failure = ErrorCode::no_working_config;
-  workshop.failures_to_come = DeviceWatch::kSuspectAfter;
-  while (workshop.failures_to_come > 0) {
+  FakeCompileService compile_service;
+  DeviceWatch watch(compile_service, {});
+  compile_service.failure = ErrorCode::no_working_config;
+  compile_service.failures_to_come = DeviceWatch::kSuspectAfter;
+  while (compile_service.failures_to_come > 0) {
     EXPECT_THROW(watch.first_answer(make_target(cache::dense(1), cache::hopper(), {}), {}, {}), Error);
   }
   watch.examine({});
-  EXPECT_EQ(workshop.first_answers, DeviceWatch::kSuspectAfter + 1);
+  EXPECT_EQ(compile_service.first_answers, DeviceWatch::kSuspectAfter + 1);
   EXPECT_THAT(watch.trouble(), IsEmpty());
 }
 
 TEST(DeviceWatch, WithNoCompilerTriesTheCheckThatFailed) {
-  FakeWorkshop workshop;
-  DeviceWatch watch(workshop, {});
-  workshop.failure = ErrorCode::no_device;
-  workshop.failures_to_come = INT32_MAX;
-  workshop.full_check = []() -> compiler::Verdict {
+  FakeCompileService compile_service;
+  DeviceWatch watch(compile_service, {});
+  compile_service.failure = ErrorCode::no_device;
+  compile_service.failures_to_come = INT32_MAX;
+  compile_service.full_check = []() -> compiler::Verdict {
     throw Error(ErrorCode::unavailable, "it fell off the bus");
   };
   for (int i = 0; i < DeviceWatch::kSuspectAfter; ++i) {
@@ -112,7 +112,7 @@ TEST(DeviceWatch, WithNoCompilerTriesTheCheckThatFailed) {
   }
   watch.examine({});
   EXPECT_THAT(watch.trouble(), HasSubstr("fell off the bus"));
-  workshop.full_check = [] { return compiler::Verdict(); };
+  compile_service.full_check = [] { return compiler::Verdict(); };
   watch.examine({});
   EXPECT_THAT(watch.trouble(), IsEmpty());
 }

@@ -3,7 +3,7 @@
 // The store has dense(1), which is pinned; dense(8), which its job has tuned; dense(2), which was deleted;
 // and dense(3), which is still in the log. The bundle is its export, signed by the key in signer.pem.
 
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 #include <fstream>
@@ -40,7 +40,7 @@ TEST_F(FormatTest, OpensAStoreOfFormat1) {
   fs::copy(kFormat1 / "store", folder.path(), fs::copy_options::recursive);
   restart();
   expect_the_entries();
-  EXPECT_EQ(workshop.checks, 0) << "it was opened by way of a repair";
+  EXPECT_EQ(compile_service.checks, 0) << "it was opened by way of a repair";
   EXPECT_TRUE(daemon->catalog().store().tombstone(request(2, off).target.key));
   const cache::Job job = daemon->scheduler().jobs().at(0);
   EXPECT_EQ(job.plan, entry(8)->plan_id);
@@ -52,7 +52,7 @@ TEST_F(FormatTest, ImportsASignedBundleOfFormat1) {
   restart();
   std::ostringstream bundle;
   bundle << std::ifstream(kFormat1 / "entries.bundle", std::ios::binary).rdbuf();
-  EXPECT_EQ(import_bundle(daemon->catalog(), workshop, bundle.str()).taken, 3);
+  EXPECT_EQ(import_bundle(daemon->catalog(), compile_service, bundle.str()).taken, 3);
   expect_the_entries();
 }
 

@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/daemon/fake_workshop.hpp"
+#include "tests/daemon/fake_compile_service.hpp"
 
 namespace kernmill::daemon {
 
@@ -17,11 +17,11 @@ class Machine {
   void restart() {
     daemon.reset();
     database.reset();
-    daemon.emplace(database.emplace(folder.path()), workshop, options);
+    daemon.emplace(database.emplace(folder.path()), compile_service, options);
   }
 
   CompileRequest request(int64_t batch, TuneMode tune, const Constraints& constraints = {}) const {
-    return {.target = make_target(cache::dense(batch), workshop.inventory.devices[0], constraints),
+    return {.target = make_target(cache::dense(batch), compile_service.inventory.devices[0], constraints),
             .tune = tune};
   }
 
@@ -62,7 +62,7 @@ class Machine {
 
   /// A background job that has had its first trials, and stands still until hold_tunes is cleared.
   Answer running_tune(int64_t batch) {
-    workshop.hold_tunes = true;
+    compile_service.hold_tunes = true;
     Answer answer = ask(batch, TuneMode::background);
     EXPECT_TRUE(eventually([&] { return job(answer.job).trial_count == 2; }));
     return answer;
@@ -70,13 +70,13 @@ class Machine {
 
   std::vector<int64_t> batches_tuned() const {
     std::vector<int64_t> batches;
-    for (const auto& search : workshop.searches()) batches.push_back(search.batch);
+    for (const auto& search : compile_service.searches()) batches.push_back(search.batch);
     return batches;
   }
 
   cache::TemporaryFolder folder;
-  FakeWorkshop workshop;
-  Daemon::Options options = hasty_options();
+  FakeCompileService compile_service;
+  Daemon::Options options = fast_options();
   std::optional<cache::Database> database;
   std::optional<Daemon> daemon;
 };

@@ -1,4 +1,3 @@
-#include "daemon/roofline.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 namespace kernmill::daemon {
@@ -17,12 +16,12 @@ void add_scratch(Plan& plan, int64_t bytes) {
 }
 
 TEST_F(ResolverTest, SixtyFourRequestsAtOnceShareOneCompilation) {
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   std::vector<std::future<Answer>> answers(64);
   for (auto& answer : answers) answer = send(request(8, off));
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   for (auto& answer : answers) EXPECT_EQ(answer.get().origin, Origin::compiled);
-  EXPECT_EQ(workshop.first_answers, 1);
+  EXPECT_EQ(compile_service.first_answers, 1);
   EXPECT_THAT(daemon->scheduler().jobs(), IsEmpty());
 }
 
@@ -33,16 +32,16 @@ TEST_F(ResolverTest, ARestartCompilesNothingAgain) {
   EXPECT_EQ(after.origin, Origin::cache);
   EXPECT_EQ(after.cached->plan_json, before.cached->plan_json);
   EXPECT_EQ(after.job, "");
-  EXPECT_EQ(workshop.first_answers, 1);
+  EXPECT_EQ(compile_service.first_answers, 1);
   EXPECT_EQ(daemon->resolver().hits(), 1);
 }
 
 TEST_F(ResolverTest, HitsAreAnsweredWhileAMissIsCompiled) {
   ask(8, off);
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   auto miss = send(request(9, off));
   EXPECT_EQ(ask(8, off).origin, Origin::cache);
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   EXPECT_EQ(miss.get().origin, Origin::adapted);
 }
 
@@ -52,12 +51,12 @@ TEST_F(ResolverTest, ANewBatchStartsFromItsTunedNeighbour) {
   EXPECT_EQ(adapted.origin, Origin::adapted);
   EXPECT_EQ(adapted.cached->entry.plan.launches[0].binary, tuned.cached->entry.plan.launches[0].binary);
   ASSERT_TRUE(reaches(adapted.job, cache::JobState::done));
-  EXPECT_EQ(workshop.searches().back().seeds, std::vector{tuned.cached->entry.plan.config});
+  EXPECT_EQ(compile_service.searches().back().seeds, std::vector{tuned.cached->entry.plan.config});
 }
 
 TEST_F(ResolverTest, ANewDriverStartsFromTheOldOnesPlan) {
   const Answer old = ask(8, wait);
-  workshop.inventory.devices = {cache::hopper("590.0")};
+  compile_service.inventory.devices = {cache::hopper("590.0")};
   restart();
   const Answer answer = ask(8, off);
   EXPECT_EQ(answer.origin, Origin::adapted);
@@ -67,8 +66,8 @@ TEST_F(ResolverTest, ANewDriverStartsFromTheOldOnesPlan) {
 TEST_F(ResolverTest, AnOlderCompilersPlanIsServedAndTunedAgain) {
   const Answer old = ask(8, wait);
   daemon.reset();
-  workshop.compiler = "r2";
-  workshop.improves = false;
+  compile_service.compiler = "r2";
+  compile_service.improves = false;
   restart();
   const Answer answer = ask(8, wait);
   EXPECT_EQ(answer.cached->plan_id, old.cached->plan_id);
@@ -82,7 +81,7 @@ TEST_F(ResolverTest, CachedOnlyCompilesAndQueuesNothing) {
   CompileRequest asked = request(8, background);
   asked.cached_only = true;
   EXPECT_EQ(refusal(send(asked)), ErrorCode::not_cached);
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.first_answers, 0);
   ask(8, off);
   EXPECT_EQ(send(asked).get().job, "");
   asked.tune = wait;
@@ -91,7 +90,7 @@ TEST_F(ResolverTest, CachedOnlyCompilesAndQueuesNothing) {
 }
 
 TEST_F(ResolverTest, AFailureIsNotRemembered) {
-  workshop.failures_to_come = 1;
+  compile_service.failures_to_come = 1;
   EXPECT_EQ(refusal(send(request(8, off))), ErrorCode::device_busy);
   EXPECT_EQ(ask(8, off).origin, Origin::compiled);
 }
@@ -100,7 +99,7 @@ TEST_F(ResolverTest, TooManyDistinctMissesAreTurnedAwayAndShutdownAnswersTheRest
   options.resolver = {.miss_threads = 1, .max_misses = 2};
   restart();
   ask(8, off);
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   auto first = send(request(1, off));
   auto second = send(request(2, off));
   auto joined = send(request(2, off));
@@ -112,18 +111,18 @@ TEST_F(ResolverTest, TooManyDistinctMissesAreTurnedAwayAndShutdownAnswersTheRest
 }
 
 TEST_F(ResolverTest, APlanServesAnyStricterRequestThatItMeets) {
-  workshop.shape_first_answer = [](Plan& plan) { add_scratch(plan, 1000); };
+  compile_service.shape_first_answer = [](Plan& plan) { add_scratch(plan, 1000); };
   const Answer loose = ask(8, off);
   EXPECT_EQ(ask(8, off, {.features = {}, .max_scratch_bytes = 1000}).cached, loose.cached);
-  workshop.shape_first_answer = [](Plan&) {};
+  compile_service.shape_first_answer = [](Plan&) {};
   EXPECT_EQ(ask(8, off, {.max_scratch_bytes = 999}).cached->entry.plan.scratch_bytes(), 0);
 }
 
 TEST_F(ResolverTest, APlanThatNeedsAFeatureIsKeptFromThoseWithoutIt) {
-  workshop.shape_first_answer = [](Plan& plan) { plan.required = {"tensor_map"}; };
+  compile_service.shape_first_answer = [](Plan& plan) { plan.required = {"tensor_map"}; };
   const Answer with = ask(8, off);
   EXPECT_EQ(ask(8, off, {.features = {"tensor_map", "yet_to_be_invented"}}).cached, with.cached);
-  workshop.shape_first_answer = [](Plan&) {};
+  compile_service.shape_first_answer = [](Plan&) {};
   EXPECT_THAT(ask(8, off, {.features = {}}).cached->entry.plan.required, IsEmpty());
 }
 
@@ -138,7 +137,7 @@ TEST_F(ResolverTest, AWobblingCapIsAHitAndAFarLooserOneIsSearchedAfresh) {
 }
 
 TEST_F(ResolverTest, ATuneOfABorrowedEntryCannotBreakTheBorrowersCap) {
-  workshop.shape_tuned = [](Plan& plan, const Constraints& constraints) {
+  compile_service.shape_tuned = [](Plan& plan, const Constraints& constraints) {
     if (!constraints.max_scratch_bytes) add_scratch(plan, 4096);
   };
   const Constraints capped{.max_scratch_bytes = 0};
@@ -171,7 +170,7 @@ TEST_F(ResolverTest, APollEndsWithABetterPlanOrWithItsTime) {
   auto patient = send(poll);
   time_is_up.request_stop();
   EXPECT_EQ(impatient.get().cached, first.cached);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(patient.get().cached->entry.plan.tuned);
 }
 
@@ -187,8 +186,10 @@ TEST_F(ResolverTest, AnEntryWhoseBinaryIsDamagedIsMadeAgain) {
 
 TEST_F(ResolverTest, AReducedPlanIsCheckedInFullOnceThereIsRoom) {
   int checks = 0;
-  workshop.shape_first_answer = [](Plan& plan) { plan.validation.coverage = Validation::Coverage::reduced; };
-  workshop.full_check = [&] {
+  compile_service.shape_first_answer = [](Plan& plan) {
+    plan.validation.coverage = Validation::Coverage::reduced;
+  };
+  compile_service.full_check = [&] {
     if (++checks < 5) throw Error(ErrorCode::device_busy, "no room");
     return compiler::Verdict{.time_us = 40};
   };
@@ -199,8 +200,10 @@ TEST_F(ResolverTest, AReducedPlanIsCheckedInFullOnceThereIsRoom) {
 }
 
 TEST_F(ResolverTest, AReducedPlanThatIsWrongInFullIsDiscarded) {
-  workshop.shape_first_answer = [](Plan& plan) { plan.validation.coverage = Validation::Coverage::reduced; };
-  workshop.full_check = [] { return compiler::Verdict{.status = TrialStatus::wrong_result}; };
+  compile_service.shape_first_answer = [](Plan& plan) {
+    plan.validation.coverage = Validation::Coverage::reduced;
+  };
+  compile_service.full_check = [] { return compiler::Verdict{.status = TrialStatus::wrong_result}; };
   const std::string key = ask(8, off).cached->entry.key;
   EXPECT_TRUE(eventually([&] { return !daemon->catalog().find(key); }));
 }
@@ -211,18 +214,18 @@ class DevicesTest : public testing::Test {
     DeviceInfo twin = cache::hopper();
     twin.id = "opencl:1";
     twin.backend = Backend::opencl;
-    workshop.inventory = {
+    compile_service.inventory = {
         {{.id = "opencl:0", .name = "cpu-skylake", .is_cpu = true, .limits = {.units = 999}},
          twin,
          cache::hopper()},
         {"install libnvrtc"}};
   }
 
-  FakeWorkshop workshop;
+  FakeCompileService compile_service;
 };
 
 TEST_F(DevicesTest, KnowsEveryWayToNameADevice) {
-  const Devices devices(workshop, "all");
+  const Devices devices(compile_service, "all");
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"auto", "cuda:0"},
       {"opencl", "opencl:1"},
@@ -231,13 +234,13 @@ TEST_F(DevicesTest, KnowsEveryWayToNameADevice) {
       {"h100", "cuda:0"},
       {cache::hopper().uuid, "cuda:0"},
       {"0A1B2C3D000011112222333344445555", "cuda:0"},
-      {workshop.inventory.devices[1].fingerprint(), "opencl:1"}};
+      {compile_service.inventory.devices[1].fingerprint(), "opencl:1"}};
   for (const auto& [selector, id] : cases)
     EXPECT_EQ(devices.select(selector, cache::dense(1)).id, id) << selector;
 }
 
 TEST_F(DevicesTest, ARefusalSaysWhatThereIsAndWhatToInstall) {
-  const Devices devices(workshop, "all");
+  const Devices devices(compile_service, "all");
   for (const char* selector : {"cuda:1", "h10", ""}) {
     EXPECT_THAT(
         [&] { devices.select(selector, cache::dense(1)); },
@@ -246,33 +249,18 @@ TEST_F(DevicesTest, ARefusalSaysWhatThereIsAndWhatToInstall) {
 }
 
 TEST_F(DevicesTest, TheOperatorCanNarrowTheChoice) {
-  EXPECT_EQ(Devices(workshop, "opencl:0, opencl:1").select("auto", cache::dense(1)).id, "opencl:1");
-  EXPECT_THAT(Devices(workshop, "none").all(), IsEmpty());
-  EXPECT_THAT([&] { Devices(workshop, "cuda:0,cuda:7"); }, ThrowsMessage<Error>(HasSubstr("cuda:7")));
+  EXPECT_EQ(Devices(compile_service, "opencl:0, opencl:1").select("auto", cache::dense(1)).id, "opencl:1");
+  EXPECT_THAT(Devices(compile_service, "none").all(), IsEmpty());
+  EXPECT_THAT([&] { Devices(compile_service, "cuda:0,cuda:7"); }, ThrowsMessage<Error>(HasSubstr("cuda:7")));
 }
 
 TEST_F(DevicesTest, AUsersKernelGoesToADeviceThatItHasASourceFor) {
   const Workload custom =
       Workload::parse(parse_json(R"({"op": "custom", "kernel": "k", "source": {"opencl": "x"},
       "args": [{"name": "out", "role": "output", "dtype": "float32", "shape": [4]}], "grid": [1], "block": [4]})"));
-  const Devices devices(workshop, "all");
+  const Devices devices(compile_service, "all");
   EXPECT_EQ(devices.select("auto", custom).id, "opencl:1");
   EXPECT_THAT([&] { devices.select("cuda", custom); }, ThrowsMessage<Error>(HasSubstr("no cuda source")));
-}
-
-TEST(Roofline, KnowsWhichPeakBoundsAWorkload) {
-  const auto line_of = [](const char* workload, const DeviceInfo& device) {
-    return roofline_of(Workload::parse(parse_json(workload)), device, 1000);
-  };
-  const char* softmax = R"({"op": "softmax", "inputs": {"x": [1000, 209500]}})";
-  EXPECT_EQ(line_of(softmax, cache::hopper()).bound, Roofline::Bound::memory);
-  EXPECT_NEAR(line_of(softmax, cache::hopper()).fraction.value(), 0.5, 1e-9);
-  EXPECT_FALSE(line_of(softmax, {.is_cpu = true, .limits = {.clock_mhz = 3000}}).fraction);
-
-  const Roofline single =
-      line_of(R"({"op": "matmul", "inputs": {"a": [2048, 2048], "b": [2048, 2048]}})", cache::hopper());
-  EXPECT_EQ(single.bound, Roofline::Bound::compute);
-  EXPECT_NEAR(single.peak_gflop_per_s.value(), 66'900, 100);
 }
 
 TEST(BoundedMap, EvictsWhatIsNotUsed) {

@@ -1,6 +1,6 @@
 // import --replace
 
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/cache/keys.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
@@ -21,8 +21,10 @@ class Rollback : public DaemonTest {
     newer = exported();
   }
 
-  std::string exported() { return export_bundle(builder.daemon->catalog(), builder.workshop, {}); }
-  size_t take(const std::string& bundle) { return import_bundle(daemon->catalog(), workshop, bundle).taken; }
+  std::string exported() { return export_bundle(builder.daemon->catalog(), builder.compile_service, {}); }
+  size_t take(const std::string& bundle) {
+    return import_bundle(daemon->catalog(), compile_service, bundle).taken;
+  }
   size_t restore(const std::string& bundle) { return restore_bundle(*daemon, bundle).taken; }
   std::string served() { return ask(8, background).cached->plan_id; }
 
@@ -40,19 +42,19 @@ TEST_F(Rollback, WinsOverANewerPlanAPinAndADeletion) {
   ASSERT_EQ(take(older), 0);
   EXPECT_EQ(restore(older), 1);
   EXPECT_EQ(served(), first->plan_id);
-  EXPECT_EQ(workshop.checks, 1);
+  EXPECT_EQ(compile_service.checks, 1);
   EXPECT_EQ(restore(older), 0);
 
   daemon->catalog().remove(first->entry.key);
   EXPECT_EQ(restore(newer), 1);
   EXPECT_EQ(served(), tuned->plan_id);
-  EXPECT_EQ(workshop.first_answers, 0);
+  EXPECT_EQ(compile_service.first_answers, 0);
 }
 
 TEST_F(Rollback, EndsARunningTuneAndStartsNoOther) {
   const Answer running = running_tune(8);
   restore(older);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(reaches(running.job, cache::JobState::cancelled));
   EXPECT_EQ(ask(8, background).job, "");
   EXPECT_EQ(ask(8, wait).cached->plan_id, first->plan_id);
@@ -78,7 +80,7 @@ TEST_F(Rollback, HoldsAgainstRecordsOfAnyRankUntilItIsUnpinned) {
 }
 
 TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
-  workshop.inventory.devices = {cache::hopper("590.0")};
+  compile_service.inventory.devices = {cache::hopper("590.0")};
   restart();
   take(newer);
   ASSERT_EQ(ask(8, off).cached->entry.plan.config, tuned->entry.plan.config);
@@ -89,7 +91,7 @@ TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
   EXPECT_TRUE(daemon->catalog().record(key));
   EXPECT_EQ(cached->entry.plan.config, first->entry.plan.config);
   EXPECT_EQ(cached->entry.plan.device.fingerprint, cache::hopper("590.0").fingerprint());
-  EXPECT_EQ(workshop.checks, 2);
+  EXPECT_EQ(compile_service.checks, 2);
 }
 
 TEST_F(Rollback, WithNoKeyLeavesTheRecordAsItWasSigned) {
@@ -110,7 +112,7 @@ TEST_F(Rollback, WithNoKeyLeavesTheRecordAsItWasSigned) {
 }
 
 TEST_F(Rollback, AtAHubNeedsAKeyForASignedBundle) {
-  workshop.inventory.devices.clear();
+  compile_service.inventory.devices.clear();
   restart();
   take(newer);
   EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("--signing-key")));

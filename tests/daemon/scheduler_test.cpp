@@ -30,7 +30,7 @@ TEST_F(SchedulerTest, ABackgroundTuneReplacesThePlanAndKeepsTheOldOneFetchable) 
   const Answer first = running_tune(8);
   EXPECT_FALSE(first.cached->entry.plan.tuned);
   EXPECT_EQ(ask(8, background).job, first.job);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   ASSERT_TRUE(reaches(first.job, cache::JobState::done));
 
   const Answer better = ask(8, background);
@@ -42,7 +42,7 @@ TEST_F(SchedulerTest, ABackgroundTuneReplacesThePlanAndKeepsTheOldOneFetchable) 
 }
 
 TEST_F(SchedulerTest, WithoutAWinThePlanIsMarkedTunedAndKeepsItsLaunches) {
-  workshop.improves = false;
+  compile_service.improves = false;
   const Entry entry = ask(8, wait).cached->entry;
   EXPECT_TRUE(entry.plan.tuned);
   EXPECT_EQ(entry.plan.launches[0].binary, sha256("first"));
@@ -60,10 +60,10 @@ TEST_F(SchedulerTest, AJobHasEachConfigurationOnceTheFirstAnswersIncluded) {
 }
 
 TEST_F(SchedulerTest, TheMostRequestedGoesFirst) {
-  workshop.busy = true;
+  compile_service.busy = true;
   std::string last;
   for (const int64_t batch : {1, 2, 3, 4, 3, 2, 3, 5}) last = ask(batch, background).job;
-  workshop.busy = false;
+  compile_service.busy = false;
   ASSERT_TRUE(reaches(last, cache::JobState::done));
   EXPECT_THAT(batches_tuned(), ElementsAre(3, 2, 1, 4, 5));
 }
@@ -71,7 +71,7 @@ TEST_F(SchedulerTest, TheMostRequestedGoesFirst) {
 TEST_F(SchedulerTest, AFloodOfShapesDropsTheLeastRequested) {
   options.scheduler.limits = {.active = 3, .ended = 4};
   restart();
-  workshop.busy = true;
+  compile_service.busy = true;
   ask(1, background);
   const std::string popular = ask(1, background).job;
   for (int64_t batch = 2; batch < 20; ++batch) ask(batch, background);
@@ -92,12 +92,12 @@ TEST_F(SchedulerTest, TuningWaitsForAQuietDeviceUnlessSomeoneWaitsForIt) {
   CompileRequest waiting = request(8, wait);
   waiting.budget_s = 0.5;
   EXPECT_EQ(send(waiting).get().job, answer.job);
-  EXPECT_EQ(workshop.searches().back().budget_s, 0.5);
+  EXPECT_EQ(compile_service.searches().back().budget_s, 0.5);
 }
 
 TEST_F(SchedulerTest, AWorkloadInDemandIsNotHeldBackForEver) {
   options.scheduler.quiet = std::chrono::hours(1);
-  options.scheduler.patience = {};
+  options.scheduler.max_delay = {};
   restart();
   ask(9, background);
   ask(8, background);
@@ -107,23 +107,23 @@ TEST_F(SchedulerTest, AWorkloadInDemandIsNotHeldBackForEver) {
 
 TEST_F(SchedulerTest, ARunningTuneGivesWayToAMissAndItsClockStops) {
   const Answer tuning = running_tune(8);
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   auto miss = send(request(9, off));
   ASSERT_TRUE(pauses_for(tuning.job, "new workloads"));
   const double searched_s = job(tuning.job).searched_s;
   ask(8, off);
   EXPECT_EQ(job(tuning.job).searched_s, searched_s);
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   EXPECT_EQ(miss.get().origin, Origin::adapted);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(reaches(tuning.job, cache::JobState::done));
 }
 
 TEST_F(SchedulerTest, TuningPausesForOtherProgramsUntilSomeoneWaits) {
   const Answer tuning = running_tune(8);
-  workshop.busy = true;
+  compile_service.busy = true;
   ASSERT_TRUE(pauses_for(tuning.job, "other programs"));
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_EQ(ask(8, wait).job, tuning.job);
   EXPECT_THAT(batches_tuned(), ElementsAre(8));
 }
@@ -131,19 +131,19 @@ TEST_F(SchedulerTest, TuningPausesForOtherProgramsUntilSomeoneWaits) {
 TEST_F(SchedulerTest, AWaiterInterruptsABackgroundTuneWhichResumesFromItsBest) {
   const Answer tuning = running_tune(8);
   auto waiter = send(request(9, wait));
-  ASSERT_TRUE(eventually([&] { return workshop.searches().size() == 2; }));
-  workshop.hold_tunes = false;
+  ASSERT_TRUE(eventually([&] { return compile_service.searches().size() == 2; }));
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(waiter.get().cached->entry.plan.tuned);
   ASSERT_TRUE(reaches(tuning.job, cache::JobState::done));
   EXPECT_THAT(batches_tuned(), ElementsAre(8, 9, 8));
-  EXPECT_EQ(workshop.searches().back().seeds.at(0), (Config{{"code", "best for 8"}}));
+  EXPECT_EQ(compile_service.searches().back().seeds.at(0), (Config{{"code", "best for 8"}}));
   EXPECT_EQ(job(tuning.job).attempts, 1);
   EXPECT_EQ(job(tuning.job).trial_count, 5);
 }
 
 TEST_F(SchedulerTest, AWaiterWhoLeavesNoLongerOverridesThePause) {
-  workshop.busy = true;
-  workshop.hold_tunes = true;
+  compile_service.busy = true;
+  compile_service.hold_tunes = true;
   const std::string id = ask(8, background).job;
   std::stop_source hang_up;
   auto waiter = send(request(8, wait), hang_up.get_token());
@@ -161,27 +161,27 @@ TEST_F(SchedulerTest, ACancelledJobTellsItsWaitersAndHitsDoNotBringItBack) {
   const Answer after = ask(8, background);
   EXPECT_EQ(after.job, "");
   EXPECT_EQ(after.cached, first.cached);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(ask(8, wait).cached->entry.plan.tuned);
 }
 
-TEST_F(SchedulerTest, APassingFailureIsTriedAgainUpToACap) {
+TEST_F(SchedulerTest, ATransientFailureIsTriedAgainUpToACap) {
   ask(8, off);
   ask(9, off);
-  workshop.failures_to_come = 2;
+  compile_service.failures_to_come = 2;
   const std::string id = ask(8, background).job;
   EXPECT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 3);
 
-  workshop.failures_to_come = 3;
+  compile_service.failures_to_come = 3;
   EXPECT_EQ(refusal(send(request(9, wait))), ErrorCode::device_busy);
   EXPECT_TRUE(ask(9, wait).cached->entry.plan.tuned);
 }
 
 TEST_F(SchedulerTest, ALastingFailureEndsTheJobAndKeepsThePlan) {
   const Answer first = ask(8, off);
-  workshop.failure = ErrorCode::no_working_config;
-  workshop.failures_to_come = 2;
+  compile_service.failure = ErrorCode::no_working_config;
+  compile_service.failures_to_come = 2;
   const std::string id = ask(8, background).job;
   ASSERT_TRUE(reaches(id, cache::JobState::failed));
   EXPECT_EQ(job(id).attempts, 1);
@@ -190,10 +190,10 @@ TEST_F(SchedulerTest, ALastingFailureEndsTheJobAndKeepsThePlan) {
 }
 
 TEST_F(SchedulerTest, APlanThatFailsInItsOwnTuneIsNoLongerServed) {
-  workshop.shape_first_answer = [](Plan& plan) { plan.config = {{"TILE", 2048}}; };
+  compile_service.shape_first_answer = [](Plan& plan) { plan.config = {{"TILE", 2048}}; };
   const std::string key = ask(8, off).cached->entry.key;
-  workshop.failure = ErrorCode::no_working_config;
-  workshop.failures_to_come = 1;
+  compile_service.failure = ErrorCode::no_working_config;
+  compile_service.failures_to_come = 1;
   ASSERT_TRUE(reaches(ask(8, background).job, cache::JobState::failed));
   EXPECT_FALSE(daemon->catalog().find(key));
 }
@@ -202,7 +202,7 @@ TEST_F(SchedulerTest, AShutdownCostsAJobNoAttempt) {
   const std::string id = running_tune(8).job;
   ask(8, background);
   daemon.reset();
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   restart();
   ASSERT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 1);
@@ -212,7 +212,7 @@ TEST_F(SchedulerTest, AShutdownCostsAJobNoAttempt) {
 TEST_F(SchedulerTest, AJobResumesAfterAKill) {
   const std::string id = running_tune(8).job;
   kill_during(id, 2);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   restart();
   ASSERT_TRUE(reaches(id, cache::JobState::done));
   EXPECT_EQ(job(id).attempts, 3);
@@ -229,7 +229,7 @@ TEST_F(SchedulerTest, AJobThatKeepsKillingTheDaemonIsGivenUp) {
 TEST_F(SchedulerTest, AJobForAnotherDriverIsDroppedAtTheStart) {
   const std::string id = running_tune(8).job;
   daemon.reset();
-  workshop.inventory.devices = {cache::hopper("590.0")};
+  compile_service.inventory.devices = {cache::hopper("590.0")};
   restart();
   EXPECT_EQ(job(id).state, cache::JobState::cancelled);
 }
@@ -237,7 +237,7 @@ TEST_F(SchedulerTest, AJobForAnotherDriverIsDroppedAtTheStart) {
 TEST_F(SchedulerTest, APinnedPlanIsNotReplacedEvenByATuneUnderWay) {
   const Answer first = running_tune(8);
   daemon->catalog().set_pinned(first.cached->entry.key, true);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   ASSERT_TRUE(eventually([&] { return job(first.job).ended(); }));
   const Answer after = ask(8, wait);
   EXPECT_EQ(after.cached->plan_id, first.cached->plan_id);
@@ -247,7 +247,7 @@ TEST_F(SchedulerTest, APinnedPlanIsNotReplacedEvenByATuneUnderWay) {
 TEST_F(SchedulerTest, ATuneUnderWayDoesNotBringADeletedEntryBack) {
   const Answer first = running_tune(8);
   daemon->catalog().remove(first.cached->entry.key);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   ASSERT_TRUE(eventually([&] { return job(first.job).ended(); }));
   EXPECT_THAT(daemon->catalog().store().keys({}, 1), IsEmpty());
   EXPECT_NE(ask(8, background).job, "");
@@ -260,7 +260,7 @@ TEST_F(SchedulerTest, TwoBackEndsOfOneGpuTakeTurnsAndAnotherGpuDoesNot) {
   DeviceInfo other = cache::hopper();
   other.id = "cuda:1";
   other.uuid = "GPU-other";
-  workshop.inventory.devices = {cache::hopper(), twin, other};
+  compile_service.inventory.devices = {cache::hopper(), twin, other};
   restart();
   running_tune(8);
   const std::string same = send({make_target(cache::dense(9), twin, {})}).get().job;

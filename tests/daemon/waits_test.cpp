@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "daemon/bundles.hpp"
+#include "daemon/sharing/bundles.hpp"
 #include "tests/daemon/daemon_fixture.hpp"
 
 namespace kernmill::daemon {
@@ -21,21 +21,21 @@ class WaitsTest : public DaemonTest {
 };
 
 TEST_F(WaitsTest, AMissGoesOnUntilItsLastClientHasGone) {
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   std::stop_source first;
   std::stop_source last;
   auto first_answer = send(request(8, off), first.get_token());
   auto last_answer = send(request(8, off), last.get_token());
-  ASSERT_TRUE(eventually([&] { return workshop.held == 1; }));
+  ASSERT_TRUE(eventually([&] { return compile_service.held == 1; }));
 
   first.request_stop();
   EXPECT_EQ(refusal(std::move(first_answer)), ErrorCode::unavailable);
-  EXPECT_EQ(workshop.held, 1);
+  EXPECT_EQ(compile_service.held, 1);
   last.request_stop();
   EXPECT_EQ(refusal(std::move(last_answer)), ErrorCode::unavailable);
-  EXPECT_TRUE(eventually([&] { return workshop.held == 0; }));
+  EXPECT_TRUE(eventually([&] { return compile_service.held == 0; }));
 
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   EXPECT_EQ(ask(8, off).origin, Origin::compiled);
 }
 
@@ -43,9 +43,9 @@ TEST_F(WaitsTest, AnAbandonedMissFreesItsSlotAndIsNeverStarted) {
   options.resolver = {.max_misses = 10};
   restart();
   ask(1, off);
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   const std::array ahead{read(2), read(3), read(4), read(5)};  // One for each of the readers' threads.
-  ASSERT_TRUE(eventually([&] { return workshop.held == 4; }));
+  ASSERT_TRUE(eventually([&] { return compile_service.held == 4; }));
   for (int batch = 6; batch < 20; ++batch) {
     std::stop_source client;
     auto answer = read(batch, client.get_token());
@@ -53,9 +53,9 @@ TEST_F(WaitsTest, AnAbandonedMissFreesItsSlotAndIsNeverStarted) {
     client.request_stop();
     answer.wait();
   }
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   EXPECT_EQ(read(20).get().origin, Origin::adapted);
-  EXPECT_EQ(workshop.first_answers, 6);
+  EXPECT_EQ(compile_service.first_answers, 6);
 }
 
 TEST_F(WaitsTest, AMissAndATuneAreEachGivenADeadline) {
@@ -70,8 +70,8 @@ TEST_F(WaitsTest, ANewSizeIsServedWhileEveryCompilerIsBusy) {
   ask(1, off);
   options.resolver = {.miss_threads = 1};
   restart();
-  workshop.hold_misses = true;
-  workshop.hold_adapting = false;
+  compile_service.hold_misses = true;
+  compile_service.hold_adapting = false;
   auto slow = send(request(2, off));
   EXPECT_EQ(ask(3, off).origin, Origin::adapted);
   EXPECT_EQ(slow.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
@@ -81,7 +81,7 @@ TEST_F(WaitsTest, AReaderGetsNewSizesAndNeitherACompileNorATune) {
   options.resolver = {.max_reader_entries = 2};
   restart();
   EXPECT_EQ(refusal(read(1)), ErrorCode::not_cached);
-  EXPECT_EQ(workshop.compiles(), 0);
+  EXPECT_EQ(compile_service.compiles(), 0);
   ask(1, off);
   for (const int batch : {2, 3, 4}) EXPECT_EQ(read(batch).get().origin, Origin::adapted);
   EXPECT_THAT(daemon->scheduler().jobs(), IsEmpty());
@@ -91,17 +91,17 @@ TEST_F(WaitsTest, AReaderGetsNewSizesAndNeitherACompileNorATune) {
 
 TEST_F(WaitsTest, ReadersGoSideBySideAndTheirTimeStartsWithTheirTurn) {
   ask(1, off);
-  workshop.hold_misses = true;
+  compile_service.hold_misses = true;
   std::vector<std::future<Answer>> slow;
   for (const int batch : {2, 3, 4, 5}) slow.push_back(read(batch));
-  ASSERT_TRUE(eventually([&] { return workshop.held == 4; }));
+  ASSERT_TRUE(eventually([&] { return compile_service.held == 4; }));
   const auto seconds = std::make_shared<std::atomic<double>>();
   CompileRequest queued = request(6, off);
   queued.may_compile = false;
   queued.stop_after = [seconds](std::chrono::duration<double> time) { *seconds = time.count(); };
   auto answer = send(queued);
   EXPECT_EQ(*seconds, 900);
-  workshop.hold_misses = false;
+  compile_service.hold_misses = false;
   answer.get();
   EXPECT_EQ(*seconds, 30);
 }
@@ -115,7 +115,7 @@ TEST_F(WaitsTest, AReadersSizesAreNotAnnouncedAndCostNoOtherPlan) {
 
   Machine builder;
   builder.ask(2, off);
-  restore_bundle(*daemon, export_bundle(builder.daemon->catalog(), builder.workshop, {}));
+  restore_bundle(*daemon, export_bundle(builder.daemon->catalog(), builder.compile_service, {}));
   daemon->catalog().set_pinned(entry(2)->entry.key, false);
   read(3).get();
   EXPECT_TRUE(entry(2));
@@ -142,7 +142,7 @@ TEST_F(WaitsTest, ALookForABetterPlanIsNoMiss) {
 TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
   options.catalog.max_bytes = 1;  // Only the newest entry stays.
   restart();
-  workshop.busy = true;
+  compile_service.busy = true;
   const Answer evicted = ask(1, background);
   const Answer kept = ask(2, background);
   EXPECT_EQ(job(evicted.job).state, cache::JobState::cancelled);
@@ -152,19 +152,19 @@ TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
 TEST_F(WaitsTest, AClientWhoseEntryIsEvictedUnderItsTuneStartsOver) {
   options.catalog.max_bytes = 1;
   restart();
-  workshop.hold_tunes = true;
+  compile_service.hold_tunes = true;
   auto answer = send(request(1, wait));
-  ASSERT_TRUE(eventually([&] { return !workshop.searches().empty(); }));
+  ASSERT_TRUE(eventually([&] { return !compile_service.searches().empty(); }));
   ask(2, off);
-  workshop.hold_tunes = false;
+  compile_service.hold_tunes = false;
   EXPECT_TRUE(answer.get().cached->entry.plan.tuned);
 }
 
 TEST_F(WaitsTest, ATuneThatFindsItsEntryGoneIsNoFailure) {
-  workshop.busy = true;
+  compile_service.busy = true;
   const Answer answer = ask(8, background);
   daemon->catalog().discard(answer.cached->entry.key);
-  workshop.busy = false;
+  compile_service.busy = false;
   EXPECT_TRUE(reaches(answer.job, cache::JobState::cancelled));
 }
 

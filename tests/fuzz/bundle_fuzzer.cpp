@@ -19,16 +19,16 @@ std::string sealed(std::string_view archive) {
 }
 
 std::string packed(std::string_view input) {
-  cache::Parcel parcel{.index = std::string(input.substr(0, input.find('\f')))};
-  input.remove_prefix(parcel.index.size());
+  cache::Archive archive{.index = std::string(input.substr(0, input.find('\f')))};
+  input.remove_prefix(archive.index.size());
   for (char number = '1'; !input.empty() && number <= '9'; ++number) {
     const std::string file(input.substr(1, input.find('\f', 1) - 1));
     input.remove_prefix(file.size() + 1);
-    const std::string digest = parcel.add(file);
-    if (const size_t place = parcel.index.find("$"s + number); place != std::string::npos)
-      parcel.index.replace(place, 2, digest);
+    const std::string digest = archive.add(file);
+    if (const size_t place = archive.index.find("$"s + number); place != std::string::npos)
+      archive.index.replace(place, 2, digest);
   }
-  return parcel.pack();
+  return archive.pack();
 }
 
 }  // namespace

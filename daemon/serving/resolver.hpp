@@ -1,0 +1,147 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "daemon/catalog/catalog.hpp"
+#include "daemon/compile/compile_service.hpp"
+#include "daemon/sharing/plan_checker.hpp"
+#include "daemon/sharing/replicator.hpp"
+#include "daemon/tuning/scheduler.hpp"
+#include "daemon/util/watchers.hpp"
+
+namespace kernmill::daemon {
+
+enum class TuneMode { background, wait, off };
+enum class Origin { cache, upstream, adapted, compiled };
+
+std::string_view to_string(Origin origin);
+
+inline constexpr double kDefaultBudgetSeconds = 5;
+inline constexpr double kDefaultWaitSeconds = 30;
+
+struct CompileRequest {
+  Target target;
+  TuneMode tune = TuneMode::background;
+  double budget_s = kDefaultBudgetSeconds;
+  bool cached_only = false;
+  /// The caller may have kernels compiled and tuned. If not, it still gets a size that stored binaries serve.
+  bool may_compile = true;
+  std::string better_than;              ///< A plan's id: while it is the answer, wait for another...
+  double wait_s = kDefaultWaitSeconds;  ///< ...for this long.
+  /// Has the request's stop requested after this time, in place of any time that was given before.
+  std::function<void(std::chrono::duration<double>)> stop_after = [](std::chrono::duration<double>) {};
+};
+
+struct Answer {
+  CachedPtr cached;
+  Origin origin = Origin::cache;
+  std::string job;  ///< Empty if there is none.
+};
+
+/// Takes a request to its plan: memory, the store, the upstream, another driver's plan, a neighbour's
+/// binaries, the compiler, and a tune. Requests for one key share each slow step, which ends when the last
+/// of them has gone. Thread-safe.
+class Resolver {
+ public:
+  using Outcome = std::variant<Answer, std::exception_ptr>;
+
+  struct Options {
+    size_t miss_threads = 16;
+    size_t max_misses = 1024;  ///< Distinct keys, compiling or queued.
+    bool may_compile = true;   ///< Or tune.
+    std::chrono::milliseconds step_timeout = std::chrono::minutes(15);
+    /// Callers who may not compile have their new sizes checked a few at a time, each within this time of its
+    /// start...
+    std::chrono::milliseconds reader_timeout = std::chrono::seconds(30);
+    /// ...and only the latest of those entries are kept.
+    size_t max_reader_entries = 4096;
+  };
+
+  /// All that a repeat of an answered request needs, so that it is neither parsed nor hashed again.
+  struct Shortcut {
+    std::string key;
+    Constraints constraints;
+    TuneMode tune = TuneMode::background;
+    bool cached_only = false;
+  };
+
+  Resolver(Catalog& catalog, PlanChecker& checker, Replicator& replicator, Scheduler& scheduler,
+           CompileService& compile_service, TaskPool& io_pool, Options options);
+  ~Resolver() { stop(); }
+  Resolver(const Resolver&) = delete;
+  Resolver& operator=(const Resolver&) = delete;
+
+  /// Answers from memory, with no write and no wait, or not at all.
+  std::optional<Answer> try_hit(const Shortcut& shortcut);
+
+  /// Blocks only to read the store. `done` is called once, from this thread or another. `stop` ends any wait.
+  void resolve(CompileRequest request, std::stop_token stop, std::function<void(Outcome)> done);
+
+  bool may_compile() const { return options_.may_compile; }
+  int64_t hits() const { return hits_; }
+  int64_t misses() const { return misses_; }
+
+  /// Fails the compilations in progress, and joins their threads.
+  void stop();
+
+ private:
+  struct Pending;
+  using PendingPtr = std::shared_ptr<Pending>;
+
+  /// Slow work that gives a plan; or none, and then its requests start over.
+  using Work = std::function<Answer(const Target&, const std::stop_token&)>;
+  /// Such work, with the requests that wait for it.
+  struct Step;
+
+  void look_up(const PendingPtr& pending);
+  void miss(const PendingPtr& pending);
+  /// The problem of a miss that may not be compiled, with what kept it from the upstream's plan.
+  Error not_cached(const Target& target, const std::string& detail) const;
+  void serve(const PendingPtr& pending, const CachedPtr& cached);
+  void after_tune(const PendingPtr& pending, const cache::Job& job, const std::exception_ptr& failure);
+  bool may_compile_for(const Pending& pending) const;
+  bool wants_tune(const Entry& entry, TuneMode tune, bool cached_only) const;
+
+  // resolver_steps.cpp
+  void join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work,
+            std::optional<std::chrono::milliseconds> longest_run = {});
+  void run(Step& step);
+  void leave(const PendingPtr& pending, Step& step);
+  Answer check(const Cached& cached, const Target& target, const JobControl& control);
+  Answer fetch(bool may_compile, const Target& target, const std::stop_token& stop);
+  Answer compile(const Target& target, const std::stop_token& stop);
+  Answer adapt(bool for_reader, const Target& target, const std::stop_token& stop);
+  Answer adapt_for_reader(const Target& target, const std::stop_token& stop);
+  Answer first_answer(const Target& asked, JobControl control, bool for_reader = false);
+
+  Catalog& catalog_;
+  PlanChecker& checker_;
+  Replicator& replicator_;
+  Scheduler& scheduler_;
+  CompileService& compile_service_;
+  Options options_;
+  std::atomic<int64_t> hits_ = 0;
+  std::atomic<int64_t> misses_ = 0;
+  std::mutex mutex_;
+  bool stopping_ = false;
+  std::map<std::string, std::shared_ptr<Step>> steps_;  ///< By their names, which are the watchers' topics.
+  Watchers watchers_;
+  std::deque<std::string> reader_entries_;  ///< The oldest first.
+  TaskPool fetchers_;                       ///< Apart, so that a plan which needs no compile waits for none.
+  TaskPool compilers_;
+  TaskPool readers_{4};
+};
+
+}  // namespace kernmill::daemon

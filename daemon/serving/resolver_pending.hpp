@@ -1,0 +1,37 @@
+#pragma once
+
+#include <utility>
+
+#include "daemon/serving/resolver.hpp"
+
+namespace kernmill::daemon {
+
+/// A request on its way. One thread at a time takes it a step further.
+struct Resolver::Pending {
+  CompileRequest request;
+  std::stop_token stop;
+  std::function<void(Outcome)> done;
+  Origin origin = Origin::cache;
+  std::string job;
+  bool counted = false;
+  bool fetched = false;
+  bool adapted = false;
+  int tunes_awaited = 0;
+  Clock::time_point arrived = Clock::now();
+
+  /// Whether the request must cause no compile and no tune.
+  bool only_reads() const { return request.cached_only || !request.may_compile; }
+
+  /// Whatever the step throws is the request's answer.
+  void take(auto step) {
+    try {
+      step();
+    } catch (const std::exception&) {
+      if (done) finish(std::current_exception());
+    }
+  }
+
+  void finish(Outcome outcome) { std::exchange(done, nullptr)(std::move(outcome)); }
+};
+
+}  // namespace kernmill::daemon

@@ -1,0 +1,199 @@
+// The Resolver's slow steps, which requests share.
+
+#include <set>
+
+#include "daemon/serving/resolver_pending.hpp"
+#include "log/log.hpp"
+
+namespace kernmill::daemon {
+namespace {
+
+Error shutting_down() { return {ErrorCode::unavailable, "the daemon is shutting down"}; }
+
+/// Binaries are reused only for the very source that they were compiled from. So a new size of a user's
+/// kernel takes the spelling that has other sizes, whose plan serves the target too.
+Target spelling_with_neighbours(const Catalog& catalog, const Target& target) {
+  std::vector<Target> others = respellings(target);
+  if (others.empty() || !catalog.neighbours(target).empty()) return target;
+  for (Target& other : others) {
+    if (!catalog.neighbours(other).empty()) return std::move(other);
+  }
+  return target;
+}
+
+}  // namespace
+
+struct Resolver::Step {
+  const std::string name;
+  const Target target;
+  const Work work;
+  /// Its requests wait no longer than this once it runs.
+  const std::optional<std::chrono::milliseconds> longest_run;
+  std::stop_source stop;
+  // The Resolver's lock guards these.
+  std::set<PendingPtr> requests;
+  bool running = false;
+  std::optional<Outcome> outcome;
+};
+
+void Resolver::join(const PendingPtr& pending, const std::string& name, TaskPool& pool, Work work,
+                    std::optional<std::chrono::milliseconds> longest_run) {
+  const CompileRequest& request = pending->request;
+  request.stop_after(options_.step_timeout);
+  const std::scoped_lock lock(mutex_);
+  if (stopping_) throw shutting_down();
+  if (!steps_.contains(name)) {
+    // Those who may not compile cannot take all the room from those who may.
+    if (steps_.size() >= (request.may_compile ? options_.max_misses : options_.max_misses / 2)) {
+      throw Error(
+          ErrorCode::unavailable,
+          fmt::format("{} other workloads are waiting to be compiled; ask again later", steps_.size()));
+    }
+    steps_[name] = std::make_shared<Step>(Step{name, request.target, std::move(work), longest_run});
+    // A step that is abandoned while it is queued leaves next to nothing in the queue.
+    pool.post([this, queued = std::weak_ptr(steps_[name])] {
+      if (const auto step = queued.lock()) run(*step);
+    });
+  }
+  const std::shared_ptr<Step> step = steps_[name];
+  if (step->running && step->longest_run) request.stop_after(*step->longest_run);
+  step->requests.insert(pending);
+  watchers_.watch(name, pending->stop,
+                  [this, pending, step] { pending->take([&] { leave(pending, *step); }); });
+}
+
+void Resolver::run(Step& step) {
+  std::unique_lock lock(mutex_);
+  step.running = true;
+  if (step.longest_run) {
+    for (const PendingPtr& pending : step.requests) pending->request.stop_after(*step.longest_run);
+  }
+  lock.unlock();
+  Outcome outcome;
+  try {
+    if (!step.stop.stop_requested()) outcome = step.work(step.target, step.stop.get_token());
+  } catch (const std::exception& error) {
+    log::info("no plan for {} on {}: {}", label_of(step.target.workload), step.target.device.id,
+              step.stop.stop_requested() ? "no request waits for it any more" : error.what());
+    outcome = std::current_exception();
+  }
+  lock.lock();
+  if (step.requests.empty()) return;  // Its name may be another step's by now.
+  step.outcome = stopping_ ? std::make_exception_ptr(shutting_down()) : std::move(outcome);
+  steps_.erase(step.name);
+  watchers_.notify(step.name);
+}
+
+/// For a request whose step has ended, or that has been stopped.
+void Resolver::leave(const PendingPtr& pending, Step& step) {
+  std::unique_lock lock(mutex_);
+  step.requests.erase(pending);
+  if (!step.outcome) {
+    if (step.requests.empty()) {
+      steps_.erase(step.name);
+      step.stop.request_stop();
+    }
+    throw Error(ErrorCode::unavailable,
+                fmt::format("{} on {} got no plan in the time that a request may take, or before a shutdown",
+                            label_of(step.target.workload), step.target.device.id));
+  }
+  lock.unlock();
+  if (const auto* failure = std::get_if<std::exception_ptr>(&*step.outcome)) std::rethrow_exception(*failure);
+  if (const Answer& answer = std::get<Answer>(*step.outcome); answer.cached) {
+    pending->origin = answer.origin;
+    serve(pending, answer.cached);
+  } else {
+    look_up(pending);
+  }
+}
+
+Answer Resolver::check(const Cached& cached, const Target& target, const JobControl& control) {
+  // Another check may have ended between the request's lookup and now.
+  if (const CachedPtr present = catalog_.find(cached.entry.key); present && present->state.unchecked) {
+    checker_.check(*present, target.device, control);
+  }
+  return {};
+}
+
+Answer Resolver::fetch(bool may_compile, const Target& target, const std::stop_token& stop) {
+  const JobControl control{.stop = stop, .urgency = worker::Urgency::foreground};
+  Origin origin = Origin::upstream;
+  if (!replicator_.read_through(target, control.stop, may_compile)) {
+    if (catalog_.find(target) || !checker_.carry_over(target, control)) return {};
+    origin = Origin::adapted;
+  }
+  log::info("{} on {} is {}", label_of(target.workload), target.device.id,
+            origin == Origin::upstream ? "taken from the upstream" : "carried over from another driver");
+  return {catalog_.find(target), origin};
+}
+
+Answer Resolver::compile(const Target& target, const std::stop_token& stop) {
+  const Scheduler::Miss miss(scheduler_, target.device);
+  try {
+    return first_answer(target, {.stop = stop});
+  } catch (const Error& error) {
+    if (options_.may_compile || error.code() != ErrorCode::no_device) throw;
+    throw not_cached(
+        target, fmt::format("no plan is cached for {} on {}, and this daemon was started with --no-compile; "
+                            "import a bundle that has one",
+                            label_of(target.workload), target.device.id));
+  }
+}
+
+/// Gives no plan if that would take a compile.
+Answer Resolver::adapt(bool for_reader, const Target& target, const std::stop_token& stop) {
+  try {
+    return first_answer(target, {.stop = stop, .may_compile = false}, for_reader);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_device) throw;
+    return {};
+  }
+}
+
+Answer Resolver::adapt_for_reader(const Target& target, const std::stop_token& stop) {
+  Answer answer = adapt(/*for_reader=*/true, target, stop);
+  std::unique_lock lock(mutex_);
+  if (answer.cached && answer.origin != Origin::cache) reader_entries_.push_back(answer.cached->entry.key);
+  if (reader_entries_.size() > options_.max_reader_entries) {
+    const std::string oldest = std::move(reader_entries_.front());
+    reader_entries_.pop_front();
+    lock.unlock();
+    catalog_.discard_if_for_reader(oldest);
+  }
+  return answer;
+}
+
+Answer Resolver::first_answer(const Target& asked, JobControl control, bool for_reader) {
+  // Another step may have ended between the request's lookup and now.
+  if (CachedPtr cached = catalog_.find(asked)) return {std::move(cached)};
+
+  const Target target = spelling_with_neighbours(catalog_, asked);
+  const auto start = Clock::now();
+  std::vector<Artifact> neighbours;
+  for (const Entry& entry : catalog_.neighbours(target)) {
+    if (auto artifact = catalog_.artifact(entry)) neighbours.push_back(std::move(*artifact));
+  }
+  if (neighbours.empty() && !control.may_compile) return {};
+  std::vector<Trial> trials;
+  control.on_trial = [&](const Trial& trial) { trials.push_back(trial); };
+  const compiler::FirstAnswer first = compile_service_.first_answer(target, neighbours, control);
+  scheduler_.forget(target.key, "its entry was made anew");
+  // Null if an entry from elsewhere has come in meanwhile.
+  CachedPtr cached = catalog_.admit(
+      {.target = target, .artifact = first.artifact, .trials = std::move(trials), .for_reader = for_reader});
+  const Origin origin = first.adapted ? Origin::adapted : Origin::compiled;
+  log::info("{} {} on {} in {:.0f} ms", to_string(origin), label_of(target.workload), target.device.id,
+            std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+  return {std::move(cached), origin};
+}
+
+void Resolver::stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+    for (const auto& [name, step] : steps_) step->stop.request_stop();
+  }
+  for (TaskPool* pool : {&fetchers_, &compilers_, &readers_}) pool->finish();
+}
+
+}  // namespace kernmill::daemon
