@@ -10,7 +10,7 @@ void offer_devices(const Call& call, const Reply& reply) {
     reply(problem(409, "conflict", "this daemon was started with --no-compile, and takes no lenders"));
     return;
   }
-  const cache::Keyring& keyring = call.daemon.catalog().keyring();
+  const cache::Keyring& keyring = call.daemon.keyring();
   daemon::LenderPool& lenders = call.daemon.lenders();
   const daemon::lending::Offer offer = daemon::lending::unpack_offer(call.request.body, keyring);
   call.request.stop_after(lenders.hold());
@@ -24,8 +24,7 @@ void offer_devices(const Call& call, const Reply& reply) {
 }
 
 Response report_work(const Call& call) {
-  call.daemon.lenders().receive(
-      daemon::lending::unpack_report(call.request.body, call.daemon.catalog().keyring()));
+  call.daemon.lenders().receive(daemon::lending::unpack_report(call.request.body, call.daemon.keyring()));
   return {.status = 204};
 }
 

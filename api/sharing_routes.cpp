@@ -69,8 +69,7 @@ Response export_entries(const Call& call) {
   const auto wanted = read_wanted(Field(json), call.daemon.devices());
   const auto is_hidden = [&](const Entry& entry) { return hides::entry(call, entry.key); };
   return {.content_type = "application/zstd",
-          .body = daemon::export_bundle(call.daemon.catalog(), call.daemon.compile_service(), wanted,
-                                        is_hidden, call.request.stop)};
+          .body = daemon::export_bundle(call.daemon, wanted, is_hidden, call.request.stop)};
 }
 
 Response import_entries(const Call& call) {
@@ -83,16 +82,14 @@ Response import_entries(const Call& call) {
     return lacks_scope(call.request, Scope::admin, "replace plans, pins and deletions");
   }
   daemon::Daemon& daemon = call.daemon;
-  const daemon::Imported imported =
-      replace == "true"
-          ? daemon::restore_bundle(daemon, call.request.body)
-          : daemon::import_bundle(daemon.catalog(), daemon.compile_service(), call.request.body);
+  const daemon::Imported imported = replace == "true" ? daemon::restore_bundle(daemon, call.request.body)
+                                                      : daemon::import_bundle(daemon, call.request.body);
   return json_response({{"entries", imported.entries}, {"imported", imported.taken}});
 }
 
 Response get_record(const Call& call) {
   const Query query(call.request.query, {"unless"});
-  const std::optional<cache::Record> record = call.daemon.catalog().record(call.name);
+  const std::optional<cache::Record> record = call.daemon.exchange().record(call.name);
   if (!record) throw no_record(call);
   // A daemon that asks is using the plan, or is about to.
   if (const daemon::CachedPtr cached = call.daemon.catalog().in_memory(call.name)) cached->last_use->touch();
@@ -111,12 +108,12 @@ Response put_record(const Call& call) {
   if (record.entry() != nullptr && call.daemon.catalog().store().has_refused(*record.entry())) {
     throw Error(ErrorCode::invalid_request, "this plan has failed on a device here");
   }
-  if (call.daemon.catalog().is_restored_against(record) &&
-      record.rank() > cache::rank_of(call.daemon.catalog().record(record.key()))) {
+  if (call.daemon.exchange().is_restored_against(record) &&
+      record.rank() > cache::rank_of(call.daemon.exchange().record(record.key()))) {
     throw Error(ErrorCode::invalid_request,
                 "this key was rolled back here, and keeps its plan until it is unpinned");
   }
-  if (call.daemon.catalog().adopt(record, bundle.binaries, {})) return {.status = 204};
+  if (call.daemon.exchange().adopt(record, bundle.binaries, {})) return {.status = 204};
   return problem(409, "conflict", "the record here ranks as high or higher; GET it");
 }
 

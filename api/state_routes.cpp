@@ -39,7 +39,7 @@ Response get_stats(const Call& call) {
 }
 
 Response verify_store(const Call& call) {
-  const daemon::Catalog::Findings findings = call.daemon.catalog().scrub(call.request.stop);
+  const daemon::Upkeep::Findings findings = call.daemon.upkeep().scrub(call.request.stop);
   return json_response(
       {{"entries", findings.kept}, {"dropped", findings.dropped}, {"repaired", findings.repaired}});
 }

@@ -34,7 +34,8 @@ Daemon::Options Daemon::options_of(const DaemonSettings& settings) {
   }
   return {
       .devices = settings.devices,
-      .catalog = {cache::Keyring(settings.signing_key, settings.trusted_keys), settings.max_size_bytes},
+      .keyring = cache::Keyring(settings.signing_key, settings.trusted_keys),
+      .max_store_bytes = settings.max_size_bytes,
       .replicator = {.remote = settings.upstream.empty() ? nullptr : cache::open_remote(settings.upstream)},
       .lend_to = settings.lend ? settings.upstream : "",
       .resolver = {.may_compile = !settings.no_compile}};
@@ -47,16 +48,20 @@ Daemon::Daemon(cache::Database& database, CompileService& compile_service, const
       device_watch_(compile_service, options.upkeep_period),
       compile_service_(borrowing_service(device_watch_, lenders_)),
       devices_(compile_service, options.devices, &lenders_),
-      catalog_(database, io_pool_, compile_service.revision(), options.catalog),
-      checker_(catalog_, *compile_service_),
-      replicator_(catalog_, checker_, devices_, options.replicator),
+      keyring_(options.keyring),
+      entries_(database, io_pool_, options.max_store_bytes),
+      upkeep_(entries_, database),
+      catalog_(entries_, database, keyring_, compile_service.revision()),
+      exchange_(entries_, keyring_),
+      checker_(catalog_, exchange_, *compile_service_),
+      replicator_(catalog_, exchange_, checker_, devices_, options.replicator),
       tuner_(catalog_, replicator_, *compile_service_),
       scheduler_(database, devices_, tuner_, *compile_service_, io_pool_, options.scheduler),
       resolver_(catalog_, checker_, replicator_, scheduler_, *compile_service_, io_pool_, options.resolver) {
-  if (!options.lend_to.empty()) lender_.emplace(options.lend_to, catalog_.keyring(), devices_, device_watch_);
-  catalog_.on_loss([this](std::string_view key) { scheduler_.lose(key); });
-  catalog_.on_deletion([this](std::string_view key, const Entry* entry) { forget_source(key, entry); });
-  upkeep_ = std::jthread(
+  if (!options.lend_to.empty()) lender_.emplace(options.lend_to, keyring_, devices_, device_watch_);
+  entries_.on_loss([this](std::string_view key) { scheduler_.lose(key); });
+  exchange_.on_deletion([this](std::string_view key, const Entry* entry) { forget_source(key, entry); });
+  upkeep_thread_ = std::jthread(
       [this, period = options.upkeep_period](const std::stop_token& stop) { run_upkeep(stop, period); });
 }
 
@@ -105,16 +110,16 @@ void Daemon::probe(std::function<void()> alive) {
 }
 
 void Daemon::stop() {
-  upkeep_.request_stop();
+  upkeep_thread_.request_stop();
   bulk_pool_.finish();
   lender_.reset();
   scheduler_.stop();
   resolver_.stop();
   replicator_.stop();
-  upkeep_ = {};
+  upkeep_thread_ = {};
   io_pool_.finish();
   try {
-    catalog_.save_usage();
+    upkeep_.save_usage();
   } catch (const Error& error) {
     log::warning("the entries' times of use are lost: {}", error.what());
   }
@@ -128,13 +133,13 @@ void Daemon::run_upkeep(const std::stop_token& stop, std::chrono::milliseconds p
   while (!never.wait_for(lock, stop, std::min(period, kWatchPeriod), [&] { return stop.stop_requested(); })) {
     try {
       database_.resume();
-      catalog_.repair();
+      upkeep_.repair();
       device_watch_.examine(stop);
-      catalog_.limit_size(stop);
+      upkeep_.limit_size(stop);
       if (Clock::now() < round_at) continue;
       round_at = Clock::now() + period;
       scheduler_.save();
-      catalog_.collect();
+      upkeep_.collect();
       check_reduced_plans(stop);
     } catch (const std::exception& error) {
       log::warning("upkeep failed: {}", error.what());

@@ -12,6 +12,7 @@
 
 #include "cache/database.hpp"
 #include "daemon/catalog/catalog.hpp"
+#include "daemon/catalog/upkeep.hpp"
 #include "daemon/compile/compile_service.hpp"
 #include "daemon/compile/device_watch.hpp"
 #include "daemon/devices.hpp"
@@ -19,6 +20,7 @@
 #include "daemon/lending/lender_pool.hpp"
 #include "daemon/serving/request_log.hpp"
 #include "daemon/serving/resolver.hpp"
+#include "daemon/sharing/record_exchange.hpp"
 #include "daemon/sharing/replicator.hpp"
 #include "daemon/tuning/scheduler.hpp"
 #include "daemon/tuning/tuner.hpp"
@@ -31,7 +33,8 @@ class Daemon {
  public:
   struct Options {
     std::string devices = "all";
-    Catalog::Options catalog;
+    cache::Keyring keyring;
+    std::optional<int64_t> max_store_bytes;
     Replicator::Options replicator;
     LenderPool::Options lenders;
     std::string lend_to;  ///< A hub's URL, or empty.
@@ -53,7 +56,10 @@ class Daemon {
   TaskPool& io_pool() { return io_pool_; }
   CompileService& compile_service() { return *compile_service_; }
   const Devices& devices() const { return devices_; }
+  const cache::Keyring& keyring() const { return keyring_; }
   Catalog& catalog() { return catalog_; }
+  RecordExchange& exchange() { return exchange_; }
+  Upkeep& upkeep() { return upkeep_; }
   LenderPool& lenders() { return lenders_; }
   Replicator& replicator() { return replicator_; }
   Scheduler& scheduler() { return scheduler_; }
@@ -93,7 +99,11 @@ class Daemon {
   std::unique_ptr<CompileService> compile_service_;
   Devices devices_;
   RequestLog request_log_{database_};
+  cache::Keyring keyring_;
+  CachedStore entries_;
+  Upkeep upkeep_;
   Catalog catalog_;
+  RecordExchange exchange_;
   PlanChecker checker_;
   Replicator replicator_;
   Tuner tuner_;
@@ -101,7 +111,7 @@ class Daemon {
   Resolver resolver_;
   std::optional<Lender> lender_;
   std::string last_reduced_key_;
-  std::jthread upkeep_;
+  std::jthread upkeep_thread_;
 };
 
 }  // namespace kernmill::daemon

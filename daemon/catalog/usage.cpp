@@ -12,6 +12,8 @@ constexpr auto kMaxAge = 1h;
 
 }  // namespace
 
+int64_t unix_seconds() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
+
 Usage::Usage(int64_t latest_stored)
     : stored_start_(
           std::max<int64_t>(std::chrono::system_clock::now().time_since_epoch() / 1us, latest_stored + 1)) {}

@@ -11,6 +11,9 @@
 
 namespace kernmill::daemon {
 
+/// The wall clock, which may step either way. Usage::now() is for times that are compared.
+int64_t unix_seconds();
+
 /// When one entry was last used. Noting that takes no lock.
 class LastUse {
  public:

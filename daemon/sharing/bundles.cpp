@@ -16,12 +16,13 @@
 namespace kernmill::daemon {
 namespace {
 
-cache::Bundle gather(Catalog& catalog, const EntryFilter& is_taken, const std::stop_token& stop) {
+cache::Bundle gather(Daemon& daemon, const EntryFilter& is_taken, const std::stop_token& stop) {
+  Catalog& catalog = daemon.catalog();
   cache::Bundle bundle;
   size_t bytes = 0;
   for (const std::string& key : catalog.store().keys({}, std::numeric_limits<size_t>::max())) {
     if (stop.stop_requested()) throw Error(ErrorCode::unavailable, "the export was interrupted");
-    std::optional<cache::Record> record = catalog.record(key);
+    std::optional<cache::Record> record = daemon.exchange().record(key);
     const Entry* entry = record ? record->entry() : nullptr;
     if (entry == nullptr || !is_taken(*entry)) continue;
     const std::optional<Artifact> artifact = catalog.artifact(*entry);
@@ -66,12 +67,11 @@ void require_all(const std::vector<Wanted>& wanted, const cache::Bundle& bundle)
       first->pointer);
 }
 
-void add_validators(const cache::Bundle& bundle, const cache::Keyring& keyring,
-                    CompileService& compile_service) {
+void add_validators(const cache::Bundle& bundle, Daemon& daemon) {
   for (const cache::Bundle::Validator& validator : bundle.validators) {
     // A hub passes on entries that others signed, and may have no key to sign its own validators with.
-    if (!keyring.accepts(validator.statement(), validator.signature)) continue;
-    compile_service.add_validator(validator.name, *bundle.binaries.at(validator.binary));
+    if (!daemon.keyring().accepts(validator.statement(), validator.signature)) continue;
+    daemon.compile_service().add_validator(validator.name, *bundle.binaries.at(validator.binary));
   }
 }
 
@@ -99,49 +99,47 @@ std::vector<Entry> copies_for(const Devices& devices, const std::vector<Entry>& 
 
 }  // namespace
 
-std::string export_bundle(Catalog& catalog, const CompileService& compile_service,
-                          const std::optional<std::vector<Wanted>>& wanted, const EntryFilter& is_hidden,
-                          const std::stop_token& stop) {
+std::string export_bundle(Daemon& daemon, const std::optional<std::vector<Wanted>>& wanted,
+                          const EntryFilter& is_hidden, const std::stop_token& stop) {
   std::set<std::string> digests;
   if (wanted) {
     for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
   }
   const auto is_wanted = [&](const std::string& digest) { return digests.contains(digest); };
   cache::Bundle bundle = gather(
-      catalog,
+      daemon,
       [&](const Entry& entry) {
         return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
                !(is_hidden && is_hidden(entry));
       },
       stop);
   if (wanted) require_all(*wanted, bundle);
-  for (auto& [name, binary] : compile_service.validators()) {
+  for (auto& [name, binary] : daemon.compile_service().validators()) {
     bundle.reservation->grow_by(binary.size());
     cache::Bundle::Validator& validator =
         bundle.validators.emplace_back(cache::Bundle::Validator{name, sha256(binary)});
-    validator.signature = catalog.keyring().sign(validator.statement());
+    validator.signature = daemon.keyring().sign(validator.statement());
     bundle.binaries.emplace(validator.binary, std::make_shared<const std::string>(std::move(binary)));
   }
   return bundle.pack();
 }
 
-Imported import_bundle(Catalog& catalog, CompileService& compile_service, std::string_view bytes) {
+Imported import_bundle(Daemon& daemon, std::string_view bytes) {
   const cache::Bundle bundle = cache::Bundle::unpack(bytes);
-  const size_t taken = catalog.adopt(bundle.records, bundle.binaries, {.lifts_pins = false});
-  add_validators(bundle, catalog.keyring(), compile_service);
+  const size_t taken = daemon.exchange().adopt(bundle.records, bundle.binaries, {.lifts_pins = false});
+  add_validators(bundle, daemon);
   log::info("imported {} of a bundle's {} entries", taken, bundle.records.size());
   return {bundle.records.size(), taken};
 }
 
 Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
   const cache::Bundle bundle = cache::Bundle::unpack(bytes);
-  Catalog& catalog = daemon.catalog();
   std::vector<Entry> entries;
   for (const cache::Record& record : bundle.records) {
     if (record.entry() == nullptr) throw Error(ErrorCode::invalid_request, "a deletion must come by itself");
-    catalog.verify(record);
+    daemon.exchange().verify(record);
     // With no device, it goes back only for the sake of other machines.
-    if (daemon.devices().all().empty() && !record.signature().empty() && !catalog.keyring().can_sign()) {
+    if (daemon.devices().all().empty() && !record.signature().empty() && !daemon.keyring().can_sign()) {
       throw Error(
           ErrorCode::invalid_request,
           "the bundle is signed, and this hub has no key to sign its pins with, so its machines would not "
@@ -152,11 +150,11 @@ Imported restore_bundle(Daemon& daemon, std::string_view bytes) {
   std::ranges::sort(entries, is_better_twin);
   const std::vector<Entry> copies = copies_for(daemon.devices(), entries);
 
-  const size_t changed = catalog.restore(entries, copies, bundle.binaries);
+  const size_t changed = daemon.exchange().restore(entries, copies, bundle.binaries);
   entries.insert(entries.end(), copies.begin(), copies.end());
   for (const Entry& entry : entries)
     daemon.scheduler().forget(entry.key, "its entry was replaced from a bundle");
-  add_validators(bundle, catalog.keyring(), daemon.compile_service());
+  add_validators(bundle, daemon);
   log::info("imported a bundle's {} entries with --replace, which changed and pinned {}",
             bundle.records.size(), changed);
   return {bundle.records.size(), std::min(changed, bundle.records.size())};

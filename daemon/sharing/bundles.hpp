@@ -9,8 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/catalog/catalog.hpp"
-#include "daemon/compile/compile_service.hpp"
+#include "core/entry.hpp"
 
 namespace kernmill::daemon {
 
@@ -29,8 +28,7 @@ struct Wanted {
 /// The entries of the wanted workloads for every device, or else all entries, less the hidden ones; with the
 /// validator's kernels. Throws Error(not_cached) if a wanted plan is not among them, and Error(unavailable)
 /// if it is stopped.
-std::string export_bundle(Catalog& catalog, const CompileService& compile_service,
-                          const std::optional<std::vector<Wanted>>& wanted,
+std::string export_bundle(Daemon& daemon, const std::optional<std::vector<Wanted>>& wanted,
                           const EntryFilter& is_hidden = nullptr, const std::stop_token& stop = {});
 
 struct Imported {
@@ -39,8 +37,8 @@ struct Imported {
 };
 
 /// Changes nothing if it throws.
-Imported import_bundle(Catalog& catalog, CompileService& compile_service, std::string_view bytes);
-/// The same, but the bundle's plans win: see Catalog::restore(). Their tunes are cancelled.
+Imported import_bundle(Daemon& daemon, std::string_view bytes);
+/// The same, but the bundle's plans win: see RecordExchange::restore(). Their tunes are cancelled.
 Imported restore_bundle(Daemon& daemon, std::string_view bytes);
 
 }  // namespace kernmill::daemon

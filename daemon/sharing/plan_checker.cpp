@@ -31,7 +31,7 @@ bool PlanChecker::passes(const Entry& entry, const Binaries& binaries, const Dev
 
 void PlanChecker::check(const Cached& cached, const DeviceInfo& device, const JobControl& control) {
   const std::optional<Artifact> artifact = catalog_.artifact(cached.entry);
-  catalog_.conclude_check(cached, artifact && passes(cached.entry, artifact->binaries, device, control));
+  exchange_.conclude_check(cached, artifact && passes(cached.entry, artifact->binaries, device, control));
 }
 
 bool PlanChecker::carry_over(const Target& target, const JobControl& control) {
@@ -65,7 +65,7 @@ bool PlanChecker::carry_over(const Entry& twin, const Target& target, const JobC
 void PlanChecker::refuse(const Entry& entry, const std::string& why) {
   log::warning("a plan from elsewhere for {} (key {}) is dropped: {}", label_of(workload_of(entry)),
                entry.key, why);
-  catalog_.refuse(entry);
+  exchange_.refuse(entry);
 }
 
 }  // namespace kernmill::daemon

@@ -5,14 +5,15 @@
 
 #include "daemon/catalog/catalog.hpp"
 #include "daemon/compile/compile_service.hpp"
+#include "daemon/sharing/record_exchange.hpp"
 
 namespace kernmill::daemon {
 
 /// Puts plans from elsewhere through gates 3 and 4 on this machine's devices. Thread-safe. Its calls block.
 class PlanChecker {
  public:
-  PlanChecker(Catalog& catalog, CompileService& compile_service)
-      : catalog_(catalog), compile_service_(compile_service) {}
+  PlanChecker(Catalog& catalog, RecordExchange& exchange, CompileService& compile_service)
+      : catalog_(catalog), exchange_(exchange), compile_service_(compile_service) {}
 
   /// Tries an entry that is not stored yet. One that fails is refused. Throws Error if it could not be tried.
   bool passes(const Entry& entry, const Binaries& binaries, const DeviceInfo& device,
@@ -29,6 +30,7 @@ class PlanChecker {
   bool carry_over(const Entry& twin, const Target& target, const JobControl& control);
 
   Catalog& catalog_;
+  RecordExchange& exchange_;
   CompileService& compile_service_;
 };
 

@@ -48,8 +48,10 @@ bool is_fault_of_record(const Error& error) {
 
 }  // namespace
 
-Replicator::Replicator(Catalog& catalog, PlanChecker& checker, const Devices& devices, Options options)
+Replicator::Replicator(Catalog& catalog, RecordExchange& exchange, PlanChecker& checker,
+                       const Devices& devices, Options options)
     : catalog_(catalog),
+      exchange_(exchange),
       checker_(checker),
       devices_(devices),
       options_(std::move(options)),
@@ -58,7 +60,7 @@ Replicator::Replicator(Catalog& catalog, PlanChecker& checker, const Devices& de
       sync_states_(kSyncStateBytes),
       previews_(kPreviewThreads) {
   if (!options_.remote) return;
-  catalog_.on_outbox_change([this] {
+  exchange_.on_outbox_change([this] {
     const std::scoped_lock lock(mutex_);
     outbox_changed_ = true;
     changed_.notify_all();
@@ -68,7 +70,7 @@ Replicator::Replicator(Catalog& catalog, PlanChecker& checker, const Devices& de
 
 void Replicator::stop() {
   if (!thread_.joinable()) return;
-  catalog_.on_outbox_change(nullptr);
+  exchange_.on_outbox_change(nullptr);
   previews_.finish();
   thread_ = {};
   std::packaged_task<void(std::stop_token)> flushing([this](const std::stop_token& stop) { flush(stop); });
@@ -196,9 +198,10 @@ std::optional<cache::Record> Replicator::read(const std::string& key, const cach
 
 /// Whether it would replace ours. Throws Error if it would, but may not be used.
 bool Replicator::is_wanted(const cache::Record& record) {
-  if (record.rank() <= cache::rank_of(catalog_.record(record.key())) || catalog_.is_restored_against(record))
+  if (record.rank() <= cache::rank_of(exchange_.record(record.key())) ||
+      exchange_.is_restored_against(record))
     return false;
-  catalog_.verify(record);
+  exchange_.verify(record);
   if (record.entry() != nullptr && catalog_.store().has_refused(*record.entry())) {
     throw Error(ErrorCode::invalid_request,
                 fmt::format("the entry {} has failed its checks here", record.key()));
@@ -223,7 +226,7 @@ bool Replicator::take(const cache::Record& record, const JobControl& control) {
                   fmt::format("the entry {} has failed its checks here", record.key()));
     }
   }
-  if (!catalog_.adopt(
+  if (!exchange_.adopt(
           record, binaries,
           {.checked = device != nullptr, .announce = false, .durability = cache::Durability::best_effort})) {
     return false;

@@ -15,6 +15,7 @@
 #include "cache/remote.hpp"
 #include "daemon/devices.hpp"
 #include "daemon/sharing/plan_checker.hpp"
+#include "daemon/sharing/record_exchange.hpp"
 #include "daemon/util/bounded_map.hpp"
 #include "daemon/util/task_pool.hpp"
 
@@ -53,7 +54,8 @@ class Replicator {
     std::string trouble;         ///< Why it would get nothing, unless that is because there is nothing.
   };
 
-  Replicator(Catalog& catalog, PlanChecker& checker, const Devices& devices, Options options);
+  Replicator(Catalog& catalog, RecordExchange& exchange, PlanChecker& checker, const Devices& devices,
+             Options options);
   ~Replicator() { stop(); }
   Replicator(const Replicator&) = delete;
   Replicator& operator=(const Replicator&) = delete;
@@ -123,6 +125,7 @@ class Replicator {
   void flush(const std::stop_token& stop);
 
   Catalog& catalog_;
+  RecordExchange& exchange_;
   PlanChecker& checker_;
   const Devices& devices_;
   Options options_;

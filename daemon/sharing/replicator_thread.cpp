@@ -86,7 +86,7 @@ bool Replicator::try_reconcile(const std::string& key, const std::stop_token& st
                                const cache::Store::OutboxItem* item) {
   try {
     if (!reconcile(key, stop)) return false;
-    if (item != nullptr) catalog_.mark_sent(*item);
+    if (item != nullptr) exchange_.mark_sent(*item);
     return true;
   } catch (const cache::RemoteError&) {
     throw;
@@ -100,7 +100,7 @@ bool Replicator::try_reconcile(const std::string& key, const std::stop_token& st
 /// Gives the side with the lower record the higher one. False if ours has yet to be sent.
 bool Replicator::reconcile(const std::string& key, const std::stop_token& stop) {
   for (int race = 0; race < kMaxRaces; ++race) {
-    const std::optional<cache::Record> own = catalog_.record(key);
+    const std::optional<cache::Record> own = exchange_.record(key);
     if (!own) return true;
     const auto synced = sync_states_.find(key);
     const bool unchanged = synced && synced->own == own->rank();
@@ -114,7 +114,7 @@ bool Replicator::reconcile(const std::string& key, const std::stop_token& stop) 
 
     const std::optional<cache::Record> theirs = read_or_ignore(key, fetched);
     const auto is_trusted = [this](const cache::Record& record) {
-      return catalog_.keyring().accepts(record.statement(), record.signature());
+      return exchange_.keyring().accepts(record.statement(), record.signature());
     };
     if (own->rank() <= cache::rank_of(theirs)) {
       try_take(*theirs, stop);

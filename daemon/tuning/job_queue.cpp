@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "daemon/catalog/catalog.hpp"
+#include "daemon/catalog/usage.hpp"
 #include "log/log.hpp"
 
 namespace kernmill::daemon {

@@ -114,7 +114,7 @@ TEST_F(Lending, ALenderWithTrustedKeysTakesNoUnsignedOrder) {
   const cache::TestKey key;
   one.daemon.reset();
   ASSERT_TRUE(daemon::eventually([&] { return lenders() == 0; }));
-  one.options.catalog.keyring = cache::Keyring({}, key.known);
+  one.options.keyring = cache::Keyring({}, key.known);
   lend(one, 1);
   EXPECT_THAT(call("POST /v1/compile", compile_body(8, kOrin)).body, HasSubstr("its log says why"));
   EXPECT_EQ(one.compile_service.first_answers, 0);

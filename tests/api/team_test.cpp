@@ -183,8 +183,8 @@ TEST_F(Team, AFirstAnswerFromElsewhereDoesNotCostATuneUnderWay) {
   const daemon::Answer first = two.running_tune(8);
   Artifact rival = cache::artifact_for(cache::dense(8), cache::hopper(), "rival");
   while (rival.plan.id() < first.cached->plan_id) rival.plan.time_us += 1;
-  ASSERT_TRUE(two.daemon->catalog().adopt(cache::Record(cache::entry_for(rival, cache::hopper())),
-                                          rival.binaries, {}));
+  ASSERT_TRUE(two.daemon->exchange().adopt(cache::Record(cache::entry_for(rival, cache::hopper())),
+                                           rival.binaries, {}));
   two.compile_service.hold_tunes = false;
   ASSERT_TRUE(two.reaches(first.job, cache::JobState::done));
   EXPECT_EQ(two.job(first.job).attempts, 1);
@@ -369,8 +369,8 @@ TEST_F(Team, ARollbackHoldsThoughTheUpstreamIsAhead) {
 
 TEST_F(Team, ARollbackThatCannotBeSignedLeavesTheSignedPlanUpstream) {
   const cache::TestKey key;
-  one.options.catalog.keyring = cache::Keyring(key.secret, {});
-  two.options.catalog.keyring = cache::Keyring({}, key.known);
+  one.options.keyring = cache::Keyring(key.secret, {});
+  two.options.keyring = cache::Keyring({}, key.known);
   one.restart();
   two.restart();
   publish(8, off);
@@ -385,7 +385,7 @@ TEST_F(Team, AWrongPlanIsFetchedOnceAndThenReplacedAtTheHub) {
   const Artifact wrong = cache::artifact_for(cache::dense(8), cache::hopper(), "wrong");
   Entry entry = cache::entry_for(wrong, cache::hopper());
   entry.generation = 7;
-  ASSERT_TRUE(daemon.catalog().adopt(cache::Record(entry), wrong.binaries, {}));
+  ASSERT_TRUE(daemon.exchange().adopt(cache::Record(entry), wrong.binaries, {}));
   two.line->read_only = true;
   EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   two.daemon->catalog().discard(entry.key);
@@ -409,19 +409,19 @@ TEST_F(Team, LiesCostOnlyACompile) {
 
 TEST_F(Team, OnlySignedPlansAndDeletionsComeIn) {
   const cache::TestKey key;
-  two.options.catalog.keyring = cache::Keyring({}, key.known);
+  two.options.keyring = cache::Keyring({}, key.known);
   two.restart();
   two.line->read_only = true;
   publish(8);
   EXPECT_EQ(two.ask(8, off).origin, daemon::Origin::compiled);
   EXPECT_EQ(two.line->downloads, 0);
 
-  one.options.catalog.keyring = cache::Keyring(key.secret, {});
+  one.options.keyring = cache::Keyring(key.secret, {});
   one.restart();
   const daemon::Answer trusted = publish(9);
   EXPECT_EQ(two.ask(9, off).origin, daemon::Origin::upstream);
   EXPECT_THROW(
-      two.daemon->catalog().adopt(cache::Record(cache::Tombstone{trusted.cached->entry.key, 9}), {}, {}),
+      two.daemon->exchange().adopt(cache::Record(cache::Tombstone{trusted.cached->entry.key, 9}), {}, {}),
       Error);
   one.daemon->catalog().remove(trusted.cached->entry.key);
   EXPECT_TRUE(two.comes_to(9, ""));

@@ -16,15 +16,13 @@ using testing::ThrowsMessage;
 class BundlesTest : public DaemonTest {
  protected:
   std::string exported(const std::optional<std::vector<Workload>>& workloads = {}) {
-    if (!workloads) return export_bundle(builder.daemon->catalog(), builder.compile_service, {});
+    if (!workloads) return export_bundle(*builder.daemon, {});
     std::vector<Wanted> wanted;
     for (const Workload& one : *workloads)
       wanted.push_back({.workload_sha256 = sha256(one.text()), .label = label_of(one)});
-    return export_bundle(builder.daemon->catalog(), builder.compile_service, wanted);
+    return export_bundle(*builder.daemon, wanted);
   }
-  size_t take(const std::string& bytes) {
-    return import_bundle(daemon->catalog(), compile_service, bytes).taken;
-  }
+  size_t take(const std::string& bytes) { return import_bundle(*daemon, bytes).taken; }
   int64_t entries() { return daemon->catalog().store().totals().entries; }
 
   Machine builder;
@@ -87,7 +85,7 @@ TEST_F(BundlesTest, AnExportEndsWhenItIsStopped) {
   ask(8, off);
   const std::stop_source gone;
   gone.request_stop();
-  EXPECT_THROW(export_bundle(daemon->catalog(), compile_service, {}, nullptr, gone.get_token()), Error);
+  EXPECT_THROW(export_bundle(*daemon, {}, nullptr, gone.get_token()), Error);
 }
 
 TEST_F(BundlesTest, AManifestPicksItsEntriesAndMustBeWarm) {
@@ -112,12 +110,12 @@ TEST_F(BundlesTest, PinsAndDeletionsOutlastAnImport) {
 
 TEST_F(BundlesTest, OneEntryWithoutATrustedSignatureKeepsAllOut) {
   const cache::TestKey key;
-  options.catalog.keyring = cache::Keyring({}, key.known);
+  options.keyring = cache::Keyring({}, key.known);
   restart();
   for (const int batch : {1, 2}) builder.ask(batch, off);
   EXPECT_THAT([&] { take(exported()); }, ThrowsMessage<Error>(HasSubstr("is unsigned")));
 
-  builder.options.catalog.keyring = cache::Keyring(key.secret, {});
+  builder.options.keyring = cache::Keyring(key.secret, {});
   builder.restart();
   cache::Bundle bundle = cache::Bundle::unpack(exported());
   Entry edited = *bundle.records[1].entry();
@@ -130,18 +128,18 @@ TEST_F(BundlesTest, OneEntryWithoutATrustedSignatureKeepsAllOut) {
 
 TEST_F(BundlesTest, ADaemonDoesNotSignWhatItOnlyPassesOn) {
   const cache::TestKey key;
-  options.catalog.keyring = cache::Keyring(key.secret, {});
+  options.keyring = cache::Keyring(key.secret, {});
   restart();
   const std::string passed_on = builder.ask(1, off).cached->entry.key;
   take(exported());
   ask(1, off);
-  EXPECT_EQ(daemon->catalog().record(passed_on)->signature(), "");
-  EXPECT_NE(daemon->catalog().record(ask(2, off).cached->entry.key)->signature(), "");
+  EXPECT_EQ(daemon->exchange().record(passed_on)->signature(), "");
+  EXPECT_NE(daemon->exchange().record(ask(2, off).cached->entry.key)->signature(), "");
 }
 
 TEST_F(BundlesTest, ABundleThatWouldNotFitChangesNothing) {
   for (int batch = 1; batch <= 10; ++batch) builder.ask(batch, off);
-  options.catalog.max_bytes = builder.daemon->catalog().store().totals().bytes / 2;
+  options.max_store_bytes = builder.daemon->catalog().store().totals().bytes / 2;
   restart();
   EXPECT_THAT([&] { take(exported()); }, ThrowsMessage<Error>(HasSubstr("--max-size")));
   EXPECT_EQ(entries(), 0);

@@ -64,7 +64,7 @@ class DamageTest : public DaemonTest {
     return count;
   }
 
-  Catalog::Findings scrub() { return daemon->catalog().scrub({}); }
+  Upkeep::Findings scrub() { return daemon->upkeep().scrub({}); }
 
   std::map<int, std::string> plans;
 };
@@ -173,7 +173,8 @@ TEST_F(DamageTest, ARepairWaitsForOneThatIsPuttingTheRowsInOrder) {
   stop();
   flip(largest(".sst"), 100);
   TaskPool io_pool(1);
-  Catalog catalog(database.emplace(folder.path()), io_pool, "1", {});
+  CachedStore entries(database.emplace(folder.path()), io_pool, std::nullopt);
+  Upkeep upkeep(entries, *database);
   database->scrub();
   ASSERT_TRUE(database->is_damaged());
   std::atomic<bool> ordering = false;
@@ -184,7 +185,7 @@ TEST_F(DamageTest, ARepairWaitsForOneThatIsPuttingTheRowsInOrder) {
     });
   });
   ASSERT_TRUE(eventually([&] { return ordering.load(); }));
-  catalog.repair();
+  upkeep.repair();
   EXPECT_FALSE(database->is_being_repaired());
 }
 
@@ -210,7 +211,7 @@ TEST_F(DamageTest, AScrubDropsAnEntryWhoseBinaryPassesRocksDBsChecksButNotItsDig
   cache::Batch batch;
   batch.put("binary/" + sha256("code 7"), "c0de 7");
   database->write(batch);
-  const Catalog::Findings findings = scrub();
+  const Upkeep::Findings findings = scrub();
   EXPECT_EQ(findings.dropped, 1);
   EXPECT_EQ(findings.kept, kEntries - 1);
   EXPECT_FALSE(entry(7));

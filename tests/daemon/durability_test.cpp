@@ -30,14 +30,14 @@ using Durability = DaemonTest;
 TEST_F(Durability, WhatNoCompileBringsBackIsSyncedBeforeItIsAnswered) {
   Machine builder;
   const std::string key = builder.ask(1, off).cached->entry.key;
-  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.compile_service, {});
+  const std::string bundle = export_bundle(*builder.daemon, {});
   const auto is_synced = [](const auto& change) {
     syncs = 0;
     change();
     return syncs > 0;
   };
   Catalog& catalog = daemon->catalog();
-  EXPECT_TRUE(is_synced([&] { import_bundle(catalog, compile_service, bundle); }));
+  EXPECT_TRUE(is_synced([&] { import_bundle(*daemon, bundle); }));
   EXPECT_TRUE(is_synced([&] { catalog.set_pinned(key, true); }));
   EXPECT_TRUE(is_synced([&] { catalog.set_pinned(key, false); }));
   EXPECT_TRUE(is_synced([&] { catalog.remove(key); }));
@@ -80,7 +80,7 @@ TEST_F(Durability, UsesAreInOrderThoughTheClockWasOnceAhead) {
   cache::Store(*database).put(old, artifact.binaries, {}, unix_seconds() + kYear);
   restart();
   const std::string recent = ask(2, off).cached->entry.key;
-  daemon->catalog().save_usage();
+  daemon->upkeep().save_usage();
   EXPECT_THAT(daemon->catalog().store().least_used(2), testing::ElementsAre(old.key, recent));
 }
 
@@ -89,7 +89,7 @@ TEST_F(Durability, TwinsAreTriedByTheirDriversAndNotByTheirMachinesClocks) {
     const Artifact artifact = cache::artifact_for(cache::dense(1), cache::hopper(driver), driver);
     Entry twin = cache::entry_for(artifact, cache::hopper(driver));
     twin.provenance.created_at = created_at;
-    daemon->catalog().adopt(cache::Record(twin), artifact.binaries, {});
+    daemon->exchange().adopt(cache::Record(twin), artifact.binaries, {});
   }
   EXPECT_EQ(daemon->catalog().twins(request(1, off).target).at(0)->entry.provenance.driver, "570.10");
 }

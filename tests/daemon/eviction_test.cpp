@@ -13,7 +13,7 @@ constexpr int64_t kLimit = 10 * kBinaryBytes;
 class EvictionTest : public DaemonTest {
  protected:
   EvictionTest() {
-    options.catalog.max_bytes = kLimit;
+    options.max_store_bytes = kLimit;
     restart();
   }
 
@@ -62,16 +62,16 @@ TEST_F(EvictionTest, PinnedPlansStayAndTheFolderKeepsNearTheLimit) {
 
 TEST_F(EvictionTest, ALowerLimitTakesEffectWithoutARequest) {
   for (int batch = 1; batch <= 9; ++batch) add(batch);
-  options.catalog.max_bytes = kLimit / 3;
+  options.max_store_bytes = kLimit / 3;
   restart();
   EXPECT_TRUE(eventually([&] { return daemon->catalog().store().totals().entries == 2; }));
 }
 
 TEST_F(EvictionTest, APlanLargerThanTheLimitCanStillBeFetched) {
-  options.catalog.max_bytes = 1000;
+  options.max_store_bytes = 1000;
   restart();
   add(1);
-  daemon->catalog().collect();
+  daemon->upkeep().collect();
   ASSERT_TRUE(entry(1));
   EXPECT_TRUE(daemon->catalog().artifact(entry(1)->entry));
   add(2);

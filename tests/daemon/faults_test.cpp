@@ -53,13 +53,13 @@ TEST_F(FaultsTest, WithNoRoomMissesAndTunesGoOnAndReachTheDiskLater) {
 TEST_F(FaultsTest, WithNoRoomPinsDeletionsAndImportsFailAndChangeNothing) {
   Machine builder;
   builder.ask(2, off);
-  const std::string bundle = export_bundle(builder.daemon->catalog(), builder.compile_service, {});
+  const std::string bundle = export_bundle(*builder.daemon, {});
   const std::string key = ask(1, off).cached->entry.key;
   const NoRoom no_room;
   const auto refused = ThrowsMessage<Error>(HasSubstr("cannot be written"));
   EXPECT_THAT([&] { daemon->catalog().set_pinned(key, true); }, refused);
   EXPECT_THAT([&] { daemon->catalog().remove(key); }, refused);
-  EXPECT_THAT([&] { import_bundle(daemon->catalog(), compile_service, bundle); }, refused);
+  EXPECT_THAT([&] { import_bundle(*daemon, bundle); }, refused);
   EXPECT_FALSE(entry(1)->entry.pinned);
   EXPECT_FALSE(entry(2));
 }

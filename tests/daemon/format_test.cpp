@@ -27,7 +27,7 @@ class FormatTest : public DaemonTest {
     EXPECT_TRUE(tuned.tuned);
     EXPECT_EQ(*daemon->catalog().binary(tuned.launches.at(0).binary), "best for 8");
     EXPECT_EQ(daemon->catalog().neighbours(request(9, off).target).size(), 3);
-    const Catalog::Findings findings = daemon->catalog().scrub({});
+    const Upkeep::Findings findings = daemon->upkeep().scrub({});
     EXPECT_EQ(findings.kept, 3);
     EXPECT_FALSE(findings.repaired);
   }
@@ -48,11 +48,11 @@ TEST_F(FormatTest, OpensAStoreOfFormat1) {
 }
 
 TEST_F(FormatTest, ImportsASignedBundleOfFormat1) {
-  options.catalog.keyring = cache::Keyring({}, kFormat1 / "signer.pem");
+  options.keyring = cache::Keyring({}, kFormat1 / "signer.pem");
   restart();
   std::ostringstream bundle;
   bundle << std::ifstream(kFormat1 / "entries.bundle", std::ios::binary).rdbuf();
-  EXPECT_EQ(import_bundle(daemon->catalog(), compile_service, bundle.str()).taken, 3);
+  EXPECT_EQ(import_bundle(*daemon, bundle.str()).taken, 3);
   expect_the_entries();
 }
 

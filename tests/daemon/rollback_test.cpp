@@ -13,7 +13,7 @@ using enum TuneMode;
 class Rollback : public DaemonTest {
  protected:
   Rollback() {
-    builder.options.catalog.keyring = cache::Keyring(signer.secret, {});
+    builder.options.keyring = cache::Keyring(signer.secret, {});
     builder.restart();
     first = builder.ask(8, off).cached;
     older = exported();
@@ -21,10 +21,8 @@ class Rollback : public DaemonTest {
     newer = exported();
   }
 
-  std::string exported() { return export_bundle(builder.daemon->catalog(), builder.compile_service, {}); }
-  size_t take(const std::string& bundle) {
-    return import_bundle(daemon->catalog(), compile_service, bundle).taken;
-  }
+  std::string exported() { return export_bundle(*builder.daemon, {}); }
+  size_t take(const std::string& bundle) { return import_bundle(*daemon, bundle).taken; }
   size_t restore(const std::string& bundle) { return restore_bundle(*daemon, bundle).taken; }
   std::string served() { return ask(8, background).cached->plan_id; }
 
@@ -68,15 +66,15 @@ TEST_F(Rollback, HoldsAgainstRecordsOfAnyRankUntilItIsUnpinned) {
   later.generation = 50;
   later.pinned = true;
   const Binaries binaries = builder.daemon->catalog().artifact(later)->binaries;
-  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(later), binaries, {}));
-  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(cache::Tombstone{later.key, 60}), {}, {}));
+  EXPECT_FALSE(daemon->exchange().adopt(cache::Record(later), binaries, {}));
+  EXPECT_FALSE(daemon->exchange().adopt(cache::Record(cache::Tombstone{later.key, 60}), {}, {}));
   Entry unpinned = first->entry;
   unpinned.generation = 40;
-  EXPECT_FALSE(daemon->catalog().adopt(cache::Record(unpinned), {}, {}));
+  EXPECT_FALSE(daemon->exchange().adopt(cache::Record(unpinned), {}, {}));
   EXPECT_EQ(served(), first->plan_id);
 
   daemon->catalog().set_pinned(later.key, false);
-  EXPECT_TRUE(daemon->catalog().adopt(cache::Record(later), binaries, {}));
+  EXPECT_TRUE(daemon->exchange().adopt(cache::Record(later), binaries, {}));
 }
 
 TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
@@ -86,9 +84,9 @@ TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
   ASSERT_EQ(ask(8, off).cached->entry.plan.config, tuned->entry.plan.config);
   restore(older);
   const std::string key = request(8, off).target.key;
-  EXPECT_FALSE(daemon->catalog().record(key));
+  EXPECT_FALSE(daemon->exchange().record(key));
   const CachedPtr cached = ask(8, off).cached;
-  EXPECT_TRUE(daemon->catalog().record(key));
+  EXPECT_TRUE(daemon->exchange().record(key));
   EXPECT_EQ(cached->entry.plan.config, first->entry.plan.config);
   EXPECT_EQ(cached->entry.plan.device.fingerprint, cache::hopper("590.0").fingerprint());
   EXPECT_EQ(compile_service.checks, 2);
@@ -97,7 +95,7 @@ TEST_F(Rollback, ReachesAPlanThatWasCarriedOverToAnotherDriver) {
 TEST_F(Rollback, WithNoKeyLeavesTheRecordAsItWasSigned) {
   const std::string key = first->entry.key;
   const auto is_trusted = [&] {
-    const cache::Record record = daemon->catalog().record(key).value();
+    const cache::Record record = daemon->exchange().record(key).value();
     return cache::Keyring({}, signer.known).accepts(record.statement(), record.signature());
   };
   take(newer);
@@ -118,23 +116,23 @@ TEST_F(Rollback, AtAHubNeedsAKeyForASignedBundle) {
   EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("--signing-key")));
   EXPECT_EQ(daemon->catalog().find(first->entry.key)->plan_id, tuned->plan_id);
 
-  options.catalog.keyring = cache::Keyring(signer.secret, {});
+  options.keyring = cache::Keyring(signer.secret, {});
   restart();
   restore(older);
-  const cache::Record record = daemon->catalog().record(first->entry.key).value();
+  const cache::Record record = daemon->exchange().record(first->entry.key).value();
   EXPECT_TRUE(
-      builder.daemon->catalog().adopt(record, daemon->catalog().artifact(*record.entry())->binaries, {}));
+      builder.daemon->exchange().adopt(record, daemon->catalog().artifact(*record.entry())->binaries, {}));
   EXPECT_TRUE(cache::Keyring({}, signer.known).accepts(record.statement(), record.signature()));
 }
 
 TEST_F(Rollback, TakesOnlyWhatATrustedKeySigned) {
   const cache::TestKey stranger;
-  options.catalog.keyring = cache::Keyring({}, stranger.known);
+  options.keyring = cache::Keyring({}, stranger.known);
   restart();
   EXPECT_THAT([&] { restore(older); }, testing::ThrowsMessage<Error>(testing::HasSubstr("not trusted")));
   EXPECT_FALSE(entry(8));
 
-  options.catalog.keyring = cache::Keyring({}, signer.known);
+  options.keyring = cache::Keyring({}, signer.known);
   restart();
   take(newer);
   restore(older);

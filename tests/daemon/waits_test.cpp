@@ -115,12 +115,12 @@ TEST_F(WaitsTest, AReadersSizesAreNotAnnouncedAndCostNoOtherPlan) {
 
   Machine builder;
   builder.ask(2, off);
-  restore_bundle(*daemon, export_bundle(builder.daemon->catalog(), builder.compile_service, {}));
+  restore_bundle(*daemon, export_bundle(*builder.daemon, {}));
   daemon->catalog().set_pinned(entry(2)->entry.key, false);
   read(3).get();
   EXPECT_TRUE(entry(2));
 
-  options.catalog.max_bytes = daemon->catalog().store().totals().bytes + 100;
+  options.max_store_bytes = daemon->catalog().store().totals().bytes + 100;
   restart();
   const Answer unstored = read(4).get();
   EXPECT_TRUE(daemon->catalog().artifact(unstored.cached->entry));
@@ -140,7 +140,7 @@ TEST_F(WaitsTest, ALookForABetterPlanIsNoMiss) {
 }
 
 TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
-  options.catalog.max_bytes = 1;  // Only the newest entry stays.
+  options.max_store_bytes = 1;  // Only the newest entry stays.
   restart();
   compile_service.busy = true;
   const Answer evicted = ask(1, background);
@@ -150,7 +150,7 @@ TEST_F(WaitsTest, AnEvictedEntryTakesItsTuneWithIt) {
 }
 
 TEST_F(WaitsTest, AClientWhoseEntryIsEvictedUnderItsTuneStartsOver) {
-  options.catalog.max_bytes = 1;
+  options.max_store_bytes = 1;
   restart();
   compile_service.hold_tunes = true;
   auto answer = send(request(1, wait));
