@@ -14,11 +14,13 @@ inline constexpr size_t kLargeAnswerBytes = size_t{2} << 20;
 class ResponseReservation {
  public:
   ResponseReservation(Allowance& memory, Allowance& large_answers)
-      : most_counted_(large_answers.amount() / 2), memory_(memory), among_large_(large_answers) {}
+      : most_counted_(large_answers.amount() / 2),
+        memory_(memory, kSmallBodyBytes),
+        among_large_(large_answers) {}
 
   bool take(size_t bytes) {
     if (bytes > kLargeAnswerBytes && !among_large_.grow_to(std::min(bytes, most_counted_))) return false;
-    return bytes <= kSmallBodyBytes || memory_.grow_to(bytes - kSmallBodyBytes);
+    return memory_.grow_to(bytes);
   }
 
  private:

@@ -182,7 +182,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     Request request;
     std::optional<Response> response;
-    Allowance::Share body_memory(*shared_.limits.memory);
+    Allowance::Share body_memory(*shared_.limits.memory, kSmallBodyBytes);
     if (heard && !reader_.fault()) {
       request = reader_.take_header();
       response = screen(request);
@@ -249,7 +249,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   /// Reserves memory as the bytes come, so that a client who only announces a large body shuts nobody out.
-  Awaitable<bool> read_body(Allowance::Share& room) {
+  Awaitable<bool> read_body(Allowance::Share& memory) {
     if (reader_.expects_continue()) co_await send("HTTP/1.1 100 Continue\r\n\r\n", "");
     const Time::time_point start = Time::now();
     bool heard = true;
@@ -257,7 +257,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       deadline_ = start + time_to_move(bytes);
       const auto transfer = co_await receive();
       bytes += std::get<size_t>(transfer);
-      heard = take(transfer) && (bytes <= kSmallBodyBytes || room.grow_to(bytes - kSmallBodyBytes));
+      heard = take(transfer) && memory.grow_to(bytes);
     }
     co_return heard;
   }

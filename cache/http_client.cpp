@@ -93,8 +93,7 @@ struct Transfer {
 size_t on_body(char* bytes, size_t /*always_one*/, size_t count, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   const size_t size = transfer.reply.body.size() + count;
-  if (size > transfer.max_bytes || (size > kSmallReplyBytes && !transfer.reply.reservation->grow_to(size)))
-    return 0;
+  if (size > transfer.max_bytes || !transfer.reply.reservation->grow_to(size)) return 0;
   transfer.reply.body.append(bytes, count);
   return count;
 }
@@ -198,9 +197,10 @@ HttpClient::Reply HttpClient::send_once(const Request& request, const Deadline& 
     throw TransientError(error.what());
   }
   const HeaderList headers = headers_of(request, credentials);
-  Transfer transfer{.max_bytes = request.max_reply_bytes,
-                    .stop = deadline.stop,
-                    .reply = {.reservation = std::make_shared<Allowance::Share>(buffer_memory())}};
+  Transfer transfer{
+      .max_bytes = request.max_reply_bytes,
+      .stop = deadline.stop,
+      .reply = {.reservation = std::make_shared<Allowance::Share>(buffer_memory(), kSmallReplyBytes)}};
   std::array<char, CURL_ERROR_SIZE> cause{};
   Handle handle = take_handle();
   CURL* curl = handle.get();

@@ -11,15 +11,17 @@ class Allowance {
   /// One holder's part, which goes back when it ends. For one thread at a time.
   class Share {
    public:
-    explicit Share(Allowance& allowance) : left_(allowance.left_) {}
+    /// The first `exempt` of what it holds does not count, so that a small holder is never refused.
+    explicit Share(Allowance& allowance, size_t exempt = 0) : left_(allowance.left_), exempt_(exempt) {}
     ~Share() {
       if (held_ > 0) left_ += held_;
     }
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
 
-    /// False, with nothing taken, if too little is left.
-    bool grow_to(size_t amount) {
+    /// False, with nothing taken, if too little is left. After that it always is.
+    bool grow_to(size_t total) {
+      const size_t amount = total > exempt_ ? total - exempt_ : 0;
       for (size_t left = left_; amount > held_ && !refused_;) {
         refused_ = left < amount - held_;
         if (!refused_ && left_.compare_exchange_weak(left, left - (amount - held_))) held_ = amount;
@@ -30,6 +32,7 @@ class Allowance {
 
    private:
     std::atomic<size_t>& left_;
+    size_t exempt_;
     size_t held_ = 0;
     bool refused_ = false;
   };

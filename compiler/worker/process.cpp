@@ -229,7 +229,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
   const std::stop_callback wake(stop, [this] { eventfd_write(wake_.get(), 1); });
   std::optional<Seconds> run_timeout;
   bool in_candidate = false;
-  Allowance::Share room(buffer_memory());
+  Allowance::Share room(buffer_memory(), kSmallReplyBytes);
   ProcessClock time(pid_);
   Seconds deadline = timeout;
   Cancellation cancellation{stop, grace};
@@ -261,7 +261,7 @@ std::variant<protocol::Reply, WorkerProcess::Loss> WorkerProcess::await(Seconds 
     const bool is_late = time.used() >= deadline;
     const size_t heard = inbox_.size();
     if (!pump(is_late ? Seconds(0) : ProcessClock::kPeriod)) return death(in_candidate);
-    if (!room.grow_to(std::max(inbox_.size(), kSmallReplyBytes) - kSmallReplyBytes)) {
+    if (!room.grow_to(inbox_.size())) {
       end();
       throw Error(ErrorCode::unavailable, "clients' transfers take the memory that a worker's answer needs");
     }
