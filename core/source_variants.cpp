@@ -36,23 +36,23 @@ void restyle_files(Json& kernel, Style style) {
 
 }  // namespace
 
-std::vector<Workload> respellings(const Workload& workload) {
-  if (!std::holds_alternative<CustomKernel>(workload.op())) return {};
+std::vector<Workload> source_variants(const Workload& workload) {
+  if (!std::holds_alternative<CustomKernel>(workload.op())) return {workload};
   const Json original = canonical_json(workload);
   std::set<Json> seen{original};
-  std::vector<Workload> others;
+  std::vector<Workload> variants{workload};
   for (const std::string_view line_end : {"\n", "\r\n", ""}) {
     for (const LastNewline last : {LastNewline::added, LastNewline::removed, LastNewline::kept}) {
       Json json = original;
       restyle_files(json, {line_end, last});
       try {
-        if (seen.insert(json).second) others.push_back(Workload::parse(json));
+        if (seen.insert(json).second) variants.push_back(Workload::parse(json));
       } catch (const Error&) {
         continue;  // It has grown past a source's limit, so it has no plan.
       }
     }
   }
-  return others;
+  return variants;
 }
 
 }  // namespace kernmill

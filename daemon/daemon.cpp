@@ -72,8 +72,8 @@ bool Daemon::forget_source(std::string_view key) {
 
 bool Daemon::forget_source(std::string_view key, const Entry* entry) {
   const auto forget = [&](const Workload& workload) {
-    bool was_there = request_log_.forget(workload);
-    for (const Workload& other : respellings(workload)) was_there |= request_log_.forget(other);
+    bool was_there = false;
+    for (const Workload& variant : source_variants(workload)) was_there |= request_log_.forget(variant);
     return was_there;
   };
   if (entry != nullptr) {

@@ -35,11 +35,12 @@ Target make_target(Workload workload, DeviceInfo device, Constraints constraints
   return {std::move(workload), std::move(device), std::move(constraints), std::move(key)};
 }
 
-std::vector<Target> respellings(const Target& target) {
-  std::vector<Target> others;
-  for (Workload& other : respellings(target.workload))
-    others.push_back(make_target(std::move(other), target.device, target.constraints));
-  return others;
+std::vector<Target> variants_of(const Target& target) {
+  std::vector<Workload> workloads = source_variants(target.workload);
+  std::vector<Target> variants{target};
+  for (size_t i = 1; i < workloads.size(); ++i)
+    variants.push_back(make_target(std::move(workloads[i]), target.device, target.constraints));
+  return variants;
 }
 
 Target target_of(const Entry& entry, DeviceInfo device) {

@@ -19,8 +19,8 @@ struct Target {
 
 /// Drops the features that no plan on this device could use, so that they do not split its keys.
 Target make_target(Workload workload, DeviceInfo device, Constraints constraints);
-/// The same for each of the workload's respellings, whose entries serve it too.
-std::vector<Target> respellings(const Target& target);
+/// All targets whose entries serve this one: itself, and then its workload's other source_variants().
+std::vector<Target> variants_of(const Target& target);
 /// What an entry was made for.
 Target target_of(const Entry& entry, DeviceInfo device);
 Workload workload_of(const Entry& entry);

@@ -37,9 +37,9 @@ CachedPtr Catalog::best_sibling(const Target& target, const std::function<bool(c
   const auto rank = [](const Entry& entry) {
     return std::tuple(entry.pinned, entry.plan.tuned, -entry.plan.time_us);
   };
-  std::vector<std::string> keys = store().siblings(target.key, kMaxSiblings);
-  for (const Target& other : respellings(target))
-    std::ranges::move(store().siblings(other.key, kMaxSiblings), std::back_inserter(keys));
+  std::vector<std::string> keys;
+  for (const Target& variant : variants_of(target))
+    std::ranges::move(store().siblings(variant.key, kMaxSiblings), std::back_inserter(keys));
   CachedPtr best;
   for (const std::string& key : keys) {
     CachedPtr sibling = find(key);
@@ -50,14 +50,12 @@ CachedPtr Catalog::best_sibling(const Target& target, const std::function<bool(c
 }
 
 std::vector<CachedPtr> Catalog::twins(const Target& target) {
-  std::vector<Target> spellings = respellings(target);
-  spellings.push_back(target);
   std::vector<CachedPtr> found;
-  for (const Target& spelling : spellings) {
-    if (store().tombstone(spelling.key)) return {};
-    const std::string wanted = entry_key(spelling.workload.key(), target.device.model(), target.constraints);
+  for (const Target& variant : variants_of(target)) {
+    if (store().tombstone(variant.key)) return {};
+    const std::string wanted = entry_key(variant.workload.key(), target.device.model(), target.constraints);
     for (const std::string& key : store().twins(key_stem(wanted), kMaxTwins)) {
-      CachedPtr twin = key_stem(key) == key_stem(spelling.key) ? nullptr : find(key);
+      CachedPtr twin = key_stem(key) == key_stem(variant.key) ? nullptr : find(key);
       if (twin && stands_in_for(twin->entry, target.constraints)) found.push_back(std::move(twin));
     }
   }

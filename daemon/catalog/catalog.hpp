@@ -50,8 +50,9 @@ class Catalog {
   CachedPtr find(const Target& target);
   /// The same, or else any entry whose plan meets the target's constraints.
   CachedPtr find_usable(const Target& target);
-  /// The entries for the target's workload, in any spelling, on its model of device under other drivers, the
-  /// best first. None if the target's own entry was deleted, since they would bring its launches back.
+  /// The entries for the target's workload, in any of its variants, on its model of device under other
+  /// drivers, the best first. None if the target's own entry was deleted, since they would bring its launches
+  /// back.
   std::vector<CachedPtr> twins(const Target& target);
   /// See ShapeIndex. The target's own entry is left out.
   std::vector<Entry> neighbours(const Target& target) const;

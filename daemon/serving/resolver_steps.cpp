@@ -11,12 +11,11 @@ namespace {
 Error shutting_down() { return {ErrorCode::unavailable, "the daemon is shutting down"}; }
 
 /// Binaries are reused only for the very source that they were compiled from. So a new size of a user's
-/// kernel takes the spelling that has other sizes, whose plan serves the target too.
-Target spelling_with_neighbours(const Catalog& catalog, const Target& target) {
-  std::vector<Target> others = respellings(target);
-  if (others.empty() || !catalog.neighbours(target).empty()) return target;
-  for (Target& other : others) {
-    if (!catalog.neighbours(other).empty()) return std::move(other);
+/// kernel takes the variant that has other sizes, whose plan serves the target too.
+Target variant_with_neighbours(const Catalog& catalog, const Target& target) {
+  if (!is_custom(target.workload)) return target;
+  for (Target& variant : variants_of(target)) {
+    if (!catalog.neighbours(variant).empty()) return std::move(variant);
   }
   return target;
 }
@@ -167,7 +166,7 @@ Answer Resolver::first_answer(const Target& asked, JobControl control, bool for_
   // Another step may have ended between the request's lookup and now.
   if (CachedPtr cached = catalog_.find(asked)) return {std::move(cached)};
 
-  const Target target = spelling_with_neighbours(catalog_, asked);
+  const Target target = variant_with_neighbours(catalog_, asked);
   const auto start = Clock::now();
   std::vector<Artifact> neighbours;
   for (const Entry& entry : catalog_.neighbours(target)) {

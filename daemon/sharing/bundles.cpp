@@ -40,16 +40,20 @@ cache::Bundle gather(Daemon& daemon, const EntryFilter& is_taken, const std::sto
 
 /// Those of the workloads that the entry serves.
 std::vector<std::string> workload_digests(const Entry& entry) {
-  std::vector<std::string> digests{sha256(entry.plan.workload)};
-  for (const Workload& other : respellings(workload_of(entry))) digests.push_back(sha256(other.text()));
+  std::vector<std::string> digests;
+  for (const Workload& variant : source_variants(workload_of(entry)))
+    digests.push_back(sha256(variant.text()));
   return digests;
 }
 
-void require_all(const std::vector<Wanted>& wanted, const cache::Bundle& bundle) {
+/// Each entry's workload_digests(), by its key.
+using ServedWorkloads = std::map<std::string, std::vector<std::string>>;
+
+void require_all(const std::vector<Wanted>& wanted, const cache::Bundle& bundle,
+                 const ServedWorkloads& served) {
   std::map<std::string, std::vector<const Entry*>> held;
   for (const cache::Record& record : bundle.records) {
-    for (const std::string& digest : workload_digests(*record.entry()))
-      held[digest].push_back(record.entry());
+    for (const std::string& digest : served.at(record.key())) held[digest].push_back(record.entry());
   }
   const auto is_missing = [&](const Wanted& one) {
     return std::ranges::none_of(held[one.workload_sha256],
@@ -106,14 +110,17 @@ std::string export_bundle(Daemon& daemon, const std::optional<std::vector<Wanted
     for (const Wanted& one : *wanted) digests.insert(one.workload_sha256);
   }
   const auto is_wanted = [&](const std::string& digest) { return digests.contains(digest); };
-  cache::Bundle bundle = gather(
-      daemon,
-      [&](const Entry& entry) {
-        return (!wanted || std::ranges::any_of(workload_digests(entry), is_wanted)) &&
-               !(is_hidden && is_hidden(entry));
-      },
-      stop);
-  if (wanted) require_all(*wanted, bundle);
+  ServedWorkloads served;
+  const auto is_taken = [&](const Entry& entry) {
+    if (wanted) {
+      std::vector<std::string> own = workload_digests(entry);
+      if (std::ranges::none_of(own, is_wanted)) return false;
+      served.emplace(entry.key, std::move(own));
+    }
+    return !is_hidden || !is_hidden(entry);
+  };
+  cache::Bundle bundle = gather(daemon, is_taken, stop);
+  if (wanted) require_all(*wanted, bundle, served);
   for (auto& [name, binary] : daemon.compile_service().validators()) {
     bundle.reservation->grow_by(binary.size());
     cache::Bundle::Validator& validator =

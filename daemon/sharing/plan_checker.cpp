@@ -38,9 +38,9 @@ bool PlanChecker::carry_over(const Target& target, const JobControl& control) {
   const std::vector<CachedPtr> twins = catalog_.twins(target);
   for (size_t i = 0; i < std::min(twins.size(), kTwinsTried); ++i) {
     try {
-      // The plan stays with the spelling that its binaries were compiled from, which serves the target too.
-      const Target spelling = make_target(workload_of(twins[i]->entry), target.device, target.constraints);
-      if (carry_over(twins[i]->entry, spelling, control)) return true;
+      // The plan stays with the variant that its binaries were compiled from, which serves the target too.
+      const Target variant = make_target(workload_of(twins[i]->entry), target.device, target.constraints);
+      if (carry_over(twins[i]->entry, variant, control)) return true;
     } catch (const Error& error) {
       log::info("the plan for {} from driver {} does not do under this one: {}", label_of(target.workload),
                 twins[i]->entry.provenance.driver, error.what());

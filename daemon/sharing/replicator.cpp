@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <future>
+#include <span>
 #include <utility>
 
 #include "core/allowance.hpp"
@@ -36,8 +37,9 @@ std::shared_ptr<const std::string> counted(std::string bytes) {
 
 /// Whether the record is for the target's own device, and so no twin.
 bool is_for(const cache::Record& record, const Target& target) {
-  const auto is_its_own = [&](const Target& one) { return key_stem(record.key()) == key_stem(one.key); };
-  return is_its_own(target) || std::ranges::any_of(respellings(target), is_its_own);
+  return std::ranges::any_of(variants_of(target), [&](const Target& variant) {
+    return key_stem(record.key()) == key_stem(variant.key);
+  });
 }
 
 /// It is malformed, untrusted or wrong, or lacks a binary.
@@ -165,18 +167,16 @@ std::optional<cache::Record> Replicator::find(const Target& target, const std::s
   if (plain.key != target.key) record = fetch(plain.key);
   if (record && record->entry() != nullptr && stands_in_for(*record->entry(), target.constraints))
     return record;
-  std::vector<Target> spellings = respellings(target);
-  for (const Target& other : spellings) {
+  const std::vector<Target> variants = variants_of(target);
+  for (const Target& other : std::span(variants).subspan(1)) {
     record = fetch(other.key);
     if (record && record->entry() != nullptr) return record;
   }
 
-  spellings.insert(spellings.begin(), target);
-  for (const Target& spelling : spellings) {
-    const std::string model_key =
-        entry_key(spelling.workload.key(), target.device.model(), plain.constraints);
+  for (const Target& variant : variants) {
+    const std::string model_key = entry_key(variant.workload.key(), target.device.model(), plain.constraints);
     const std::optional<std::string> twin = remote.twin(model_key, deadline);
-    record = twin && key_stem(*twin) != key_stem(spelling.key) ? fetch(*twin) : std::nullopt;
+    record = twin && key_stem(*twin) != key_stem(variant.key) ? fetch(*twin) : std::nullopt;
     if (record && (record->entry() == nullptr || cache::model_key(*record->entry()) == model_key))
       return record;
   }

@@ -18,11 +18,10 @@ Workload kernel_of(const std::string& source, const std::string& header) {
 }
 
 bool finds(const Workload& asked, const Workload& stored) {
-  return asked.key() == stored.key() ||
-         std::ranges::count(respellings(asked), stored.key(), &Workload::key) == 1;
+  return std::ranges::count(source_variants(asked), stored.key(), &Workload::key) == 1;
 }
 
-TEST(Respellings, LeadFromEachWayOfSavingAKernelToEveryOther) {
+TEST(SourceVariants, LeadFromEachWayOfSavingAKernelToEveryOther) {
   const std::vector<std::string> texts{"a\nb\n", "a\nb", "a\r\nb\r\n", "a\r\nb",
                                        std::string("\xEF\xBB\xBF") + "a\r\nb\r\n"};
   for (const std::string& asked : texts) {
@@ -33,11 +32,11 @@ TEST(Respellings, LeadFromEachWayOfSavingAKernelToEveryOther) {
   EXPECT_TRUE(finds(kernel_of("a\r\nb", "c\n"), kernel_of("a\nb\n", "c\n")));
 }
 
-TEST(Respellings, LeadToNoOtherCode) {
+TEST(SourceVariants, LeadToNoOtherCode) {
   for (const char* other : {"ab\n", "a b\n", "a\n\nb\n"})
     EXPECT_FALSE(finds(kernel_of("a\nb\n", ""), kernel_of(other, ""))) << other;
-  EXPECT_TRUE(respellings(workload_of("'op': 'softmax', 'inputs': {'x': [4]}")).empty());
-  EXPECT_TRUE(respellings(kernel_of(std::string(kMaxSourceBytes, 'a'), "")).empty());
+  EXPECT_EQ(source_variants(workload_of("'op': 'softmax', 'inputs': {'x': [4]}")).size(), 1);
+  EXPECT_EQ(source_variants(kernel_of(std::string(kMaxSourceBytes, 'a'), "")).size(), 1);
 }
 
 }  // namespace
