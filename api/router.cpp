@@ -19,6 +19,9 @@ constexpr size_t kMaxExportRequestBytes = size_t{16} << 20;
 using Immediate = Response (*)(const Call&);
 using Deferred = void (*)(const Call&, const Reply&);
 
+/// Where a handler runs. `bulk` is for those that may take as long as the store is large.
+enum class Pool { io, bulk };
+
 struct Route {
   std::string_view method;
   std::string_view pattern;  ///< At most one segment is a {name}.
@@ -28,6 +31,7 @@ struct Route {
   /// themselves.
   bool (*is_hidden)(const Call&) = nullptr;
   size_t max_body_bytes = 0;  ///< In place of the server's limit, for a caller who has the scope.
+  Pool pool = Pool::io;
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -45,8 +49,9 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"PUT", "/v1/entries/{key}/pin", routes::pin_entry, Scope::admin},
     {"DELETE", "/v1/entries/{key}/pin", routes::unpin_entry, Scope::admin},
     {"POST", "/v1/entries/{key}/tune", routes::tune_entry, Scope::read, hides::named_entry},
-    {"POST", "/v1/export", routes::export_entries, Scope::read, nullptr, kMaxExportRequestBytes},
-    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, cache::Archive::kMaxPackedBytes},
+    {"POST", "/v1/export", routes::export_entries, Scope::read, nullptr, kMaxExportRequestBytes, Pool::bulk},
+    {"POST", "/v1/import", routes::import_entries, Scope::publish, nullptr, cache::Archive::kMaxPackedBytes,
+     Pool::bulk},
     {"GET", "/v1/records/{key}", routes::get_record, Scope::read, hides::named_entry},
     {"PUT", "/v1/records/{key}", routes::put_record, Scope::publish, nullptr,
      cache::Archive::kMaxPackedBytes},
@@ -54,7 +59,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/lending/offers", routes::offer_devices, Scope::publish},
     {"POST", "/v1/lending/reports", routes::report_work, Scope::publish, nullptr,
      cache::Archive::kMaxPackedBytes},
-    {"POST", "/v1/verify", routes::verify_store, Scope::admin},
+    {"POST", "/v1/verify", routes::verify_store, Scope::admin, nullptr, 0, Pool::bulk},
     {"GET", "/v1/stats", routes::get_stats, Scope::read},
     {"GET", "/v1/manifest", routes::get_manifest, Scope::read},
     {"GET", "/metrics", routes::get_metrics, Scope::read},
@@ -86,11 +91,6 @@ const Route* route_for(const Request& request) {
     return route.method == request.method && match(route.pattern, request.path);
   });
   return found == kRoutes.end() ? nullptr : found;
-}
-
-/// Whether it may take as long as the store is large.
-bool is_bulk_work(const Request& request) {
-  return request.path == "/v1/export" || request.path == "/v1/import" || request.path == "/v1/verify";
 }
 
 std::string name_of(const Route* route) {
@@ -146,12 +146,12 @@ std::optional<Response> Router::answer_at_once(const Request& request) {
 }
 
 void Router::answer_later(Request request, Reply reply) {
-  Reply timed = [this, route = route_for(request), arrived = request.arrived,
-                 reply = std::move(reply)](Response response) {
+  const Route* route = route_for(request);
+  Reply timed = [this, route, arrived = request.arrived, reply = std::move(reply)](Response response) {
     metrics_.observe_request(name_of(route), response.status, since(arrived));
     reply(std::move(response));
   };
-  daemon::TaskPool& pool = is_bulk_work(request) ? daemon_.bulk_pool() : daemon_.io_pool();
+  daemon::TaskPool& pool = route && route->pool == Pool::bulk ? daemon_.bulk_pool() : daemon_.io_pool();
   pool.post([this, request = std::move(request), reply = std::move(timed)] {
     try {
       if (request.stop.stop_requested())
