@@ -86,7 +86,7 @@ class CachedStore {
   Watchers watchers_;
   Usage usage_{store_.latest_use()};
 
-  /// Guards all below. Readers share it from reading the store to filling entries_, which so is never stale.
+  /// Guards all below. Readers share it from reading the store to filling entries_, so that is never stale.
   std::shared_mutex mutex_;
   std::function<void()> on_outbox_change_;
   std::function<void(std::string_view key)> on_loss_;
@@ -138,7 +138,7 @@ class CachedStore::Writer {
   std::scoped_lock<std::shared_mutex> lock_;
 };
 
-/// An entry in the form that memory has, which is neither stored nor kept.
+/// Wraps an entry without storing it or keeping it in memory.
 CachedPtr make_cached(Entry entry, cache::EntryState state, std::shared_ptr<LastUse> last_use);
 
 }  // namespace kernmill::daemon

@@ -118,10 +118,10 @@ CachedPtr Catalog::admit(const Admission& admission) {
               .generation = old ? old->entry.generation + (admission.improved ? 1 : 0)
                                 : store().first_generation(target.key),
               .pinned = old && old->entry.pinned};
-  // A tune that only confirms another machine's plan leaves it that machine's word.
+  // A tune that only confirms another machine's plan keeps that machine's signature.
   const bool confirmed = old && cache::Record(entry).statement() == cache::Record(old->entry).statement();
   if (confirmed) entry.signature = old->entry.signature;
-  // A check at the whole shape does not make it anybody else's, as a tune does.
+  // A check at the whole shape leaves it a reader's entry; only a tune ends that.
   const bool for_reader = admission.for_reader || (old && old->state.for_reader && !entry.plan.tuned);
   const cache::Store::Placement placement{
       entry,

@@ -26,7 +26,7 @@ struct Admission {
   const Artifact& artifact;
   std::vector<Trial> trials;
   std::string replaces;   ///< The id of the plan that it was made from; empty for a key's first.
-  bool improved = false;  ///< Its launches are not that plan's: they beat them in a paired_benchmark.
+  bool improved = false;  ///< Its launches are not that plan's: they beat them in a paired benchmark.
   std::string revision;   ///< Empty for this compiler's.
   /// It is made of stored binaries, for a caller who may not compile. The upstream is not told of it, and it
   /// is stored only where there is room to spare.
@@ -77,11 +77,11 @@ class Catalog {
   /// change.
   CachedPtr admit(const Admission& admission);
   CachedPtr set_pinned(std::string_view key, bool pinned);
-  /// At a user's word. False if there is no such entry.
+  /// A user's deletion, which leaves a tombstone. False if there is no such entry.
   bool remove(std::string_view key);
   /// Takes away an entry that proved damaged or wrong, so that the next request makes it anew.
   void discard(std::string_view key);
-  /// The same, unless the key has come by any other entry than one that was admitted for a reader.
+  /// The same, but only if the key's entry is still one that was admitted for a reader.
   void discard_if_for_reader(std::string_view key);
 
  private:

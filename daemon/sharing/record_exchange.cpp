@@ -87,7 +87,7 @@ size_t RecordExchange::restore(std::vector<Entry> entries, std::vector<Entry> co
     const int64_t next =
         std::max(entries_.store().first_generation(entry.key), old ? old->entry.generation + 1 : 0);
     const bool was_pinned = std::exchange(entry.pinned, true);
-    // One that needs no change keeps its signer's word too.
+    // One that needs no change keeps its signature too.
     if (!keeps_signature && (!was_pinned || entry.generation < next)) {
       entry.generation = std::max(entry.generation + 1, next);
       entry.signature = keyring_.sign(cache::Record(entry).statement());

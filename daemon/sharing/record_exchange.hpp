@@ -40,16 +40,16 @@ class RecordExchange {
   size_t adopt(std::span<const cache::Record> records, const Binaries& binaries, Delivery delivery);
   /// The same for one record, which may be a deletion.
   bool adopt(const cache::Record& record, const Binaries& binaries, Delivery delivery);
-  /// Goes back to these entries at a user's word, whatever their keys have, all together or not at all. Each
-  /// is pinned and raised above what it replaces, so that tunes leave it and other machines take it. One that
-  /// would lose its signature by that is pinned here alone. `copies` are for this machine's own drivers, and
-  /// others are not told of them until they are checked. Says how many it changed. The caller verifies them.
-  /// Throws Error(too_large) as adopt() does.
+  /// Rolls back to these entries at a user's request, whatever their keys have, all together or not at all.
+  /// Each is pinned and raised above what it replaces, so that tunes leave it and other machines take it. One
+  /// that would lose its signature by that is pinned here alone. `copies` are for this machine's own drivers,
+  /// and others are not told of them until they are checked. Says how many it changed. The caller verifies
+  /// them. Throws Error(too_large) as adopt() does.
   size_t restore(std::vector<Entry> entries, std::vector<Entry> copies, const Binaries& binaries);
   /// Whether the key was restored here, and the record would change its plan or lift its pin. Until it is
   /// unpinned here, adopt() then leaves the record out whatever its rank.
   bool is_restored_against(const cache::Record& record);
-  /// Throws as adopt() does for the want of a signature.
+  /// Throws as adopt() does if it lacks a trusted signature.
   void verify(const cache::Record& record) const;
   /// An unchecked entry has passed the gates, or has failed them and goes. Nothing happens if it has been
   /// replaced since.
