@@ -182,17 +182,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     Request request;
     std::optional<Response> response;
-    Allowance::Share body_memory(*shared_.limits.memory, kSmallBodyBytes);
+    std::optional<Allowance::Share> body_memory(std::in_place, *shared_.limits.memory, kSmallBodyBytes);
     if (heard && !reader_.fault()) {
       request = reader_.take_header();
       response = screen(request);
       if (!response) reader_.start_body(request.max_body_bytes);
       // A small body has mostly arrived with its header, and needs no turn of the event loop.
-      if (reader_.wants_more()) heard = co_await read_body(body_memory);
+      if (reader_.wants_more()) heard = co_await read_body(*body_memory);
     }
-    if (body_memory.is_refused()) response = no_memory_for("the request's body");
+    if (body_memory->is_refused()) response = no_memory_for("the request's body");
     if (reader_.fault()) response = reader_.fault();
-    if (response || !heard) reader_.take_body();  // Its memory must not outlast its reservation.
+    if (response || !heard) {
+      // Both go before the answer does, so the client's next request finds the memory free.
+      reader_.take_body();
+      body_memory.reset();
+    }
     if (!heard && !response) co_return false;
 
     bool keep_alive = !response && reader_.keeps_alive();
