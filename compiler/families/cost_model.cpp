@@ -4,20 +4,11 @@
 #include <cmath>
 #include <utility>
 
+#include "compiler/families/fitted_rates.hpp"
 #include "core/tensor.hpp"
 
 namespace kernmill::compiler {
 namespace {
-
-// The GPU's constants are fitted to the trials of tests/bench/sweep.cpp on an H200.
-constexpr double kGpuLaunchUs = 1.8;
-constexpr double kCacheLatencyCycles = 530;
-constexpr double kMemoryLatencyCycles = 900;
-constexpr double kCacheBytesPerUnitCycle = 62;
-constexpr double kBlockStartCycles = 69;
-constexpr double kAttainedBandwidth = 0.85;
-constexpr double kLoneWarpCyclesPerInstruction = 2.6;
-constexpr double kCrowding = 2.1;
 
 int64_t or_else(int64_t reported, int64_t guess) { return reported > 0 ? reported : guess; }
 
@@ -36,7 +27,7 @@ int64_t most_blocks_of(const DeviceInfo& device) {
 CostModel::CostModel(DeviceInfo device)
     : device_(std::move(device)),
       cycles_per_us_(static_cast<double>(or_else(limits().clock_mhz, 1500))),
-      memory_bytes_per_us_(kAttainedBandwidth * 1e3 *
+      memory_bytes_per_us_(rates::kAttainedBandwidth * 1e3 *
                            static_cast<double>(or_else(limits().memory_gb_per_s, 12 * limits().units))) {}
 
 int64_t CostModel::unit_registers() const { return or_else(limits().unit_registers, 65536); }
@@ -82,13 +73,13 @@ bool CostModel::fits_in_cache(double memory_bytes) const {
 }
 
 double CostModel::latency_cycles(double memory_bytes) const {
-  return fits_in_cache(memory_bytes) ? kCacheLatencyCycles : kMemoryLatencyCycles;
+  return fits_in_cache(memory_bytes) ? rates::kCacheLatencyCycles : rates::kMemoryLatencyCycles;
 }
 
 double CostModel::transfer_us(const ResourceUsage& usage) const {
   const double cache_cycles =
       std::max(usage.cache_bytes, usage.memory_bytes) /
-      (kCacheBytesPerUnitCycle * static_cast<double>(std::min(limits().units, 2 * usage.blocks)));
+      (rates::kCacheBytesPerUnitCycle * static_cast<double>(std::min(limits().units, 2 * usage.blocks)));
   const double memory_us = fits_in_cache(usage.memory_bytes) ? 0 : usage.memory_bytes / memory_bytes_per_us_;
   return std::max(cache_cycles / cycles_per_us_, memory_us);
 }
@@ -105,7 +96,7 @@ double CostModel::gpu_time_us(const ResourceUsage& usage) const {
                                                   : static_cast<double>(ceil_div(unit_blocks, resident));
 
   const auto threads = static_cast<double>(round_up(usage.threads, or_else(limits().warp_size, 32)));
-  const double issue = kBlockStartCycles + (threads * usage.instructions / lanes_of(device_));
+  const double issue = rates::kBlockStartCycles + (threads * usage.instructions / lanes_of(device_));
   const double lone = usage.lone_cycles.value_or((usage.round_trips * latency_cycles(usage.memory_bytes)) +
                                                  lone_warp_cycles(usage.instructions));
   const double pipes = blocks * overlapped({issue, usage.l1_cycles, usage.tensor_cycles});
@@ -113,10 +104,10 @@ double CostModel::gpu_time_us(const ResourceUsage& usage) const {
   if (usage.lone_cycles) {
     // That time counts the block's own use of the pipes. Other blocks get in its way as much as it uses them.
     const double own = pipes / blocks;
-    busy =
-        std::max(pipes, (waves * lone) + ((pipes - (waves * own)) * std::min(1.0, kCrowding * own / lone)));
+    busy = std::max(
+        pipes, (waves * lone) + ((pipes - (waves * own)) * std::min(1.0, rates::kCrowding * own / lone)));
   }
-  return kGpuLaunchUs + overlapped({busy / cycles_per_us_, transfer_us(usage)});
+  return rates::kGpuLaunchUs + overlapped({busy / cycles_per_us_, transfer_us(usage)});
 }
 
 double overlapped(std::initializer_list<double> times) {
@@ -125,7 +116,7 @@ double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
-double lone_warp_cycles(double instructions) { return kLoneWarpCyclesPerInstruction * instructions; }
+double lone_warp_cycles(double instructions) { return rates::kLoneWarpCyclesPerInstruction * instructions; }
 
 double warp_access_cycles(double bytes, double stride_bytes) {
   constexpr double kLineBytes = 128;

@@ -1,13 +1,4 @@
-// The blocks of a cluster run at the same time, and can read each other's shared memory.
-//
-// Given: CLUSTER, which is 1 before Hopper.
-
-INLINE int cluster_rank() { return blockIdx.x % CLUSTER; }
-
-#if CLUSTER == 1
-#define CLUSTERED
-#else
-#define CLUSTERED __cluster_dims__(CLUSTER, 1, 1)
+// The blocks of a cluster run at the same time, and can read each other's shared memory. Hopper only.
 
 // A barrier, after which all can read what each has written to its own shared memory.
 INLINE void share_with_cluster() {
@@ -21,10 +12,18 @@ INLINE void share_with_cluster() {
 #endif
 }
 
+// Where a block of the cluster has what this one has at `own`.
+INLINE const float* in_block(const float* own, int rank) {
+#if __CUDA_ARCH__ >= 900
+  return (const float*)__cluster_map_shared_rank(own, rank);
+#else
+  return own;
+#endif
+}
+
 // A block's shared memory must outlive its neighbours' reads, so each must have used what it has read.
 // Relaxed, or it would wait for the stores too.
 INLINE void leave_cluster() {
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
 }
-#endif

@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include "compiler/families/cuda_template.hpp"
 #include "runtime/nvrtc.hpp"
 #include "tests/families/kernel_cases.hpp"
 #include "tests/families/patient_trial.hpp"
@@ -57,6 +58,51 @@ TEST_P(Nvrtc, BuildsEveryKernelIntoRegisters) {
           << kernel.name;
     }
   }
+}
+
+TEST(CudaTemplates, RefuseAWrongCountOfSharedMemory) {
+  for (const KernelCase& kernel :
+       {mma_cases().front(), hopper_cases().front(), narrow_cases().front(), narrow_cases().back()}) {
+    Source source = lowered(kernel, hopper()).steps.front().source;
+    const std::string_view count = "int shared_bytes = ";
+    source.text.insert(source.text.rfind(count) + count.size(), "16 + ");
+    const runtime::Compiled compiled = runtime::compile_cuda(source, hopper());
+    EXPECT_FALSE(compiled.binary) << kernel.name;
+    EXPECT_THAT(compiled.log, testing::HasSubstr("count of shared memory is wrong")) << kernel.name;
+  }
+}
+
+TEST(CudaTemplates, TakeSeveralShapesAndTypesInOneKernel) {
+  const Problem problem{workload_from(R"({"op": "softmax", "inputs": {"x": [4]}})"), CostModel(hopper())};
+  KernelWriter writer(problem, 0);
+  define_wgmma(writer, 32, DType::float16);
+  define_wgmma(writer, 64, DType::bfloat16);
+  for (const char* file : {"cuda/mma.cuh", "cuda/swizzled_layout.cuh", "cuda/pipeline.cuh"})
+    writer.add_file(file);
+  writer.define("OUT", writer.write({"out"}));
+  writer.add(R"(
+    template <class Product, class Stages>
+    INLINE float first_result() {
+      typename Product::Accumulators accumulators = {};
+      Stages().consumer_wait();
+      Product::begin_group();
+      Product::multiply(accumulators, shared_address(shared), THREAD / 32);
+      Product::commit_group();
+      Product::template await_groups<0>(accumulators);
+      return accumulators[0][0];
+    }
+    using Halves = SwizzledLayout<Float16, false, 0>;
+    using Transposed = SwizzledLayout<BFloat16, true, 0>;
+    using Floats = SwizzledLayout<Float32, false, 0>;
+    KERNEL void pipeline_kernel(PARAMETERS) {
+      const Args args = ARGUMENTS;
+      OUT[THREAD] = first_result<Wgmma<64, 32, Halves, Halves, 4>, Pipeline<2, 16384>>() +
+                    first_result<Wgmma<128, 64, Transposed, Transposed, 4>, Pipeline<3, 16416>>() +
+                    first_result<Mma<64, 16, Floats, Floats, 4>, Pipeline<2, 16384>>();
+    })");
+  const runtime::Compiled compiled =
+      runtime::compile_cuda(std::move(writer).finish("cuda/pipeline.cuh", 1, 128).source, hopper());
+  EXPECT_TRUE(compiled.binary) << compiled.log;
 }
 
 class Kernels : public OnEachDevice {};

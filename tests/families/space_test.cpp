@@ -29,6 +29,13 @@ std::string refusal_of(const Lowered& lowered) {
   return std::holds_alternative<Refusal>(lowered) ? std::get<Refusal>(lowered).reason : "not refused";
 }
 
+/// The text of Config::A or Config::B.
+std::string operand_config(const Step& step, const std::string& name) {
+  const std::string& text = step.source.text;
+  const size_t start = text.find("struct " + name + " {", text.find("struct Config {"));
+  return text.substr(start, text.find("\n  };", start) - start);
+}
+
 constexpr std::string_view kDense =
     R"({"op": "dense", "dtype": "float16", "inputs": {"x": [1024, 1024], "w": [1024, 1024]}})";
 constexpr std::string_view kFilterGradient =
@@ -173,8 +180,8 @@ TEST(Space, KeepsASmallFilterInL1AndAwayFromTma) {
       workload_from(R"({"op": "dense", "dtype": "float16", "inputs": {"x": [100000, 24], "w": [144, 24]}})"),
       hopper());
   EXPECT_THAT(thin.required, testing::IsEmpty());
-  EXPECT_THAT(thin.steps.at(0).source.text,
-              testing::AllOf(HasSubstr("#define A_REREAD 0"), HasSubstr("#define B_REREAD 1")));
+  EXPECT_THAT(operand_config(thin.steps.at(0), "A"), HasSubstr("reread = false"));
+  EXPECT_THAT(operand_config(thin.steps.at(0), "B"), HasSubstr("reread = true"));
 }
 
 TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
@@ -214,8 +221,8 @@ TEST(Space, ShowsTmaAsAMatrixOnlyWhatIsOne) {
   EXPECT_THAT(refusal_of(strided_taps_of_one_filter), HasSubstr("does not serve"));
   const Lowered taps_that_go_back = lower(
       R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [1, 16, 6, 2], "w": [16, 64, 1, 2]}, "padding": [0, 1]})");
-  EXPECT_THAT(std::get<Candidate>(taps_that_go_back).steps.at(1).source.text,
-              HasSubstr("#define B_VIEW ImageView"));
+  EXPECT_THAT(operand_config(std::get<Candidate>(taps_that_go_back).steps.at(1), "B"),
+              HasSubstr("View = Im2colView"));
 }
 
 TEST(Space, RepacksOperandsForTmaOnlyWithScratch) {

@@ -72,7 +72,7 @@ class CpuGemm final : public MainLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const int64_t splits = knobs["split_k"];
     const Pair tile = tile_of(knobs);
-    KernelWriter writer = start(splits, out_vector_);
+    KernelWriter writer = start_portable(splits, out_vector_);
     for (size_t side = 0; side < 2; ++side) {
       define_tile(writer, operands()[side], tile[side], along_k_[side], vector(knobs, side));
     }

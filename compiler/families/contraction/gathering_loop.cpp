@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/families/fitted_rates.hpp"
+
 namespace kernmill::compiler {
 namespace {
-
-// Fitted like those of cost_model.cpp.
-constexpr double kCyclesPerLine = 1;
-constexpr double kInstructionsPerKAxis = 5.7;
-constexpr double kInstructionsPerOuterCoordinate = 3.1;
 
 /// The cache lines that a warp touches when its lanes take `count` neighbouring indices of these axes.
 double lines_touched(Axes axes, int64_t count, int64_t element_bytes) {
@@ -61,19 +58,20 @@ Route route_of(const GemmOperand& operand, const Problem& problem, bool splits_f
       .linear = linear,
       .vector = vector,
       .instructions = copied ? coordinate + 3 : (loads * (coordinate + 2 + parts)) + converting + 2,
-      .l1_cycles = copied ? 8 : (kCyclesPerLine * loads * lines) + (parts * std::max(4.0, loads)),
+      .l1_cycles = copied ? 8 : (rates::kCyclesPerLine * loads * lines) + (parts * std::max(4.0, loads)),
       .held_registers = copied ? 0 : std::max(4.0, loads),
       .coordinate_registers = loads * coordinate_registers};
 
   const bool even = runs_evenly(operand.k, chunk);
   const auto elements = static_cast<double>(chunk);
-  const Route turned{
+  const Route transposed{
       .along_k = false,
       .linear = linear,
       .even = even,
       .instructions =
           ((even ? 1 : elements) * coordinate) + (2 * elements) + parts + converting + (element == 2 ? 4 : 0),
-      .l1_cycles = (kCyclesPerLine * elements * lines_touched(operand.outer, 32, element)) + (parts * 4),
+      .l1_cycles =
+          (rates::kCyclesPerLine * elements * lines_touched(operand.outer, 32, element)) + (parts * 4),
       .held_registers = elements,
       .coordinate_registers = coordinate_registers,
       .k_coordinates = even ? 1 : elements};
@@ -81,7 +79,7 @@ Route route_of(const GemmOperand& operand, const Problem& problem, bool splits_f
   const auto cost = [](const Route& route) {
     return route.l1_cycles + (route.instructions / 4) + route.held_registers + route.coordinate_registers;
   };
-  return cost(along) <= cost(turned) ? along : turned;
+  return cost(along) <= cost(transposed) ? along : transposed;
 }
 
 /// Whether an operand is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all
@@ -116,10 +114,10 @@ GatheringLoop::Loading GatheringLoop::loading(const Tiling& tiling, int64_t gath
         route.along_k ? 1 : (route.outer_major ? 512 : 256) / static_cast<double>(gatherers);
     const double coordinates = chunks * route.coordinate_registers / k_loads;
     all.setup_instructions +=
-        kInstructionsPerOuterCoordinate * coordinates * static_cast<double>(operand.outer.size());
+        rates::kInstructionsPerOuterCoordinate * coordinates * static_cast<double>(operand.outer.size());
     all.step_instructions +=
-        (chunks * route.instructions) +
-        (kInstructionsPerKAxis * k_loads * route.k_coordinates * static_cast<double>(operand.k.size()));
+        (chunks * route.instructions) + (rates::kInstructionsPerKAxis * k_loads * route.k_coordinates *
+                                         static_cast<double>(operand.k.size()));
     all.registers += (chunks * route.held_registers) + coordinates;
     all.step_l1_cycles += route.l1_cycles * static_cast<double>(tiling.side(side)) / 4;
   }
@@ -136,13 +134,15 @@ KernelWriter GatheringLoop::start_gathering(const Tiling& tiling) const {
     const auto stride = [](const Axes& axes, bool used) {
       return used && !axes.empty() ? axes.back().step.offset : 0;
     };
-    define_tile(writer, operand, tiling.side(side), route.along_k, route.vector);
-    writer.define(macro_of(operand, "LINEAR"), route.linear ? 1 : 0);
-    writer.define(macro_of(operand, "EVEN"), route.even ? 1 : 0);
-    const bool reread = route.copied && is_reread(operand, operands()[1 - side], problem().element_bytes());
-    writer.define(macro_of(operand, "REREAD"), reread ? 1 : 0);
-    writer.define(macro_of(operand, "OUTER_STRIDE"), stride(operand.outer, route.linear));
-    writer.define(macro_of(operand, "K_STRIDE"), stride(operand.k, route.even));
+    ConfigStruct& config = operand_config(writer, side);
+    config.add_bool("along_k", route.along_k);
+    config.add_int("vector", route.vector);
+    config.add_bool("linear", route.linear);
+    config.add_bool("even", route.even);
+    config.add_bool("reread",
+                    route.copied && is_reread(operand, operands()[1 - side], problem().element_bytes()));
+    config.add_size("outer_stride", writer.code(stride(operand.outer, route.linear)));
+    config.add_size("k_stride", writer.code(stride(operand.k, route.even)));
   }
   return writer;
 }

@@ -42,7 +42,7 @@ class GatheringLoop : public TensorCoreLoop {
   const std::array<Route, 2>& routes() const { return routes_; }
   std::array<bool, 2> outer_major() const { return {routes_[0].outer_major, routes_[1].outer_major}; }
   Loading loading(const Tiling& tiling, int64_t gatherers) const;
-  /// A writer that has all that the shared files and the loader are given.
+  /// A writer whose Config has all but what the kernel itself needs.
   KernelWriter start_gathering(const Tiling& tiling) const;
 
  private:

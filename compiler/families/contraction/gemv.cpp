@@ -77,8 +77,8 @@ class Gemv final : public MainLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const int64_t splits = knobs["split_k"];
     const Team layout = team(knobs);
-    KernelWriter writer =
-        start(splits, 1, std::max(all_teams(knobs), splits * layout.steps.value() * layout.lanes * vector_));
+    KernelWriter writer = start_portable(
+        splits, 1, std::max(all_teams(knobs), splits * layout.steps.value() * layout.lanes * vector_));
     layout.define(writer);
     writer.define("TEAM_ROWS", knobs["team_rows"]);
     writer.define("TEAM_COLUMNS", knobs["team_columns"]);

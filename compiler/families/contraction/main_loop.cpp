@@ -5,77 +5,10 @@
 
 #include <fmt/core.h>
 
+#include "compiler/families/contraction/address_code.hpp"
+#include "compiler/families/cuda_template.hpp"
+
 namespace kernmill::compiler {
-namespace {
-
-using Loop = Contraction::Loop;
-
-constexpr std::array kParts{&Stride::offset, &Stride::h, &Stride::w};
-
-std::string coordinate_code(KernelWriter& writer, const Axes& axes) {
-  std::array<std::string, 3> parts;
-  for (size_t part = 0; part < 3; ++part) parts[part] = offset_code(writer, axes, "index", kParts[part]);
-  return fmt::format("coordinate_at({}, {}, {})", parts[0], parts[1], parts[2]);
-}
-
-/// The entry for the running `phase` in a list by the phases of one image axis.
-std::string by_phase(KernelWriter& writer, const Contraction& contraction, size_t axis,
-                     const std::vector<int64_t>& values) {
-  if (std::ranges::count(values, values.front()) == std::ssize(values)) return writer.code(values.front());
-  return fmt::format("{}[phase {} {}]", writer.table(values), axis == 0 ? '/' : '%',
-                     contraction.phase_taps[1].size());
-}
-
-void define_coordinate(KernelWriter& writer, std::string_view tensor, std::string_view name, const Axes& axes,
-                       std::string_view phase = "") {
-  writer.add(fmt::format("INLINE Coordinate {}_{}(Args args, {}index_t index) {{ return {}; }}\n", tensor,
-                         name, phase, coordinate_code(writer, axes)));
-}
-
-void define_operand(KernelWriter& writer, const Contraction& contraction, std::string_view name,
-                    const Contraction::Operand& operand, const Axes& batch) {
-  std::array<std::string, 3> origin;
-  for (size_t part = 0; part < 3; ++part) {
-    origin[part] = writer.code(operand.origin.*kParts[part]);
-    for (size_t axis = 0; axis < 2; ++axis) {
-      std::vector<int64_t> values;
-      for (const Stride& stride : operand.phase_origins[axis])
-        values.push_back((stride.*kParts[part]).value());
-      if (!values.empty()) origin[part] += " + " + by_phase(writer, contraction, axis, values);
-    }
-  }
-  writer.add(
-      fmt::format("INLINE Coordinate {}_origin(Args args, index_t phase, index_t index) {{\n"
-                  "  return plus(coordinate_at({}, {}, {}), {});\n}}\n",
-                  name, origin[0], origin[1], origin[2], coordinate_code(writer, batch)));
-
-  const auto bound = [&](size_t axis) {
-    return operand.image[axis] == 0
-               ? "true"
-               : fmt::format("within(coordinate.{}, {})", "hw"[axis], operand.image[axis]);
-  };
-  writer.add(fmt::format("INLINE bool {}_inside(Coordinate coordinate) {{ return {} & {}; }}\n", name,
-                         bound(0), bound(1)));
-}
-
-void define_k_extent(KernelWriter& writer, const Contraction& contraction) {
-  Size even = 1;
-  std::string uneven;
-  for (const Loop& loop : contraction.k) {
-    if (!loop.phase_axis) {
-      even = even * loop.extent;
-      continue;
-    }
-    const size_t axis = *loop.phase_axis;
-    writer.add(fmt::format("INLINE index_t taps{}(index_t phase) {{ return {}; }}\n", axis,
-                           by_phase(writer, contraction, axis, contraction.phase_taps[axis])));
-    uneven += fmt::format(" * taps{}(phase)", axis);
-  }
-  writer.add(fmt::format("INLINE index_t k_extent(Args args, index_t phase) {{ return {}{}; }}\n",
-                         writer.code(even), uneven));
-}
-
-}  // namespace
 
 std::string macro_of(const GemmOperand& operand, std::string_view name) {
   return fmt::format("{}{}{}", operand.name == "a" ? 'A' : 'B', name.empty() ? "" : "_", name);
@@ -121,25 +54,48 @@ double MainLoop::result_instructions(int64_t vector, int64_t splits) const {
   return 1 + ((8 + (splits > 1 ? 0 : epilogue_.instructions(vector))) / static_cast<double>(vector));
 }
 
-KernelWriter MainLoop::start(int64_t splits, int64_t out_vector, int64_t reach) const {
-  const Size elements = split_k_.elements();
-  KernelWriter writer(problem_, std::max({reach, contraction_.reach(), splits * elements.value()}));
-  define_k_extent(writer, contraction_);
+KernelWriter MainLoop::empty_writer(int64_t splits, int64_t reach) const {
+  return {problem_, std::max({reach, contraction_.reach(), splits * split_k_.elements().value()})};
+}
+
+KernelWriter MainLoop::start_template(int64_t splits, int64_t out_vector) const {
+  KernelWriter writer = empty_writer(splits, 0);
+  ConfigStruct& config = writer.config();
+  config.add_function(k_extent_function(writer, contraction_));
+  for (size_t side = 0; side < 2; ++side) {
+    ConfigStruct& operand = operand_config(writer, side);
+    add_operand(writer, operand, operands_[side].tensor->memory, problem_.workload.dtype());
+    for (const InlineFunction& function : operand_functions(writer, contraction_, operands_[side]))
+      operand.add_function(function);
+  }
+  for (const InlineFunction& function : result_functions(writer, contraction_))
+    config.nested("Result").add_function(function);
+  ConfigStruct& result = add_result(writer, first_epilogue(splits), first_output(splits), out_vector);
+  result.add_size("elements", writer.code(split_k_.elements()));
+  config.add_int("phases", contraction_.phases());
+  config.add_size("batches", writer.code(extent_of(contraction_.batch)));
+  operand_config(writer, 0).add_size("extent", writer.code(extent_of(contraction_.rows)));
+  operand_config(writer, 1).add_size("extent", writer.code(extent_of(contraction_.columns)));
+  config.add_size("splits", writer.code(splits_size(splits)));
+  return writer;
+}
+
+KernelWriter MainLoop::start_portable(int64_t splits, int64_t out_vector, int64_t reach) const {
+  KernelWriter writer = empty_writer(splits, reach);
+  writer.add(k_extent_function(writer, contraction_).code());
   for (const GemmOperand& operand : operands_) {
     writer.define(macro_of(operand, ""), writer.read(operand.tensor->memory));
-    define_operand(writer, contraction_, operand.name, *operand.tensor, operand.batch);
-    define_coordinate(writer, operand.name, "outer", operand.outer);
-    define_coordinate(writer, operand.name, "k", operand.k, "index_t phase, ");
+    for (const InlineFunction& function : operand_functions(writer, contraction_, operand))
+      writer.add(function.code(fmt::format("{}_", operand.name)));
   }
-  define_operand(writer, contraction_, "out", contraction_.out, axes_of(contraction_.batch, &Loop::out));
-  define_coordinate(writer, "out", "row", axes_of(contraction_.rows, &Loop::out));
-  define_coordinate(writer, "out", "column", axes_of(contraction_.columns, &Loop::out));
-  define_pointwise(writer, "epilogue", splits == 1 ? epilogue_ : unchanged(), out_vector);
+  for (const InlineFunction& function : result_functions(writer, contraction_))
+    writer.add(function.code("out_"));
+  define_pointwise(writer, "epilogue", first_epilogue(splits), out_vector);
 
-  const Memory out = splits == 1 ? contraction_.out.memory : SplitK::memory();
+  const Memory out = first_output(splits);
   writer.define("OUT", writer.write(out));
   writer.define("STORE", out.store());
-  writer.define("OUT_ELEMENTS", elements);
+  writer.define("OUT_ELEMENTS", split_k_.elements());
   writer.define("OUT_VECTOR", out_vector);
   writer.define("PHASES", contraction_.phases());
   writer.define("BATCHES", extent_of(contraction_.batch));

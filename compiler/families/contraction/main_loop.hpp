@@ -8,8 +8,7 @@
 
 namespace kernmill::compiler {
 
-/// A family that solves contractions. This is the part that they share, the host's side of
-/// kernels/contraction/work.cl: operands, the epilogue, and sums that are split among blocks.
+/// A family that solves contractions. This is the part that they share: operands, the epilogue and split-K.
 class MainLoop : public Family {
  public:
   MainLoop(const Problem& problem, Contraction contraction);
@@ -44,13 +43,27 @@ class MainLoop : public Family {
   /// Whether finishing a result reads a tensor too large to stay in L1, as a residual is.
   bool epilogue_streams(int64_t splits) const { return splits == 1 && epilogue_streams_; }
 
+  /// A writer whose Config has the contraction's sizes, its operands' addresses and its Result.
+  KernelWriter start_template(int64_t splits, int64_t out_vector) const;
+  /// Config::A or Config::B.
+  static ConfigStruct& operand_config(KernelWriter& writer, size_t side) {
+    return writer.config().nested(side == 0 ? "A" : "B");
+  }
+
   /// A writer that has all that work.cl is given. `reach` bounds the kernel's own indices.
-  KernelWriter start(int64_t splits, int64_t out_vector, int64_t reach = 0) const;
+  KernelWriter start_portable(int64_t splits, int64_t out_vector, int64_t reach = 0) const;
   /// Defines the TILE, EXTENT, VECTOR and ALONG_K of an operand.
   void define_tile(KernelWriter& writer, const GemmOperand& operand, int64_t tile, bool along_k,
                    int64_t vector) const;
 
  private:
+  KernelWriter empty_writer(int64_t splits, int64_t reach) const;
+  /// With split-K the first launch stores plain partial sums, and the second has the epilogue.
+  Pointwise first_epilogue(int64_t splits) const { return splits == 1 ? epilogue_ : unchanged(); }
+  Memory first_output(int64_t splits) const {
+    return splits == 1 ? contraction_.out.memory : SplitK::memory();
+  }
+
   const Problem& problem_;
   Contraction contraction_;
   std::array<GemmOperand, 2> operands_;

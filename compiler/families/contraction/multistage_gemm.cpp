@@ -3,14 +3,10 @@
 #include <algorithm>
 
 #include "compiler/families/contraction/gathering_loop.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
-
-// Fitted like those of cost_model.cpp.
-constexpr double kMultistageBarrierCycles = 77;
-constexpr double kMultistageLatencyShare = 0.74;
-constexpr double kMultistageSerialShare = 0.42;
 
 class MultistageGemm final : public GatheringLoop {
  public:
@@ -48,8 +44,9 @@ class MultistageGemm final : public GatheringLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Tiling tiling = tiling_for(knobs);
     KernelWriter writer = start_gathering(tiling);
-    writer.define("WGMMA", tiling.wgmma ? 1 : 0);
-    finish(std::move(writer), "contraction/multistage_gemm.cu", tiling, usage_for(tiling), candidate);
+    writer.config().add_bool("wgmma", tiling.wgmma);
+    finish(std::move(writer), "contraction/multistage_gemm.cu", "MultistageGemm", tiling, usage_for(tiling),
+           candidate);
   }
 
  private:
@@ -65,16 +62,16 @@ class MultistageGemm final : public GatheringLoop {
     const double latency = latency_cycles(tiling);
     const auto ahead = static_cast<double>(routes()[0].copied && routes()[1].copied ? tiling.stages - 1 : 1);
 
-    Phase each = multiplying(tiling);
+    Cost each = multiplying(tiling);
     const double issuing = lone_warp_cycles(load.step_instructions);
     each.instructions += load.step_instructions * static_cast<double>(threads);
     each.l1_cycles += load.step_l1_cycles;
     each.waiting_cycles =
-        kMultistageBarrierCycles +
-        std::max(issuing + (kMultistageLatencyShare * latency / ahead),
-                 each.tensor_cycles + (kMultistageSerialShare * (issuing + load.step_l1_cycles)));
-    const Phase start{.instructions = load.setup_instructions * static_cast<double>(threads),
-                      .waiting_cycles = lone_warp_cycles(load.setup_instructions) + issuing + latency};
+        rates::kMultistageBarrierCycles +
+        std::max(issuing + (rates::kMultistageLatencyShare * latency / ahead),
+                 each.tensor_cycles + (rates::kMultistageSerialShare * (issuing + load.step_l1_cycles)));
+    const Cost start{.instructions = load.setup_instructions * static_cast<double>(threads),
+                     .waiting_cycles = lone_warp_cycles(load.setup_instructions) + issuing + latency};
 
     ResourceUsage usage = block_usage(tiling, threads, start + staging(tiling) + storing(tiling, threads),
                                       each, mean_steps(step(), tiling.splits * tiling.cluster));

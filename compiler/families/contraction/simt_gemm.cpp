@@ -71,7 +71,7 @@ class SimtGemm final : public MainLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Shape shape = shape_of(knobs);
     const int64_t splits = knobs["split_k"];
-    KernelWriter writer = start(splits, out_vector_);
+    KernelWriter writer = start_portable(splits, out_vector_);
     for (size_t side = 0; side < 2; ++side) {
       const Loader load = loader(shape, side);
       define_tile(writer, operands()[side], shape.tile[side], load.along_k, load.vector);

@@ -2,40 +2,14 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include "compiler/families/cuda_template.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-// Fitted like those of cost_model.cpp.
-constexpr double kStartCycles = 400;
-constexpr double kTensorSlowdown = 1.1;
-constexpr double kL1Slowdown = 1;
-constexpr double kIssueSlowdown = 1.7;
-constexpr double kStoreSlowdown = 1.3;
-constexpr double kStoreBytesPerCycle = 18;
-constexpr double kStoreBatchCycles = 60;
-constexpr double kClusterCycles = 580;
-constexpr double kClusterBytesPerCycle = 15;
-constexpr double kScatteredStoreCycles = 4;
-constexpr double kLongestPhaseShare = 0.45;
 constexpr int64_t kBarrierBytes = 16;
 constexpr int64_t kOutlierFlagBytes = 4;
-/// In the units of CostModel::mma_rate().
-constexpr double kWgmmaRate = 2048;
-
-/// Inline assembly cannot loop over its operands.
-void define_wgmma(KernelWriter& writer, int64_t n, int64_t step) {
-  std::vector<std::string> registers;
-  std::vector<std::string> operands;
-  for (int64_t i = 0; i < n / 2; ++i) {
-    registers.push_back(fmt::format("%{}", i + 2));
-    operands.push_back(fmt::format("\"+f\"(s[{}])", i));
-  }
-  writer.define("WGMMA_SHAPE", fmt::format("\"m64n{}k{}\"", n, step / 4));
-  writer.define("SUM_REGISTERS", fmt::format("\"{{{}}}\"", fmt::join(registers, ", ")));
-  writer.define("SUM_OPERANDS(s)", fmt::format("{}", fmt::join(operands, ", ")));
-}
 
 }  // namespace
 
@@ -56,6 +30,7 @@ bool TensorCoreLoop::is_promising(const KnobValues& knobs) const {
          !overhangs(tiling.swapped ? rows() : columns(), tiling.n, 64);
 }
 
+// Every kernel asserts that this agrees with its SharedLayout.
 int64_t TensorCoreLoop::shared_bytes(const Tiling& tiling) const {
   const int64_t results = 4 * tiling.side(0) * (tiling.side(1) + (tiling.swapped ? 4 : 8));
   return (tiling.results_apart ? stages_bytes(tiling) + results : std::max(stages_bytes(tiling), results)) +
@@ -74,21 +49,21 @@ std::optional<std::string_view> TensorCoreLoop::objection(const Tiling& tiling,
   return std::nullopt;
 }
 
-double TensorCoreLoop::Phase::cycles() const {
-  return overlapped(
-      {kIssueSlowdown * instructions / 128, kL1Slowdown * l1_cycles, tensor_cycles, waiting_cycles});
+double TensorCoreLoop::Cost::cycles() const {
+  return overlapped({rates::kIssueSlowdown * instructions / 128, rates::kL1Slowdown * l1_cycles,
+                     tensor_cycles, waiting_cycles});
 }
 
-TensorCoreLoop::Phase TensorCoreLoop::Phase::operator+(const Phase& other) const {
+TensorCoreLoop::Cost TensorCoreLoop::Cost::operator+(const Cost& other) const {
   return {instructions + other.instructions, l1_cycles + other.l1_cycles, tensor_cycles + other.tensor_cycles,
           waiting_cycles + other.waiting_cycles};
 }
 
-TensorCoreLoop::Phase TensorCoreLoop::Phase::operator*(double times) const {
+TensorCoreLoop::Cost TensorCoreLoop::Cost::operator*(double times) const {
   return {instructions * times, l1_cycles * times, tensor_cycles * times, waiting_cycles * times};
 }
 
-TensorCoreLoop::Phase TensorCoreLoop::multiplying(const Tiling& tiling) const {
+TensorCoreLoop::Cost TensorCoreLoop::multiplying(const Tiling& tiling) const {
   const auto m = static_cast<double>(tiling.m);
   const auto n = static_cast<double>(tiling.n);
   const auto threads = static_cast<double>(tiling.consumers());
@@ -98,16 +73,16 @@ TensorCoreLoop::Phase TensorCoreLoop::multiplying(const Tiling& tiling) const {
                                      (splits_floats() ? accumulators : 0)),
           // Rows of a stage that are read. wgmma reads all of N for each block of 64 along M.
           .l1_cycles = products * (tiling.wgmma ? m * (1 + (n / 64)) : (2 * m) + (n * threads / 64)),
-          .tensor_cycles =
-              kTensorSlowdown * products * m * n * 64 / (tiling.wgmma ? kWgmmaRate : model().mma_rate())};
+          .tensor_cycles = rates::kTensorSlowdown * products * m * n * 64 /
+                           (tiling.wgmma ? rates::kWgmmaRate : model().mma_rate())};
 }
 
-TensorCoreLoop::Phase TensorCoreLoop::staging(const Tiling& tiling) {
+TensorCoreLoop::Cost TensorCoreLoop::staging(const Tiling& tiling) {
   const auto results = static_cast<double>(tiling.m * tiling.n);
   return {.instructions = 1.5 * results, .l1_cycles = results / 32, .waiting_cycles = results / 32};
 }
 
-TensorCoreLoop::Phase TensorCoreLoop::storing(const Tiling& tiling, int64_t storers) const {
+TensorCoreLoop::Cost TensorCoreLoop::storing(const Tiling& tiling, int64_t storers) const {
   const int64_t row_vectors = tiling.side(1) / out_vector_;
   const auto active =
       static_cast<double>(storers < row_vectors ? storers : storers / row_vectors * row_vectors);
@@ -119,29 +94,30 @@ TensorCoreLoop::Phase TensorCoreLoop::storing(const Tiling& tiling, int64_t stor
       results * (result_instructions(out_vector_, tiling.splits) + (4 * cluster / vector));
   const double bytes = results * static_cast<double>(tiling.splits > 1 ? 4 : problem().element_bytes());
   const double batch_cycles =
-      kStoreBatchCycles + (epilogue_streams(tiling.splits) ? latency_cycles(tiling) : 0);
+      rates::kStoreBatchCycles + (epilogue_streams(tiling.splits) ? latency_cycles(tiling) : 0);
   const double exchange =
-      cluster > 1 ? kClusterCycles + (4 * tile * (1 - (1 / cluster)) / kClusterBytesPerCycle) : 0;
-  return {
-      .instructions = instructions,
-      .l1_cycles = (tile / 32) + (bytes / 128 * (scattering() > 1 ? kScatteredStoreCycles : 2)),
-      .waiting_cycles = exchange + overlapped({(kStoreSlowdown * lone_warp_cycles(instructions / active)) +
-                                                   (batch_cycles * results / (4 * vector * active)),
-                                               scattering() * bytes / kStoreBytesPerCycle})};
+      cluster > 1 ? rates::kClusterCycles + (4 * tile * (1 - (1 / cluster)) / rates::kClusterBytesPerCycle)
+                  : 0;
+  return {.instructions = instructions,
+          .l1_cycles = (tile / 32) + (bytes / 128 * (scattering() > 1 ? rates::kScatteredStoreCycles : 2)),
+          .waiting_cycles =
+              exchange + overlapped({(rates::kStoreSlowdown * lone_warp_cycles(instructions / active)) +
+                                         (batch_cycles * results / (4 * vector * active)),
+                                     scattering() * bytes / rates::kStoreBytesPerCycle})};
 }
 
 double TensorCoreLoop::latency_cycles(const Tiling& tiling) const {
   return model().latency_cycles(memory_bytes(tiling.splits));
 }
 
-ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads, const Phase& ends,
-                                          const Phase& each, double steps) const {
+ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads, const Cost& ends,
+                                          const Cost& each, double steps) const {
   const int64_t blocks = tiling.splits * tiling.cluster * tiles(tiling.side(0), tiling.side(1));
-  const Phase all = ends + (each * steps);
+  const Cost all = ends + (each * steps);
   // Phases differ in K, and the fewer blocks there are, the more the longest count.
   const double waves =
       std::max(1.0, static_cast<double>(blocks) / static_cast<double>(model().limits().units));
-  const double imbalance = 1 + (kLongestPhaseShare * ((1 / mean_share()) - 1) / waves);
+  const double imbalance = 1 + (rates::kLongestPhaseShare * ((1 / mean_share()) - 1) / waves);
   // What a tile has past an operand's edge is not fetched.
   const int64_t fetched = std::min(tiling.side(0), rows()) + std::min(tiling.side(1), columns());
   const double stored =
@@ -151,12 +127,12 @@ ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads,
           .threads = threads,
           .shared_bytes = shared_bytes(tiling),
           .instructions = 100 + (all.instructions / static_cast<double>(threads)),
-          .l1_cycles = kL1Slowdown * all.l1_cycles,
+          .l1_cycles = rates::kL1Slowdown * all.l1_cycles,
           .tensor_cycles = all.tensor_cycles,
           .cache_bytes =
               static_cast<double>(blocks) * ((steps * static_cast<double>(fetched * kRowBytes)) + stored),
           .memory_bytes = memory_bytes(tiling.splits),
-          .lone_cycles = kStartCycles + ends.cycles() + (imbalance * steps * each.cycles())};
+          .lone_cycles = rates::kStartCycles + ends.cycles() + (imbalance * steps * each.cycles())};
 }
 
 double TensorCoreLoop::base_build_seconds(const Tiling& tiling) const {
@@ -166,24 +142,26 @@ double TensorCoreLoop::base_build_seconds(const Tiling& tiling) const {
 
 KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
                                           const std::array<bool, 2>& outer_major) const {
-  KernelWriter writer = start(tiling.splits, out_vector_);
-  for (size_t side = 0; side < 2; ++side)
-    writer.define(macro_of(operands()[side], "OUTER_MAJOR"), outer_major[side] ? 1 : 0);
-  writer.define("STAGES", tiling.stages);
-  writer.define("CLUSTER", tiling.cluster);
-  writer.define("BAND_ROWS", 2048 / std::max<int64_t>(128, tiling.side(0)));
-  writer.define("SWAPPED", tiling.swapped ? 1 : 0);
-  writer.define("SPLIT_FLOATS", splits_floats() ? 1 : 0);
-  writer.define("RESULTS_START", tiling.results_apart ? stages_bytes(tiling) : 0);
-  writer.define("CONSUMERS", tiling.consumers());
-  if (tiling.wgmma) define_wgmma(writer, tiling.n, step());
+  KernelWriter writer = start_template(tiling.splits, out_vector_);
+  for (size_t side = 0; side < 2; ++side) {
+    operand_config(writer, side).add_int("tile", tiling.side(side));
+    operand_config(writer, side).add_bool("outer_major", outer_major[side]);
+  }
+  ConfigStruct& config = writer.config();
+  config.add_int("stages", tiling.stages);
+  config.add_int("consumers", tiling.consumers());
+  config.add_int("band_rows", 2048 / std::max<int64_t>(128, tiling.side(0)));
+  config.add_bool("swapped", tiling.swapped);
+  config.add_bool("split_floats", splits_floats());
+  config.add_bool("results_apart", tiling.results_apart);
+  if (tiling.wgmma) define_wgmma(writer, tiling.n, problem().workload.dtype());
   return writer;
 }
 
-void TensorCoreLoop::finish(KernelWriter writer, std::string_view file, const Tiling& tiling,
-                            const ResourceUsage& usage, Candidate& candidate) const {
+void TensorCoreLoop::finish(KernelWriter writer, std::string_view file, std::string_view kernel,
+                            const Tiling& tiling, const ResourceUsage& usage, Candidate& candidate) const {
   writer.define("RESIDENT_BLOCKS", model().resident_blocks(usage));
-  candidate.steps.push_back(std::move(writer).finish(file, usage.blocks, usage.threads, usage.shared_bytes));
+  candidate.steps.push_back(std::move(writer).instantiate(file, kernel, usage));
   split_k().emit(tiling.splits, candidate);
 }
 

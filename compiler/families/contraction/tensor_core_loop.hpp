@@ -6,8 +6,7 @@
 
 namespace kernmill::compiler {
 
-/// What the main loops on tensor cores share: the host's side of stage.cuh, wgmma.cuh, mma.cuh, pipeline.cuh
-/// and results.cuh.
+/// What the GEMMs on tensor cores share: the host's side of stage.cuh, shared_layout.cuh and epilogue.cuh.
 class TensorCoreLoop : public MainLoop {
  public:
   using MainLoop::MainLoop;
@@ -25,8 +24,7 @@ class TensorCoreLoop : public MainLoop {
     int64_t cluster = 1;  ///< Blocks that share a tile's K.
     int64_t splits = 1;   ///< Clusters that do.
     bool wgmma = true;
-    bool results_apart =
-        false;  ///< The staged accumulators have room of their own, and do not replace the stages.
+    bool results_apart = false;  ///< The staged results have room of their own, behind the stages.
 
     /// Along the rows, or along the columns.
     int64_t side(size_t operand) const { return (operand == 0) == swapped ? n : m; }
@@ -34,16 +32,16 @@ class TensorCoreLoop : public MainLoop {
     int64_t accumulators() const { return m * n / consumers(); }
   };
 
-  /// What one phase of a block asks of its unit. Instructions are those of all of the block's threads.
-  struct Phase {
+  /// What one part of a block's work asks of its unit. Instructions are those of all of the block's threads.
+  struct Cost {
     double instructions = 0;
     double l1_cycles = 0;
     double tensor_cycles = 0;
     double waiting_cycles = 0;  ///< The longest chain of waits and of one thread's instructions.
 
     double cycles() const;
-    Phase operator+(const Phase& other) const;
-    Phase operator*(double times) const;
+    Cost operator+(const Cost& other) const;
+    Cost operator*(double times) const;
   };
 
   /// Reads the knobs tile_m, tile_n, swapped, stages, cluster and split_k.
@@ -53,7 +51,7 @@ class TensorCoreLoop : public MainLoop {
   int64_t step() const { return kRowBytes / problem().element_bytes(); }
   /// Whether float32 must stay exact, and so is split into two tf32 parts.
   bool splits_floats() const { return problem().needs_exact_floats(); }
-  /// Of a multiplying thread. Split floats have a step's accumulators beside the totals.
+  /// Of a consumer thread. Split floats have a step's accumulators beside the totals.
   int64_t accumulator_registers(const Tiling& tiling) const {
     return (splits_floats() ? 2 : 1) * tiling.accumulators();
   }
@@ -63,21 +61,21 @@ class TensorCoreLoop : public MainLoop {
                                             const std::array<bool, 2>& outer_major) const;
 
   /// One step, without its loads.
-  Phase multiplying(const Tiling& tiling) const;
-  static Phase staging(const Tiling& tiling);
-  Phase storing(const Tiling& tiling, int64_t storers) const;
+  Cost multiplying(const Tiling& tiling) const;
+  static Cost staging(const Tiling& tiling);
+  Cost storing(const Tiling& tiling, int64_t storers) const;
   double latency_cycles(const Tiling& tiling) const;
   /// Of blocks that each take one tile: they start, take `steps` steps, and end. It lacks the registers.
-  ResourceUsage block_usage(const Tiling& tiling, int64_t threads, const Phase& ends, const Phase& each,
+  ResourceUsage block_usage(const Tiling& tiling, int64_t threads, const Cost& ends, const Cost& each,
                             double steps) const;
   /// The compile time of all but the loader.
   double base_build_seconds(const Tiling& tiling) const;
 
-  /// A writer that has all that the shared files are given, but for the operands' tiles.
+  /// A writer whose Config has all but what the loader and the kernel itself need.
   KernelWriter start_tiling(const Tiling& tiling, const std::array<bool, 2>& outer_major) const;
-  /// Adds the launch, and the one that sums its splits.
-  void finish(KernelWriter writer, std::string_view file, const Tiling& tiling, const ResourceUsage& usage,
-              Candidate& candidate) const;
+  /// Adds the launch of the template `kernel` in `file`, and the one that sums its splits.
+  void finish(KernelWriter writer, std::string_view file, std::string_view kernel, const Tiling& tiling,
+              const ResourceUsage& usage, Candidate& candidate) const;
 
  private:
   int64_t stages_bytes(const Tiling& tiling) const {

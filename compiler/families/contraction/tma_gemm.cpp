@@ -6,17 +6,11 @@
 
 #include "compiler/families/contraction/tensor_core_loop.hpp"
 #include "compiler/families/contraction/tma_view.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-// Fitted like those of cost_model.cpp.
-constexpr double kTmaLatencyCycles = 390;
-constexpr double kTmaLatencyShare = 0.83;
-constexpr double kTmaBytesPerCycle = 68;
-constexpr double kTmaL1CyclesPerRow = 0.92;
-constexpr double kSharedLineUs = 0.008;
-constexpr double kSharedSectorUs = 0.033;
 constexpr int64_t kProducerThreads = 32;
 
 class TmaGemm final : public TensorCoreLoop {
@@ -62,17 +56,17 @@ class TmaGemm final : public TensorCoreLoop {
     const Tiling tiling = tiling_for(knobs);
     KernelWriter writer = start_tiling(tiling, outer_major());
     for (size_t side = 0; side < 2; ++side) {
-      const GemmOperand& operand = operands()[side];
-      define_tile(writer, operand, tiling.side(side), !views_[side].outer_major(), problem().widest_vector());
-      writer.define(macro_of(operand, "VIEW"),
-                    views_[side].define(writer, fmt::format("{}_map", operand.name), tiling.side(side)));
+      views_[side].define(writer, operand_config(writer, side), fmt::format("{}_map", operands()[side].name),
+                          tiling.side(side));
     }
-    writer.define("K_RUN", k_run_);
-    writer.define("EPILOGUE_THREADS", knobs["epilogue_threads"]);
+    ConfigStruct& config = writer.config();
+    config.add_size("k_run", writer.code(k_run_));
+    config.add_int("epilogue_threads", knobs["epilogue_threads"]);
     if (tiling.results_apart)
-      writer.define("TILES", Size::varying(tiling.splits * tiles(tiling.side(0), tiling.side(1))));
-    finish(std::move(writer), "contraction/tma_gemm.cu", tiling, usage_for(tiling, knobs["epilogue_threads"]),
-           candidate);
+      config.add_size("tiles",
+                      writer.code(Size::varying(tiling.splits * tiles(tiling.side(0), tiling.side(1)))));
+    finish(std::move(writer), "contraction/tma_gemm.cu", "TmaGemm", tiling,
+           usage_for(tiling, knobs["epilogue_threads"]), candidate);
   }
 
  private:
@@ -93,7 +87,8 @@ class TmaGemm final : public TensorCoreLoop {
       if (bytes % kRowBytes == 0) continue;
       const auto readers =
           static_cast<double>(ceil_div(side == 0 ? columns() : rows(), tiling.side(1 - side)));
-      longest = std::max(longest, readers * (bytes % kSectorBytes == 0 ? kSharedLineUs : kSharedSectorUs));
+      longest = std::max(
+          longest, readers * (bytes % kSectorBytes == 0 ? rates::kSharedLineUs : rates::kSharedSectorUs));
     }
     return longest;
   }
@@ -103,15 +98,15 @@ class TmaGemm final : public TensorCoreLoop {
     const double steps =
         static_cast<double>(ceil_div(all_steps, tiling.splits * tiling.cluster)) * mean_share();
     const auto stage_rows = static_cast<double>(tiling.m + tiling.n);
-    const double transfer = stage_rows * kRowBytes / kTmaBytesPerCycle;
-    const Phase start{.waiting_cycles =
-                          kTmaLatencyCycles + (kTmaLatencyShare * latency_cycles(tiling)) + transfer};
+    const double transfer = stage_rows * kRowBytes / rates::kTmaBytesPerCycle;
+    const Cost start{.waiting_cycles = rates::kTmaLatencyCycles +
+                                       (rates::kTmaLatencyShare * latency_cycles(tiling)) + transfer};
 
-    Phase each = multiplying(tiling);
-    each.l1_cycles += kTmaL1CyclesPerRow * stage_rows;
+    Cost each = multiplying(tiling);
+    each.l1_cycles += rates::kTmaL1CyclesPerRow * stage_rows;
     // A stage is let go only once the next has landed, so the rest must hide TMA's latency.
     each.waiting_cycles = std::max(transfer, start.waiting_cycles / static_cast<double>(tiling.stages - 1));
-    const Phase stores = storing(tiling, epilogue_threads > 0 ? epilogue_threads : tiling.consumers());
+    const Cost stores = storing(tiling, epilogue_threads > 0 ? epilogue_threads : tiling.consumers());
 
     ResourceUsage usage = block_usage(tiling, tiling.consumers() + epilogue_threads + kProducerThreads,
                                       start + staging(tiling) + stores, each, steps);
@@ -122,7 +117,7 @@ class TmaGemm final : public TensorCoreLoop {
     const int64_t all_tiles = usage.blocks;
     usage.blocks = std::min(all_tiles, model().limits().units * model().resident_blocks(usage));
     const auto rounds = static_cast<double>(ceil_div(all_tiles, usage.blocks));
-    Phase round = (each * steps) + stores;
+    Cost round = (each * steps) + stores;
     round.waiting_cycles = std::max(steps * each.waiting_cycles, stores.waiting_cycles);
     *usage.lone_cycles += (rounds - 1) * (staging(tiling).cycles() + round.cycles());
     for (double* pipe : {&usage.instructions, &usage.l1_cycles, &usage.tensor_cycles}) *pipe *= rounds;

@@ -11,15 +11,17 @@ namespace {
 
 using Loop = Contraction::Loop;
 
-// From the driver's enums.
-constexpr int kFloat16 = 6;
-constexpr int kBFloat16 = 9;
-constexpr int kTFloat32 = 11;
-constexpr int kSwizzle128 = 3;
-constexpr int kPromote256 = 3;
+// What is used of the driver's CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. A plan
+// holds their numbers.
+enum class MapDataType { float16 = 6, bfloat16 = 9, tfloat32 = 11 };
+enum class MapSwizzle { bytes_128 = 3 };
+enum class MapL2Promotion { bytes_256 = 3 };
 
-int data_type(DType dtype) {
-  return dtype == DType::float16 ? kFloat16 : dtype == DType::bfloat16 ? kBFloat16 : kTFloat32;
+/// As tfloat32, TMA rounds the floats that it loads.
+MapDataType data_type(DType dtype) {
+  return dtype == DType::float16    ? MapDataType::float16
+         : dtype == DType::bfloat16 ? MapDataType::bfloat16
+                                    : MapDataType::tfloat32;
 }
 
 /// The kernel finds the coordinates of an outer and of a K offset apart, and adds them. That takes
@@ -35,10 +37,10 @@ bool is_matrix(const GemmOperand& operand) {
 
 TmaView::TmaView(const Problem& problem, const Memory& memory, bool outer_major, const Sizes& dims)
     : map_{.buffer = memory.buffer,
-           .data_type = data_type(problem.workload.dtype()),
+           .data_type = static_cast<int>(data_type(problem.workload.dtype())),
            .element_strides = {1, 1, 1, 1},
-           .swizzle = kSwizzle128,
-           .l2_promotion = kPromote256},
+           .swizzle = static_cast<int>(MapSwizzle::bytes_128),
+           .l2_promotion = static_cast<int>(MapL2Promotion::bytes_256)},
       outer_major_(outer_major),
       row_elements_(TensorCoreLoop::kRowBytes / problem.element_bytes()),
       dims_(dims) {
@@ -113,23 +115,25 @@ std::optional<TmaView> TmaView::image(const Problem& problem, const Contraction&
   return view;
 }
 
-std::string TmaView::define(KernelWriter& writer, std::string_view name, int64_t tile) const {
+void TmaView::define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const {
   TensorMap map = map_;
   const int64_t lines = outer_major_ ? row_elements_ : tile;
   std::string view;
   if (map.lower_corner.empty()) {
+    operand.add_type("View", "TiledView");
     map.box_dim = {row_elements_, 1, lines, 1};
     const std::string length = writer.code(dims_[0]);
     const std::string gap = writer.code(dims_[1]);
-    view = fmt::format("TiledView{{{}, {}, {}, {}}}", length, gap, writer.code(dims_[2]), !dims_[3].is(1));
+    view = fmt::format("{{{}, {}, {}, {}}}", length, gap, writer.code(dims_[2]), !dims_[3].is(1));
   } else {
+    operand.add_type("View", "Im2colView");
     map.channels_per_pixel = row_elements_;
     map.pixels_per_column = lines;
-    view = fmt::format("ImageView{{{}, {}, {}, {}, {}, {}}}", dims_[2].value(), dims_[1].value(),
-                       dims_[0].value(), map.lower_corner[1], map.lower_corner[0], outer_major_);
+    view = fmt::format("{{{}, {}, {}, {}, {}, {}}}", dims_[2].value(), dims_[1].value(), dims_[0].value(),
+                       map.lower_corner[1], map.lower_corner[0], outer_major_);
   }
+  operand.add_function({"View", "view", "Args args", std::move(view)});
   writer.tensor_map(name, std::move(map));
-  return view;
 }
 
 }  // namespace kernmill::compiler

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "compiler/families/contraction/contraction.hpp"
 
@@ -19,8 +19,8 @@ class TmaView {
   bool outer_major() const { return outer_major_; }
   /// Of the pieces that TMA fetches, which lie this far apart.
   int64_t line_bytes() const { return map_.global_strides.front(); }
-  /// Adds the tensor map for a tile to the kernel's parameters, and returns the code of the view.
-  std::string define(KernelWriter& writer, std::string_view name, int64_t tile) const;
+  /// Adds the tensor map for a tile to the kernel's parameters, and the view to the operand's Config.
+  void define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const;
 
  private:
   TmaView(const Problem& problem, const Memory& memory, bool outer_major, const Sizes& dims);

@@ -3,15 +3,11 @@
 #include <algorithm>
 
 #include "compiler/families/contraction/gathering_loop.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-// Fitted like those of cost_model.cpp.
-constexpr double kProducerStartCycles = 95;
-constexpr double kProducerLatencyShare = 1.4;
-constexpr double kProducerIssueShare = 0.67;
-constexpr double kProducerRefillShare = 0.3;
 constexpr int64_t kGroupThreads = 128;
 
 class WarpSpecializedGemm final : public GatheringLoop {
@@ -62,12 +58,14 @@ class WarpSpecializedGemm final : public GatheringLoop {
     const int64_t consumer = enough ? equal : consumer_registers(tiling);
 
     KernelWriter writer = start_gathering(tiling);
-    writer.define("PRODUCER_GROUPS", groups);
-    writer.define("LAUNCH_REGISTERS", equal);
-    writer.define("CONSUMER_REGISTERS", consumer);
-    writer.define("PRODUCER_REGISTERS",
-                  share((equal * usage.threads) - (consumer * tiling.consumers()), kGroupThreads * groups));
-    finish(std::move(writer), "contraction/warp_specialized_gemm.cu", tiling, usage, candidate);
+    ConfigStruct& config = writer.config();
+    config.add_int("producers", groups);
+    config.add_int("launch_registers", equal);
+    config.add_int("consumer_registers", consumer);
+    config.add_int("producer_registers",
+                   share((equal * usage.threads) - (consumer * tiling.consumers()), kGroupThreads * groups));
+    finish(std::move(writer), "contraction/warp_specialized_gemm.cu", "WarpSpecializedGemm", tiling, usage,
+           candidate);
   }
 
  private:
@@ -87,19 +85,19 @@ class WarpSpecializedGemm final : public GatheringLoop {
     const int64_t producers = kGroupThreads * groups;
     const int64_t threads = tiling.consumers() + producers;
     const Loading load = loading(tiling, kGroupThreads);
-    const double turn = (kProducerIssueShare * lone_warp_cycles(load.step_instructions)) +
-                        (kProducerLatencyShare * latency_cycles(tiling));
+    const double turn = (rates::kProducerIssueShare * lone_warp_cycles(load.step_instructions)) +
+                        (rates::kProducerLatencyShare * latency_cycles(tiling));
 
-    Phase each = multiplying(tiling);
+    Cost each = multiplying(tiling);
     each.instructions += load.step_instructions * kGroupThreads;
     each.l1_cycles += load.step_l1_cycles;
     // A stage is out of the producers' reach for two steps, and copies start only once it is free.
-    const double refill = (routes()[0].copied || routes()[1].copied ? 1 : kProducerRefillShare) * turn;
+    const double refill = (routes()[0].copied || routes()[1].copied ? 1 : rates::kProducerRefillShare) * turn;
     each.waiting_cycles = std::max(turn / static_cast<double>(groups),
                                    (each.tensor_cycles + refill) / static_cast<double>(tiling.stages));
-    const Phase start{
+    const Cost start{
         .instructions = load.setup_instructions * static_cast<double>(producers),
-        .waiting_cycles = kProducerStartCycles + lone_warp_cycles(load.setup_instructions) + turn};
+        .waiting_cycles = rates::kProducerStartCycles + lone_warp_cycles(load.setup_instructions) + turn};
 
     ResourceUsage usage = block_usage(tiling, threads, start + staging(tiling) + storing(tiling, threads),
                                       each, mean_steps(step(), tiling.splits * tiling.cluster));

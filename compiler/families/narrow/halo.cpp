@@ -4,14 +4,22 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/families/fitted_rates.hpp"
+
 namespace kernmill::compiler {
 namespace {
 
 constexpr int64_t kMostOctets = 8;
 constexpr int64_t kSectorBytes = 32;
-// Fitted like those of cost_model.cpp.
-constexpr double kHaloIssueSlowdown = 1.9;
-constexpr double kExposedShare = 0.5;
+
+void configure_image(ConfigStruct& config, const Image& image, const Slab& slab) {
+  config.add_index("channels", slab.channels);
+  config.add_index("height", image.pixels[0].extent.value());
+  config.add_index("width", image.pixels[1].extent.value());
+  config.add_bool("channels_last", slab.channels_last);
+  config.add_int("parts", slab.parts);
+  config.add_int("part", slab.part);
+}
 
 }  // namespace
 
@@ -81,7 +89,7 @@ Estimate Halo::estimate(const BlockWork& work, ResourceUsage usage) const {
   const CostModel& model = shape_.problem.model;
   if (usage.shared_bytes > model.limits().max_shared_bytes) return "too little shared memory";
   usage.threads = threads();
-  usage.instructions = kHaloIssueSlowdown * work.instructions;
+  usage.instructions = rates::kHaloIssueSlowdown * work.instructions;
   usage.round_trips = work.round_trips;
   usage.l1_cycles = work.l1_cycles;
   usage.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / model.mma_rate();
@@ -89,21 +97,24 @@ Estimate Halo::estimate(const BlockWork& work, ResourceUsage usage) const {
   // A block copies and then multiplies, so only the other blocks of its unit can hide its copying.
   const int64_t together =
       std::min(model.resident_blocks(usage), ceil_div(usage.blocks, model.limits().units));
-  return model.time_us(usage) + (kExposedShare * model.transfer_us(usage) / static_cast<double>(together));
+  return model.time_us(usage) +
+         (rates::kExposedShare * model.transfer_us(usage) / static_cast<double>(together));
 }
 
-void Halo::define(KernelWriter& writer) const {
-  for (const auto& [name, slab] : {std::pair{std::string("IN"), in_}, std::pair{std::string("OUT"), out_}}) {
-    writer.define(name + "_CHANNELS", slab.channels);
-    writer.define(name + "_PARTS", slab.parts);
-    writer.define(name + "_PART", slab.part);
+void Halo::configure(ConfigStruct& config) const {
+  config.add_bool("transposed", shape_.transposed);
+  config.add_int("halo_row_bytes", row_bytes());
+  configure_image(config.nested("In"), shape_.in, in_);
+  configure_image(config.nested("Out"), shape_.out, out_);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    ConfigStruct& window = config.nested(axis == 0 ? "H" : "W");
+    window.add_int("halo", size_[axis]);
+    window.add_index("patch", patch_[axis]);
+    window.add_index("taps", shape_.window.kernel[axis]);
+    window.add_index("stride", shape_.window.stride[axis]);
+    window.add_index("dilation", shape_.window.dilation[axis]);
+    window.add_index("pad", shape_.window.pad_begin[axis]);
   }
-  writer.define("CHANNELS_LAST", shape_.channels_last ? 1 : 0);
-  writer.define("TRANSPOSED", shape_.transposed ? 1 : 0);
-  writer.define("HALO_H", size_[0]);
-  writer.define("HALO_W", size_[1]);
-  writer.define("ROW_BYTES", row_bytes());
-  shape_.define(writer, patch_);
 }
 
 }  // namespace kernmill::compiler

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "compiler/families/config_struct.hpp"
 #include "compiler/families/narrow/narrow_shape.hpp"
 
 namespace kernmill::compiler {
@@ -44,7 +45,8 @@ class Halo {
   /// `usage` gives the blocks, the registers and the memories.
   Estimate estimate(const BlockWork& work, ResourceUsage usage) const;
 
-  void define(KernelWriter& writer) const;
+  /// Adds all that halo.cuh needs, but for the images' elements and buffers.
+  void configure(ConfigStruct& config) const;
 
  private:
   int64_t step(size_t axis) const { return shape_.transposed ? 1 : shape_.window.stride[axis]; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/cuda_template.hpp"
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/pointwise.hpp"
 
@@ -35,16 +36,16 @@ class Narrow final : public Family {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Halo halo(shape_, knobs);
     KernelWriter writer(problem_, std::max(shape_.reach(), shape_.filter_elements()));
-    writer.define("IN", writer.read({input_}));
-    writer.define("FILTER", writer.read({"w"}));
-    define_pointwise(writer, "epilogue", epilogue_, out_vector(halo));
-    writer.define("OUT", writer.write({problem_.output().name}));
-    writer.define("OUT_VECTOR", out_vector(halo));
-    writer.define("GROUPS", shape_.groups);
-    writer.define("RESULT_PITCH", result_pitch(halo));
-    halo.define(writer);
-    candidate.steps.push_back(
-        std::move(writer).finish("narrow/narrow.cu", blocks(halo), halo.threads(), shared_bytes(halo)));
+    ConfigStruct& config = writer.config();
+    add_operand(writer, config.nested("In"), {input_}, problem_.workload.dtype());
+    add_operand(writer, config.nested("Filter"), {"w"}, problem_.workload.dtype());
+    add_result(writer, epilogue_, {problem_.output().name}, out_vector(halo));
+    config.add_index("groups", shape_.groups);
+    config.add_int("result_pitch", result_pitch(halo));
+    halo.configure(config);
+    candidate.steps.push_back(std::move(writer).instantiate(
+        "narrow/narrow.cu", "Narrow",
+        {.blocks = blocks(halo), .threads = halo.threads(), .shared_bytes = shared_bytes(halo)}));
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/cuda_template.hpp"
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/reduction.hpp"
 
@@ -30,7 +31,7 @@ class NarrowGradient final : public Family {
     return split_k_.estimate(splits) +
            halo.estimate((adding_patch(halo) * patches) + storing(halo),
                          {.blocks = splits * halo.out().count(),
-                          .registers = 48 + sums(halo),
+                          .registers = 48 + accumulators(halo),
                           .shared_bytes = shared_bytes(halo),
                           .memory_bytes = effort_of(problem_.workload).bytes + partial_bytes});
   }
@@ -39,17 +40,19 @@ class NarrowGradient final : public Family {
     const Halo halo(shape_, knobs);
     const int64_t splits = knobs["splits"];
     KernelWriter writer(problem_, std::max(shape_.reach(), splits * shape_.filter_elements()));
-    const Memory out = splits == 1 ? Memory{"dw"} : SplitK::memory();
-    writer.define("IN", writer.read({"x"}));
-    writer.define("GRADIENT", writer.read({"dy"}));
-    writer.define("OUT", writer.write(out));
-    writer.define("STORE", out.store());
-    writer.define("PATCHES", halo.patches());
-    writer.define("SPLITS", splits_size(splits));
-    writer.define("FILTER_PITCH", filter_pitch(halo));
-    halo.define(writer);
-    candidate.steps.push_back(std::move(writer).finish(
-        "narrow/narrow_gradient.cu", splits * halo.out().count(), halo.threads(), shared_bytes(halo)));
+    ConfigStruct& config = writer.config();
+    add_operand(writer, config.nested("In"), {"x"}, problem_.workload.dtype());
+    add_operand(writer, config.nested("Out"), {"dy"}, problem_.workload.dtype());
+    add_result(writer, unchanged(), splits == 1 ? Memory{"dw"} : SplitK::memory(),
+               filter_length(halo) % 4 == 0 ? 4 : 1);
+    config.add_size("patches", writer.code(halo.patches()));
+    config.add_size("splits", writer.code(splits_size(splits)));
+    config.add_int("filter_pitch", filter_pitch(halo));
+    halo.configure(config);
+    candidate.steps.push_back(std::move(writer).instantiate("narrow/narrow_gradient.cu", "NarrowGradient",
+                                                            {.blocks = splits * halo.out().count(),
+                                                             .threads = halo.threads(),
+                                                             .shared_bytes = shared_bytes(halo)}));
     split_k_.emit(splits, candidate);
   }
 
@@ -57,13 +60,12 @@ class NarrowGradient final : public Family {
   int64_t step_pixels() const { return 2 * problem_.widest_vector(); }
   int64_t steps(const Halo& halo) const { return ceil_div(halo.patch_pixels(), step_pixels()); }
   int64_t fragments(const Halo& halo) const { return ceil_div(shape_.taps() * halo.in().padded_part(), 16); }
-  int64_t sums(const Halo& halo) const { return 4 * fragments(halo) * halo.octets(); }
+  int64_t accumulators(const Halo& halo) const { return 4 * fragments(halo) * halo.octets(); }
 
+  int64_t filter_length(const Halo& halo) const { return shape_.taps() * halo.in().part; }
   /// In floats. An odd number of vectors keeps the filters of a fragment in different banks.
-  int64_t filter_pitch(const Halo& halo) const {
-    return 4 * (ceil_div(shape_.taps() * halo.in().part, 4) | 1);
-  }
-  /// The sums take the place of the pixels.
+  int64_t filter_pitch(const Halo& halo) const { return 4 * (ceil_div(filter_length(halo), 4) | 1); }
+  /// The filters take the place of the pixels.
   int64_t shared_bytes(const Halo& halo) const {
     return std::max(halo.bytes() + (steps(halo) * step_pixels() * halo.out().pixel_bytes()),
                     4 * halo.out().parts * halo.out().part * filter_pitch(halo));
@@ -79,8 +81,8 @@ class NarrowGradient final : public Family {
   }
 
   BlockWork storing(const Halo& halo) const {
-    const auto words = static_cast<double>(sums(halo) * halo.out().parts);
-    return {.instructions = static_cast<double>(30 + (4 * sums(halo))),
+    const auto words = static_cast<double>(accumulators(halo) * halo.out().parts);
+    return {.instructions = static_cast<double>(30 + (4 * accumulators(halo))),
             .round_trips = 1,
             .l1_cycles = 4 * words,
             .cache_bytes = 128 * words};

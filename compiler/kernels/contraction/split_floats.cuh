@@ -2,8 +2,7 @@
 // three tf32 products. Three things keep that as accurate as the FMA units:
 //
 //   - `high` is rounded to the nearest, so what is dropped of `low` has either sign;
-//   - tensor cores round their accumulators towards zero, so each step starts from zero, takes the small
-//   products
+//   - tensor cores round their sums towards zero, so each step starts from zero, takes the small products
 //     first, and is then added to the totals in ordinary registers;
 //   - a stage with an operand that two tf32 numbers cannot hold is multiplied by the FMA units.
 
@@ -33,28 +32,30 @@ INLINE void split_float(unsigned& word, unsigned& low, bool beside_outlier) {
   word = high;
 }
 
-template <class Side>
+template <class Operand>
 INLINE float2 joined_pair(const char* stage, int outer, int k) {
-  const char* slot = stage + Side::slot(outer, k);
+  const char* slot = stage + Operand::Layout::slot(outer, k);
   const float2 high = *(const float2*)slot;
-  const float2 low = *(const float2*)(slot + Side::part_bytes);
+  const float2 low = *(const float2*)(slot + Operand::low_offset);
   return make_float2(high.x + low.x, high.y + low.y);
 }
 
-// Of each 16 by 8 accumulators, a thread holds two neighbours along N, and the two that lie 8 further along
-// M.
-INLINE void multiply_by_fma(Accumulators& totals, const char* stage, int warp) {
+// Each thread computes the results that it holds for Mma.
+template <class Stage, class Mma>
+INLINE void multiply_by_fma(typename Mma::Accumulators& totals, const char* stage, int warp) {
+  using M = typename Stage::M;
+  using N = typename Stage::N;
 #pragma unroll 1
-  for (int k = 0; k < STEP; k += 2) {
-    float2 m[FRAGMENTS][2];
-    FOR(f, FRAGMENTS) FOR(half, 2) {
-      m[f][half] = joined_pair<SideM>(stage, fragment_m(warp, f) + THREAD % 32 / 4 + 8 * half, k);
+  for (int k = 0; k < Stage::k_extent; k += 2) {
+    float2 m[Mma::fragments][2];
+    FOR(f, Mma::fragments) FOR(half, 2) {
+      m[f][half] = joined_pair<M>(stage, Mma::first_m(warp, f) + THREAD % 32 / 4 + 8 * half, k);
     }
-    FOR(i, WARP_N / 8) FOR(column, 2) {
+    FOR(i, Mma::warp_n / 8) FOR(column, 2) {
       // The swizzle repeats every eight rows.
-      const float2 n =
-          joined_pair<SideN>(stage + 8 * i * ROW_BYTES, warp_n(warp) + THREAD % 4 * 2 + column, k);
-      FOR(f, FRAGMENTS) FOR(half, 2) {
+      const float2 n = joined_pair<N>(stage + 8 * i * N::Layout::row_bytes,
+                                      Mma::first_n(warp) + THREAD % 4 * 2 + column, k);
+      FOR(f, Mma::fragments) FOR(half, 2) {
         float& total = totals[f][4 * i + 2 * half + column];
         total = __fmaf_rn(m[f][half].y, n.y, __fmaf_rn(m[f][half].x, n.x, total));
       }
@@ -62,13 +63,14 @@ INLINE void multiply_by_fma(Accumulators& totals, const char* stage, int warp) {
   }
 }
 
-// Adds one step to the totals, once the tensor cores have finished its `accumulators` and while its stage
-// still stands.
-INLINE void accumulate_step(Accumulators& totals, const Accumulators& accumulators, const char* stage,
-                            bool has_outlier, int warp) {
+// Adds one step to the totals, once the tensor cores have finished its `products` and while its stage still
+// stands.
+template <class Stage, class Mma>
+INLINE void accumulate_step(typename Mma::Accumulators& totals, const typename Mma::Accumulators& products,
+                            const char* stage, bool has_outlier, int warp) {
   if (has_outlier) {
-    multiply_by_fma(totals, stage, warp);
+    multiply_by_fma<Stage, Mma>(totals, stage, warp);
   } else {
-    FOR(f, FRAGMENTS) FOR(i, WARP_N / 2) totals[f][i] += accumulators[f][i];
+    FOR(f, Mma::fragments) FOR(i, Mma::warp_n / 2) totals[f][i] += products[f][i];
   }
 }

@@ -1,70 +1,53 @@
-// How the tensor-core kernels keep operands in shared memory. A stage holds one STEP of K for both
-// operands, as rows of 128 bytes whose 16-byte chunks are swizzled: the layout that wgmma and TMA both know,
-// and that ldmatrix reads with no bank conflicts.
+// A stage of a tensor-core GEMM: one step of K for both operands, in shared memory.
 //
-// Given: STAGES, BAND_ROWS, SWAPPED, SPLIT_FLOATS, CONSUMERS (the threads that hold accumulators), and for
-// each operand TILE, EXTENT and OUTER_MAJOR.
+// Config: swapped, split_floats and consumers, the threads that hold accumulators; in A and B, Element, tile
+// and outer_major.
 
-#include "ampere.cuh"
-#include "cluster.cuh"
-#include "contraction/work.cl"
+#include "cuda/element.cuh"
+#include "cuda/swizzled_layout.cuh"
+#include "cuda/traits.cuh"
 
-constexpr int ROW_BYTES = 128;
-constexpr int STEP = ROW_BYTES / sizeof(element_t);
-// A strict float32 is held as two tf32 numbers, in two tiles: see split_floats.cuh.
-enum { HIGH, LOW };
-constexpr int PARTS = SPLIT_FLOATS ? 2 : 1;
-constexpr int STAGE_BYTES = PARTS * (A_TILE + B_TILE) * ROW_BYTES;
+// An operand's part of Config, with where its tile lies in a stage. A strict float32 is held as two tf32
+// numbers, in two tiles: see split_floats.cuh.
+template <class Operand, bool Split, int Start>
+struct StagedOperand : Operand {
+  using Layout = SwizzledLayout<typename Operand::Element, Operand::outer_major, Start>;
+  static constexpr bool split = Split;
+  // From a high part to its low part.
+  static constexpr int low_offset = Operand::tile * Layout::row_bytes;
+  static constexpr int end = Start + (Split ? 2 : 1) * low_offset;
 
-extern __shared__ __align__(1024) char shared[];
-
-template <int Tile, bool OuterMajor, int Start>
-struct TileLayout {
-  static constexpr int tile = Tile;
-  // A row runs along the outer index and not K, and the tile is panels of STEP rows. 16-bit types
-  // only.
-  static constexpr bool outer_major = OuterMajor;
-  static constexpr int start = Start;
-  static constexpr int part_bytes = Tile * ROW_BYTES;
-
-  // The byte offset of an element in a stage.
-  static INLINE int slot(int outer, int k) {
-    const int row = OuterMajor ? outer / STEP * STEP + k : outer;
-    const int column = OuterMajor ? outer % STEP : k;
-    return Start + row * ROW_BYTES + (column * (int)sizeof(element_t) ^ (row & 7) << 4);
-  }
+  static_assert(!Split || is_same<typename Operand::Element, Float32>, "only float32 is split");
+  static_assert(!Operand::outer_major || Operand::tile % Layout::k_extent == 0,
+                "an outer-major tile is made of whole panels");
 };
 
-#define DESCRIBE_OPERAND(Name, UPPER, lower, start)                                         \
-  struct Name : TileLayout<UPPER##_TILE, UPPER##_OUTER_MAJOR, start> {                      \
-    static INLINE const element_t* tensor(Args args) { return UPPER; }                      \
-    static INLINE index_t extent(Args args) { return UPPER##_EXTENT; }                      \
-    static INLINE Coordinate outer(Args args, index_t i) { return lower##_outer(args, i); } \
-    static INLINE Coordinate along_k(Args args, index_t phase, index_t k) {                 \
-      return lower##_k(args, phase, k);                                                     \
-    }                                                                                       \
-    static INLINE bool inside(Coordinate coordinate) { return lower##_inside(coordinate); } \
+template <class Config>
+struct Stage {
+  using A = StagedOperand<typename Config::A, Config::split_floats, 0>;
+  using B = StagedOperand<typename Config::B, Config::split_floats, A::end>;
+  // The instructions' M comes in large blocks and their N in small ones, so either operand may be M.
+  using M = Conditional<Config::swapped, B, A>;
+  using N = Conditional<Config::swapped, A, B>;
+
+  static constexpr int k_extent = A::Layout::k_extent;
+  static constexpr int bytes = B::end;
+
+  static_assert(B::Layout::k_extent == k_extent, "both operands must take the same step along K");
+
+  // `Kind` is Mma or Wgmma.
+  template <template <int, int, class, class, int> class Kind>
+  using MmaOf = Kind<M::tile, N::tile, typename M::Layout, typename N::Layout, Config::consumers / 32>;
+
+  // Starts one group that adds the stage's products to the accumulators. Split floats replace them instead.
+  template <class Mma>
+  static INLINE void multiply(typename Mma::Accumulators& accumulators, unsigned stage, int warp) {
+    Mma::begin_group();
+    if constexpr (Config::split_floats) {
+      Mma::multiply(accumulators, stage, warp, M::low_offset, 0, /*replaces=*/true);
+      Mma::multiply(accumulators, stage, warp, 0, N::low_offset);
+    }
+    Mma::multiply(accumulators, stage, warp);
+    Mma::commit_group();
   }
-DESCRIBE_OPERAND(OperandA, A, a, 0);
-DESCRIBE_OPERAND(OperandB, B, b, PARTS * A_TILE * ROW_BYTES);
-
-// The instructions' M side comes in large blocks and their N side in small ones, so either operand may be M.
-#if SWAPPED
-using SideM = OperandB;
-using SideN = OperandA;
-#else
-using SideM = OperandA;
-using SideN = OperandB;
-#endif
-
-// Through a shuffle, so that the compiler knows it to be the same for the whole warp.
-INLINE int warp_index() { return __shfl_sync(~0u, THREAD / 32, 0); }
-
-// The blocks of a cluster share one tile, and each takes a part of its K.
-INLINE Work tile_work(Args args, index_t block = BLOCK) {
-  return work_at(args, (uindex_t)block / CLUSTER, CEIL_DIV(ROWS, A_TILE), CEIL_DIV(COLUMNS, B_TILE),
-                 BAND_ROWS);
-}
-INLINE Span tile_share(Args args, const Work& work, index_t whole, int step) {
-  return share_of(whole, step, work.split * CLUSTER + cluster_rank(), SPLITS * CLUSTER);
-}
+};

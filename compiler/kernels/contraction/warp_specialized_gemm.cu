@@ -1,66 +1,88 @@
-// The contraction for Hopper where TMA cannot reach an operand, or floats must be split. Warpgroups
-// of producers take the steps in turn, so that one waits for memory while another fills a stage.
+// The GEMM for Hopper where TMA cannot reach an operand, or floats must be split. Producer warpgroups take
+// the steps in turn, so that one waits for memory while another fills a stage.
 //
-// Given: PRODUCER_GROUPS, at most STAGES; LAUNCH_REGISTERS, and how CONSUMER_REGISTERS and PRODUCER_REGISTERS
-// share them; and what gather_loader.cuh needs.
+// Config: producers, in warpgroups; launch_registers, and how consumer_registers and producer_registers
+// share them; and what each part names.
 
-#include "contraction/stage.cuh"
-#include "contraction/wgmma.cuh"
-#include "contraction/results.cuh"
-#include "contraction/split_floats.cuh"
-#include "contraction/pipeline.cuh"
-
-constexpr int GATHERERS = 128;
+#include "contraction/consumer.cuh"
+#include "contraction/epilogue.cuh"
 #include "contraction/gather_loader.cuh"
+#include "contraction/shared_layout.cuh"
+#include "contraction/stage.cuh"
+#include "contraction/tile_scheduler.cuh"
+#include "cuda/memory.cuh"
+#include "cuda/warps.cuh"
 
-template <int From, int To>
-INLINE void change_registers() {
-  if constexpr (To > From) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(To));
-  if constexpr (To < From) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(To));
-}
+template <class Config>
+struct WarpSpecializedGemm {
+  static constexpr int group_threads = 128;
+  static constexpr int producer_threads = Config::producers * group_threads;
+  static constexpr int step = Stage<Config>::k_extent;
 
-INLINE void produce(Args args, const Work& work, Span span, int group) {
-  GatherA a(args, work.a, work.row_tile * A_TILE, A_OUTER_STRIDE, A_K_STRIDE);
-  GatherB b(args, work.b, work.column_tile * B_TILE, B_OUTER_STRIDE, B_K_STRIDE);
-  Pipeline pipeline{group};
+  using Scheduler = TileScheduler<Config>;
+  using Shared = SharedLayout<Config>;
+  using Pipeline = typename Shared::Pipeline;
+  using Loader = GatherLoader<Config, group_threads>;
+  using Consumer = ::Consumer<Config>;
+  using Epilogue = ::Epilogue<Config>;
+  // The results take the place of the stages once all warps are here. The producers need not come, but
+  // racecheck loses track of warps that wait at one barrier while another opens.
+  using StagesDone = NamedBarrier<1, Config::threads>;
+
+  static_assert(Config::threads == Config::consumers + producer_threads, "each thread has one role");
+  static_assert(Config::consumers * Config::consumer_registers +
+                        producer_threads * Config::producer_registers <=
+                    Config::threads * Config::launch_registers,
+                "setmaxnreg would wait for ever for registers that the block does not have");
+
+  static INLINE void run(Args args) {
+    const int warp = warp_index();
+    Pipeline::template init<group_threads, Consumer::warps>();
+    const Work work = Scheduler::work(args);
+    const Span span = Scheduler::k_share(args, work, work.k_extent, step);
+    BARRIER();
+
+    // The registers are evened out again at the end: a function that the epilogue calls may use the launch's
+    // share.
+    if (warp < Consumer::warps) {
+      change_registers<Config::launch_registers, Config::consumer_registers>();
+      consume(CEIL_DIV(span.end - span.begin, step), warp);
+      change_registers<Config::consumer_registers, Config::launch_registers>();
+    } else {
+      change_registers<Config::launch_registers, Config::producer_registers>();
+      produce(args, work, span, (warp - Consumer::warps) / 4);
+      StagesDone::sync();
+      change_registers<Config::producer_registers, Config::launch_registers>();
+    }
+    Epilogue::template sync_and_store<Config::threads>(args, work);
+  }
+
+ private:
+  static INLINE void produce(Args args, const Work& work, Span span, int group) {
+    Loader loader(args, work);
+    Pipeline pipeline{group};
 #pragma unroll 1
-  for (index_t k = span.begin + group * STEP; k < span.end; k += PRODUCER_GROUPS * STEP) {
-    a.fetch(args, work.phase, k, span.end);
-    b.fetch(args, work.phase, k, span.end);
-    await_barrier(pipeline.empty(), pipeline.phase ^ 1);
-    a.copy(args, work.phase, k, span.end, pipeline.data());
-    b.copy(args, work.phase, k, span.end, pipeline.data());
-    [[maybe_unused]] const bool met_outlier = deposit(a, b, shared + pipeline.stage * STAGE_BYTES);
-#if SPLIT_FLOATS
-    const bool warp_met_outlier = __any_sync(~0u, met_outlier);
-    if (THREAD % 32 == 0) pipeline.outliers()[THREAD / 32 % 4] = warp_met_outlier;
-#endif
-    if (GatherA::copied || GatherB::copied) await_copies();
-    publish_stage();
-    arrive(pipeline.full());
-    pipeline.advance(PRODUCER_GROUPS);
+    for (index_t k = span.begin + group * step; k < span.end; k += Config::producers * step) {
+      loader.fetch(args, k, span.end);
+      pipeline.producer_acquire();
+      loader.copy(args, k, span.end, Shared::stage_address(pipeline.stage));
+      [[maybe_unused]] const bool met_outlier = loader.deposit(Shared::stage(pipeline.stage));
+      if constexpr (Config::split_floats) {
+        const bool warp_met_outlier = __any_sync(~0u, met_outlier);
+        if (THREAD % 32 == 0) Shared::outlier_flags(pipeline.stage)[THREAD / 32 % 4] = warp_met_outlier;
+      }
+      if constexpr (Loader::has_copies) await_copies();
+      fence_async_proxy();
+      pipeline.producer_commit();
+      pipeline.template advance<Config::producers>();
+    }
   }
-}
 
-KERNEL CLUSTERED void warp_specialized_gemm_kernel(PARAMETERS) {
-  const Args args = ARGUMENTS;
-  const int warp = warp_index();
-  init_pipeline<GATHERERS>();
-  const Work work = tile_work(args);
-  const Span span = tile_share(args, work, work.k_extent, STEP);
-  BARRIER();
-
-  // The registers are evened out again at the end: a function that the epilogue calls may use the launch's
-  // share.
-  if (warp < CONSUMERS / 32) {
-    change_registers<LAUNCH_REGISTERS, CONSUMER_REGISTERS>();
-    multiply_and_stage(CEIL_DIV(span.end - span.begin, STEP), warp);
-    change_registers<CONSUMER_REGISTERS, LAUNCH_REGISTERS>();
-  } else {
-    change_registers<LAUNCH_REGISTERS, PRODUCER_REGISTERS>();
-    produce(args, work, span, (warp - CONSUMERS / 32) / 4);
-    vacate_stages();
-    change_registers<PRODUCER_REGISTERS, LAUNCH_REGISTERS>();
+  static INLINE void consume(index_t steps, int warp) {
+    Pipeline pipeline;
+    typename Consumer::Accumulators accumulators = {};
+    Consumer::multiply(accumulators, pipeline, steps, warp);
+    StagesDone::sync();
+    Epilogue::template stage<typename Consumer::Mma>(accumulators, warp);
   }
-  finish_tile<THREADS>(args, work);
-}
+};

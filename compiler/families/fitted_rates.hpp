@@ -1,0 +1,77 @@
+#pragma once
+
+/// The latencies and rates of the cost model, fitted together to the trials of tests/bench/sweep.cpp on an
+/// H200. A family counts what its kernel does, and takes from here what that costs. A slowdown multiplies the
+/// time that the hardware would take at its peak.
+namespace kernmill::compiler::rates {
+
+// Any launch.
+inline constexpr double kGpuLaunchUs = 1.8;
+inline constexpr double kCacheLatencyCycles = 530;
+inline constexpr double kMemoryLatencyCycles = 900;
+inline constexpr double kCacheBytesPerUnitCycle = 62;
+inline constexpr double kBlockStartCycles = 69;
+/// Of the memory's peak.
+inline constexpr double kAttainedBandwidth = 0.85;
+inline constexpr double kLoneWarpCyclesPerInstruction = 2.6;
+/// How much a unit's other blocks delay one, by its use of the pipes.
+inline constexpr double kCrowding = 2.1;
+
+// Every GEMM on tensor cores.
+/// Of a block.
+inline constexpr double kStartCycles = 400;
+inline constexpr double kTensorSlowdown = 1.1;
+inline constexpr double kL1Slowdown = 1;
+inline constexpr double kIssueSlowdown = 1.7;
+inline constexpr double kStoreSlowdown = 1.3;
+/// Of one block.
+inline constexpr double kStoreBytesPerCycle = 18;
+/// For each batch of vectors that a thread stores.
+inline constexpr double kStoreBatchCycles = 60;
+/// A cluster's two barriers.
+inline constexpr double kClusterCycles = 580;
+/// From other blocks' shared memory.
+inline constexpr double kClusterBytesPerCycle = 15;
+/// Of L1, for each 128 bytes.
+inline constexpr double kScatteredStoreCycles = 4;
+/// Of a strided gradient's imbalance, what shows in one wave.
+inline constexpr double kLongestPhaseShare = 0.45;
+/// In the units of CostModel::mma_rate().
+inline constexpr double kWgmmaRate = 2048;
+
+// Threads that gather operands.
+/// Of L1, for each line that a warp's load touches.
+inline constexpr double kCyclesPerLine = 1;
+inline constexpr double kInstructionsPerKAxis = 5.7;
+inline constexpr double kInstructionsPerOuterCoordinate = 3.1;
+
+// The multistage GEMM.
+inline constexpr double kMultistageBarrierCycles = 77;
+/// Of memory's latency, what a step waits for.
+inline constexpr double kMultistageLatencyShare = 0.74;
+/// Of the loading, what the tensor cores wait for.
+inline constexpr double kMultistageSerialShare = 0.42;
+
+// The warp-specialised GEMM.
+inline constexpr double kProducerStartCycles = 95;
+inline constexpr double kProducerLatencyShare = 1.4;
+inline constexpr double kProducerIssueShare = 0.67;
+/// Of a producer's turn, what must follow the stage's release.
+inline constexpr double kProducerRefillShare = 0.3;
+
+// TMA.
+inline constexpr double kTmaLatencyCycles = 390;
+inline constexpr double kTmaLatencyShare = 0.83;
+inline constexpr double kTmaBytesPerCycle = 68;
+inline constexpr double kTmaL1CyclesPerRow = 0.92;
+/// For each tile that reads rows which share a line of L2.
+inline constexpr double kSharedLineUs = 0.008;
+/// The same where they share a sector.
+inline constexpr double kSharedSectorUs = 0.033;
+
+// Narrow convolutions.
+inline constexpr double kHaloIssueSlowdown = 1.9;
+/// Of a lone block's transfers, what nothing hides.
+inline constexpr double kExposedShare = 0.5;
+
+}  // namespace kernmill::compiler::rates

@@ -1,0 +1,81 @@
+// The product of two matrices in shared memory by Hopper's warpgroup instructions, which read them
+// themselves and run asynchronously.
+
+#include "cuda/element.cuh"
+#include "cuda/traits.cuh"
+
+// One instruction: 64 by N, over 32 bytes of K. Inline assembly cannot loop over its operands, so the host's
+// define_wgmma() specialises this for each shape that a kernel uses, with
+//
+//   template <bool Adds, bool TransposesA, bool TransposesB>
+//   static void issue(float (&accumulators)[N / 2], uint64 a_descriptor, uint64 b_descriptor);
+template <int N, class Element>
+struct WgmmaInstruction;
+
+// A block's first `Warps` warps multiply M rows of A with N rows of B, each a SwizzledLayout. Each warpgroup
+// takes blocks of 64 along M, and all of N. Ordinary writes to A and B need a fence_async_proxy() first.
+template <int M, int N, class A, class B, int Warps>
+struct Wgmma {
+  static constexpr bool is_async = true;
+  // A warp has so many fragments, each of 16 along M by `warp_n` along N. Of each 16 by 8, a thread holds two
+  // neighbours along N, and the two that lie 8 further along M.
+  static constexpr int fragments = M / 16 / Warps;
+  static constexpr int warp_n = N;
+  using Accumulators = float[fragments][warp_n / 2];
+
+  static_assert(is_same<typename A::Element, typename B::Element>, "both operands must have one type");
+  static_assert(Warps % 4 == 0 && M % (16 * Warps) == 0, "whole warpgroups must share M evenly");
+  static_assert(N % 8 == 0 && N <= 256, "wgmma takes an N of 8 to 256, in eights");
+
+  // Where a warp's accumulators begin in the product.
+  static INLINE int first_m(int warp, int fragment) { return group_m(warp, fragment) + warp % 4 * 16; }
+  static INLINE int first_n(int) { return 0; }
+
+  // Starts to add the product to the accumulators, or to replace them with it. The matrices lie `a_offset`
+  // and `b_offset` bytes further into `buffer` than their layouts say.
+  static INLINE void multiply(Accumulators& accumulators, unsigned buffer, int warp, int a_offset = 0,
+                              int b_offset = 0, bool replaces = false) {
+    using Instruction = WgmmaInstruction<N, typename A::Element>;
+    FOR(quarter, 4) FOR(f, fragments) {
+      const int k = quarter * A::k_extent / 4;
+      const uint64 a = descriptor<A>(buffer, group_m(warp, f), k, a_offset);
+      const uint64 b = descriptor<B>(buffer, 0, k, b_offset);
+      if (replaces && quarter == 0) {
+        Instruction::template issue<false, A::outer_major, B::outer_major>(accumulators[f], a, b);
+      } else {
+        Instruction::template issue<true, A::outer_major, B::outer_major>(accumulators[f], a, b);
+      }
+    }
+  }
+
+  // The calls of multiply() between these two are a group.
+  static INLINE void begin_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+  static INLINE void commit_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+  // Waits until at most `Pending` groups are in flight.
+  template <int Pending>
+  static INLINE void await_groups(Accumulators& accumulators) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+    fence_operands(accumulators);
+  }
+
+  // The compiler does not know that wgmma goes on writing the accumulators after it was issued. Fresh zeros
+  // need this too, or they might be set again where a loop is skipped, and the assembler would serialise
+  // wgmma.
+  static INLINE void fence_operands(Accumulators& accumulators) {
+    FOR(f, fragments) FOR(i, warp_n / 2) asm volatile("" : "+f"(accumulators[f][i])::"memory");
+  }
+
+ private:
+  static INLINE int group_m(int warp, int fragment) { return (warp / 4 * fragments + fragment) * 64; }
+
+  // Addresses count 16 bytes. Groups of 8 rows lie 1024 bytes apart, and mode 1 is the 128-byte swizzle.
+  template <class Layout>
+  static INLINE uint64 descriptor(unsigned buffer, int outer, int k, int offset) {
+    constexpr uint64 PANEL_PITCH = Layout::outer_major ? Layout::k_extent * Layout::row_bytes / 16 : 1;
+    const unsigned matrix = ((buffer & 0x3ffff) + Layout::start + outer * Layout::row_bytes) >> 4;
+    const unsigned within =
+        (offset + k * (Layout::outer_major ? Layout::row_bytes : Layout::Element::bytes)) >> 4;
+    return uint64(matrix + within) | PANEL_PITCH << 16 | uint64(1024 / 16) << 32 | uint64(1) << 62;
+  }
+};
