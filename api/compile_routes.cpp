@@ -17,9 +17,16 @@ constexpr size_t kMaxFeatures = 64;
 
 daemon::Target read_target(const Field& body, const daemon::Devices& devices) {
   Workload workload = Workload::parse(body.at("workload").json(), "/workload");
+  Constraints constraints = read_constraints(body);
+  if (!workload.ranges().empty() && !constraints.features.contains(kRangesFeature)) {
+    throw Error(ErrorCode::invalid_request,
+                R"(the workload has "ranges", so its plan has formulas in place of some numbers; if your )"
+                R"(launcher evaluates them, add "ranges" to "features")",
+                "/features");
+  }
   const auto selector = body.find("device");
   const DeviceInfo& device = devices.select(selector ? selector->string() : "auto", workload);
-  return daemon::make_target(std::move(workload), device, read_constraints(body));
+  return daemon::make_target(std::move(workload), device, std::move(constraints));
 }
 
 daemon::LoggedRequest as_logged(const Field& body, const daemon::Target& target,

@@ -14,6 +14,15 @@ constexpr size_t kMaxValueTold = 80;
 void compare(const Json::json_pointer& at, const Json& requested, const Json& cached,
              std::vector<Difference>& found) {
   if (requested == cached) return;
+  // An input that is dense and of the workload's dtype is spelt as its shape alone.
+  if (requested.is_array() && cached.contains("shape")) {
+    compare(at, {{"shape", requested}}, cached, found);
+    return;
+  }
+  if (cached.is_array() && requested.contains("shape")) {
+    compare(at, requested, {{"shape", cached}}, found);
+    return;
+  }
   if (!requested.is_object() || !cached.is_object()) {
     found.push_back({at.to_string(), requested, cached});
     return;

@@ -65,6 +65,8 @@ std::string reason_for_hit(const daemon::Cached& cached, const daemon::Catalog& 
   if (entry.plan.validation.coverage == Validation::Coverage::reduced) {
     reason += " It was checked at a smaller batch, and will be checked in full when the device has room.";
   }
+  if (entry.plan.validation.coverage == Validation::Coverage::sampled)
+    reason += " It was checked at a sample of its sizes, and timed at the largest.";
   return reason;
 }
 

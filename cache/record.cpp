@@ -22,11 +22,12 @@ Entry read_entry(const Field& field) {
   const Plan& plan = entry.plan;
   const Field plan_field = field.at("plan");
   if (plan_field.at("id").string() != plan.id()) plan_field.fail("the plan does not match its id");
-  if (plan.validation.coverage != Validation::Coverage::full) {
+  if (plan.validation.coverage == Validation::Coverage::reduced) {
     plan_field.fail("a plan is shared only once it has been checked at its whole shape");
   }
   const Workload workload = Workload::parse(plan_field.at("workload").json(), "/plan/workload");
   if (workload.text() != plan.workload) plan_field.fail("the plan's workload is not in its canonical form");
+  if (workload.ranges() != plan.ranges) plan_field.fail("the plan's ranges are not those of its workload");
   if (entry.key != entry_key(workload.key(), plan.device.fingerprint, entry.constraints)) {
     field.at("key").fail("the key is not that of the plan's workload, device and constraints");
   }

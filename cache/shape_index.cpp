@@ -55,7 +55,7 @@ struct Place {
 Place place_of(const Workload& workload) {
   std::vector<int64_t> sizes = workload.sizes();
   size_t first = 0;
-  for (const Tensor& input : workload.inputs()) {
+  for (const TensorDesc& input : workload.inputs()) {
     if (const auto axis = workload.batch_axis(input.name)) sizes.at(first + *axis) = 1;
     first += input.shape.size();
   }

@@ -1,14 +1,32 @@
 #include "compiler/roofline.hpp"
 
 #include <algorithm>
+#include <variant>
+#include <vector>
+
+#include "core/graph.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-bool is_contraction(const Workload& workload) {
-  const Operator& op = workload.op();
-  return std::holds_alternative<Convolution>(op) || std::holds_alternative<Dense>(op) ||
-         std::holds_alternative<Matmul>(op);
+/// The bytes of the widest input that reaches a contraction's operands. No tensor core takes wide integers,
+/// so those count as wider than any float that one takes.
+int64_t operand_bytes(const Graph& graph) {
+  const std::vector<bool> live = graph.live_nodes();
+  std::vector<int64_t> widest(graph.nodes().size());
+  int64_t result = 0;
+  for (const Node& node : graph.nodes()) {
+    int64_t& own = widest[node.value.node];
+    for (const size_t operand : node.operands) own = std::max(own, widest[operand]);
+    if (std::holds_alternative<primitive::Input>(node.op)) {
+      const DType dtype = node.value.dtype;
+      own = is_float(dtype) || size_of(dtype) == 1 ? size_of(dtype) : size_of(DType::int64);
+    }
+    if (live[node.value.node] && (std::holds_alternative<primitive::Matmul>(node.op) ||
+                                  std::holds_alternative<primitive::Convolution>(node.op)))
+      result = std::max(result, own);
+  }
+  return result;
 }
 
 /// Dense 16-bit multiply-adds for one SM in one cycle.
@@ -24,9 +42,11 @@ int64_t unit_rate(const Workload& workload, const DeviceInfo& device) {
   if (device.is_cpu) return 2 * device.limits.vector_width;
   const int capability = device.compute_capability;
   if (capability == 0) return 0;
-  if (device.backend == Backend::cuda && capability >= 80 && is_contraction(workload)) {
-    if (workload.dtype() != DType::float32) return tensor_core_rate(capability);
-    if (workload.allows_tf32()) return tensor_core_rate(capability) / 2;
+  if (device.backend == Backend::cuda && capability >= 80 && has_contraction(workload)) {
+    const int64_t bytes = operand_bytes(workload.graph());
+    if (bytes == 1 && capability >= 89) return 2 * tensor_core_rate(capability);
+    if (bytes <= 2) return tensor_core_rate(capability);
+    if (bytes == 4 && workload.allows_tf32()) return tensor_core_rate(capability) / 2;
   }
   return capability <= 80 ? 64 : 128;
 }
@@ -50,7 +70,7 @@ Roofline roofline_of(const Workload& workload, const DeviceInfo& device, double 
   const double of_memory = line.peak_gb_per_s ? line.gb_per_s.value_or(0) / *line.peak_gb_per_s : 0;
   // With one peak unknown, the other is a guide only for the kind of operator that it usually bounds.
   const bool decidable =
-      is_contraction(workload) ? line.peak_gflop_per_s.has_value() : line.peak_gb_per_s.has_value();
+      has_contraction(workload) ? line.peak_gflop_per_s.has_value() : line.peak_gb_per_s.has_value();
   if (decidable) line.fraction = if_known(std::max(of_compute, of_memory));
   if (line.fraction) line.bound = of_compute > of_memory ? Roofline::Bound::compute : Roofline::Bound::memory;
   return line;

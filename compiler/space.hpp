@@ -65,8 +65,11 @@ class Space {
   virtual Lowered lower(const Config& config) const = 0;
 };
 
-/// A workload with several outputs has a space of its own for each: see Workload::only().
-/// `workload` is either a user's kernel or has one output.
+/// The names of a built-in workload's outputs, by the region that computes them. Each group has a space of its
+/// own: see Workload::only(). Throws Error(invalid_workload) if an output fits no region.
+std::vector<std::vector<std::string>> output_groups(const Workload& workload);
+
+/// `workload` is a user's kernel, or has one group of outputs.
 std::unique_ptr<Space> space_for(const Workload& workload, const DeviceInfo& device,
                                  const Constraints& constraints);
 

@@ -5,63 +5,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "core/workload.hpp"
+
 namespace kernmill {
 namespace {
-
-void write_window(Json& json, const Window& window, Layout layout) {
-  json["layout"] = layout == Layout::nchw ? "nchw" : "nhwc";
-  json["stride"] = window.stride;
-  json["dilation"] = window.dilation;
-  json["padding"] = {window.pad_begin[0], window.pad_begin[1], window.pad_end[0], window.pad_end[1]};
-}
-
-void write_epilogue(Json& json, const std::optional<Expression>& epilogue) {
-  if (epilogue) json["epilogue"] = epilogue->text();
-}
-
-void write(Json& json, const Convolution& op) {
-  write_window(json, op.window, op.layout);
-  write_epilogue(json, op.epilogue);
-  json["groups"] = op.groups;
-  if (op.kind == Convolution::Kind::transpose) json["output_padding"] = op.output_padding;
-}
-
-void write(Json& json, const Dense& op) { write_epilogue(json, op.epilogue); }
-
-void write(Json& json, const Matmul& op) {
-  write_epilogue(json, op.epilogue);
-  json["transpose_a"] = op.transpose_a;
-  json["transpose_b"] = op.transpose_b;
-}
-
-void write(Json& json, const Elementwise& op) { json["expr"] = op.expr.text(); }
-
-void write(Json& json, const Reduce& op) {
-  json["reduction"] = std::array{"sum", "mean", "max", "min"}.at(static_cast<size_t>(op.kind));
-  if (!op.axes.empty()) json["axes"] = op.axes;
-  json["keepdims"] = op.keepdims;
-  json["expr"] = op.expr.text();
-}
-
-void write(Json& json, const Softmax& op) {
-  json["axis"] = op.axis;
-  json["log"] = op.log;
-}
-
-void write(Json& json, const Norm& op) {
-  json["axis"] = op.axis;
-  json["epsilon"] = op.epsilon;
-}
-
-void write(Json& json, const Pool& op) {
-  write_window(json, op.window, op.layout);
-  json["mode"] = op.mode == Pool::Mode::max ? "max" : "avg";
-  json["kernel"] = op.window.kernel;
-  json["ceil_mode"] = op.ceil_mode;
-  if (op.mode == Pool::Mode::avg) json["count_include_pad"] = op.count_include_pad;
-}
-
-void write(Json& json, const Transpose& op) { json["perm"] = op.perm; }
 
 Json write_value(const IntegerExpression& expression) {
   return expression.op == IntegerExpression::Op::number ? Json(expression.number) : Json(expression.text());
@@ -88,7 +35,14 @@ void write(Json& json, const CustomKernel::ScalarArgument& scalar) {
   json["value"] = std::visit([](const auto& value) { return write_value(value); }, scalar.value);
 }
 
-void write(Json& json, const CustomKernel& op) {
+void forget_strides(Json& tensor) {
+  if (tensor.contains("strides") && tensor["strides"].is_array()) tensor["strides"] = nullptr;
+}
+
+}  // namespace
+
+Json canonical_json(const CustomKernel& op) {
+  Json json{{"op", "custom"}};
   json["kernel"] = op.kernel;
   for (const auto& [backend, text] : op.source) json["source"][to_string(backend)] = text;
   if (!op.headers.empty()) json["headers"] = op.headers;
@@ -118,31 +72,25 @@ void write(Json& json, const CustomKernel& op) {
   json["block"] = write_values(op.block);
   json["shared_bytes"] = write_value(op.shared_bytes);
   if (op.tolerance) json["tolerance"] = *op.tolerance;
-  if (op.reference) json["reference"] = canonical_json(*op.reference);
-}
-
-}  // namespace
-
-Json canonical_json(const Workload& workload) {
-  Json json = Json::object();
-  json["op"] = workload.op_name();
-  std::visit([&json](const auto& op) { write(json, op); }, workload.op());
-  if (std::holds_alternative<CustomKernel>(workload.op())) return json;
-
-  json["dtype"] = to_string(workload.dtype());
-  if (workload.allows_tf32()) json["math"] = "tf32";
-  Json& inputs = json["inputs"];
-  for (const Tensor& input : workload.inputs()) inputs[input.name] = input.shape;
-  if (workload.op_name() == "conv2d_grad") {
-    inputs.erase("dy");
-    for (const Tensor& output : workload.outputs()) json["outputs"].push_back(output.name);
-  }
+  if (op.reference) json["reference"] = parse_json(op.reference->text());
   return json;
 }
 
 Json without_sizes(Json canonical) {
   if (canonical.contains("inputs")) {
-    for (Json& shape : canonical["inputs"]) shape = shape.size();
+    for (Json& input : canonical["inputs"]) {
+      Json& shape = input.is_object() ? input["shape"] : input;
+      shape = shape.size();
+    }
+  }
+  // A result is described at the top, or among a graph's outputs.
+  for (Json& member : canonical) {
+    if (!member.is_object() || canonical.contains("args")) continue;
+    forget_strides(member);
+    for (Json& tensor : member) forget_strides(tensor);
+  }
+  if (canonical.contains("ranges")) {
+    for (Json& range : canonical["ranges"]) range = nullptr;
   }
   // "same" resolves to other numbers at other sizes.
   canonical.erase("padding");

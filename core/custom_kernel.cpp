@@ -7,8 +7,8 @@
 
 namespace kernmill {
 
-Tensor CustomKernel::BufferArgument::evaluate(const Config& values) const {
-  Tensor tensor{.name = name, .dtype = dtype};
+TensorDesc CustomKernel::BufferArgument::evaluate(const Config& values) const {
+  TensorDesc tensor{.name = name, .dtype = dtype};
   for (const IntegerExpression& size : shape) tensor.shape.push_back(size.evaluate(values));
   if (!within_size_limit(tensor.shape)) {
     throw Error(ErrorCode::invalid_workload,

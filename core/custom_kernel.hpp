@@ -28,7 +28,7 @@ struct CustomKernel {
     std::optional<std::array<double, 2>> range;  ///< Test values lie within it, ends included.
 
     /// Throws Error(invalid_workload) if a size is negative or past the limit.
-    Tensor evaluate(const Config& values) const;
+    TensorDesc evaluate(const Config& values) const;
   };
   struct ScalarArgument {
     std::string name;

@@ -1,72 +1,86 @@
+#include <algorithm>
+
+#include "core/graph.hpp"
 #include "core/workload.hpp"
 
 namespace kernmill {
 namespace {
 
-double elements(const Shape& shape) { return static_cast<double>(element_count(shape)); }
-double elements_out(const Workload& workload) { return elements(workload.outputs().front().shape); }
+double elements(const Sizes& shape) { return static_cast<double>(product(shape).value()); }
 
-double operations(const Expression& expression) {
-  double count = expression.operands.empty() ? 0 : 1;
-  for (const Expression& operand : expression.operands) count += operations(operand);
-  return count;
+/// The floating-point operations of one node. Contractions count multiply-adds alone, as vendors' figures do.
+class Flops {
+ public:
+  Flops(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  double operator()(const primitive::Input& /*op*/) const { return 0; }
+
+  double operator()(const primitive::Map& op) const {
+    const auto operations = std::ranges::count_if(nodes_of(op.value), [](const Expression& node) {
+      return node.op() < Op::cast && node.operands().back().type() == ValueType::real;
+    });
+    return static_cast<double>(operations) * results();
+  }
+
+  double operator()(const primitive::Reduce& /*op*/) const { return elements(operand(0)); }
+  double operator()(const primitive::Scan& /*op*/) const { return results(); }
+  double operator()(const primitive::Scatter& /*op*/) const { return elements(operand(1)); }
+  /// Max, subtract, exp, sum, scale.
+  double operator()(const primitive::Softmax& /*op*/) const { return 5 * results(); }
+  double operator()(const primitive::Normalize& op) const { return (op.centred ? 5 : 3) * results(); }
+
+  double operator()(const primitive::Matmul& op) const {
+    return 2 * results() * static_cast<double>(operand(0).end()[op.transpose_a ? -2 : -1].value());
+  }
+
+  /// Each feature meets one whole filter.
+  double operator()(const primitive::Convolution& op) const {
+    using enum primitive::Convolution::Direction;
+    const Sizes& w = op.direction == filter_gradient ? node_.value.shape : operand(1);
+    const Sizes& y =
+        op.direction == forward ? node_.value.shape : operand(op.direction == data_gradient ? 0 : 1);
+    return 2 * elements({w.begin() + 1, w.end()}) * elements(y);
+  }
+
+  double operator()(const primitive::Pool& op) const {
+    double count = results();
+    for (const WindowAxis& axis : op.window) count *= static_cast<double>(axis.kernel);
+    return count;
+  }
+
+ private:
+  double results() const { return elements(node_.value.shape); }
+  const Sizes& operand(size_t index) const { return graph_.node(node_.operands.at(index)).value.shape; }
+
+  const Graph& graph_;
+  const Node& node_;
+};
+
+double flops_of(const Workload& workload) {
+  if (const CustomKernel* kernel = workload.custom())
+    return kernel->reference ? flops_of(*kernel->reference) : 0;
+  const Graph& graph = workload.graph();
+  const std::vector<bool> live = graph.live_nodes();
+  const bool contracts = has_contraction(workload);
+  double flops = 0;
+  for (const Node& node : graph.nodes()) {
+    if (live[node.value.node] && !(contracts && std::holds_alternative<primitive::Map>(node.op)))
+      flops += std::visit(Flops(graph, node), node.op);
+  }
+  return flops;
 }
 
-// Rates of contractions count multiply-adds alone, as vendors' figures do.
-
-double flops(const Convolution& op, const Workload& workload) {
-  // Each element on the window's side of the convolution meets one whole filter.
-  const Shape& w = workload.input("w")->shape;
-  const double filter = elements({w.begin() + 1, w.end()});
-  if (op.kind == Convolution::Kind::forward) return 2 * filter * elements_out(workload);
-  const Tensor* windows = workload.input(op.kind == Convolution::Kind::transpose ? "x" : "dy");
-  return 2 * filter * elements(windows->shape) * static_cast<double>(workload.outputs().size());
-}
-
-double flops(const Dense& /*op*/, const Workload& workload) {
-  return 2 * elements_out(workload) * static_cast<double>(workload.input("x")->shape.back());
-}
-
-double flops(const Matmul& op, const Workload& workload) {
-  const Shape& a = workload.input("a")->shape;
-  return 2 * elements_out(workload) * static_cast<double>(a[a.size() - (op.transpose_a ? 2 : 1)]);
-}
-
-double flops(const Elementwise& op, const Workload& workload) {
-  return operations(op.expr) * elements_out(workload);
-}
-
-double flops(const Reduce& op, const Workload& workload) {
-  Shape whole;
-  for (const Tensor& input : workload.inputs()) whole = broadcast(whole, input.shape).value_or(whole);
-  return (operations(op.expr) + 1) * elements(whole);
-}
-
-double flops(const Softmax& /*op*/, const Workload& workload) {
-  return 5 * elements_out(workload);  // Max, subtract, exp, sum, scale.
-}
-
-double flops(const Norm& op, const Workload& workload) {
-  const auto scale_and_bias = static_cast<double>(workload.inputs().size() - 1);
-  return ((op.centred ? 5 : 3) + scale_and_bias) * elements_out(workload);
-}
-
-double flops(const Pool& op, const Workload& workload) {
-  return elements({op.window.kernel[0], op.window.kernel[1]}) * elements_out(workload);
-}
-
-double flops(const Transpose& /*op*/, const Workload& /*workload*/) { return 0; }
-
-double flops(const CustomKernel& op, const Workload& /*workload*/) {
-  return op.reference ? effort_of(*op.reference).flops : 0;
+/// Gaps are not moved, and what is repeated moves once.
+double bytes_of(const TensorDesc& tensor) {
+  return static_cast<double>(std::min(tensor.span(), element_count(tensor.shape)) * size_of(tensor.dtype));
 }
 
 }  // namespace
 
 Effort effort_of(const Workload& workload) {
-  Effort effort{.flops = std::visit([&](const auto& op) { return flops(op, workload); }, workload.op())};
-  for (const Tensor& input : workload.used_inputs()) effort.bytes += static_cast<double>(input.bytes());
-  for (const Tensor& output : workload.outputs()) effort.bytes += static_cast<double>(output.bytes());
+  Effort effort{.flops = flops_of(workload)};
+  for (const TensorDesc& input : workload.used_inputs()) effort.bytes += bytes_of(input);
+  for (const TensorDesc& output : workload.outputs()) effort.bytes += bytes_of(output);
   return effort;
 }
 

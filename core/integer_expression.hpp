@@ -10,7 +10,8 @@
 
 namespace kernmill {
 
-/// A parsed expression over the params and knobs of a user's kernel, with C's integer arithmetic.
+/// A parsed expression with C's integer arithmetic: over the params and knobs of a user's kernel, or over
+/// named sizes.
 struct IntegerExpression {
   enum class Op {  // clang-format off
     number, name, negate, logical_not,

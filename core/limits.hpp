@@ -18,6 +18,17 @@ inline constexpr int64_t kMaxWindowAttribute = int64_t{1} << 30;
 /// Counted in tokens, so that an expression's canonical spelling passes whenever the original does.
 inline constexpr size_t kMaxExpressionTokens = 2048;
 inline constexpr int kMaxExpressionDepth = 100;
+inline constexpr size_t kMaxRanges = 8;
+/// The updates along a scatter's axis, and the places. Both fit in one 64-bit sort key.
+inline constexpr int64_t kMaxScatterAxis = int64_t{1} << 30;
+
+inline constexpr size_t kMaxGraphNodes = 256;
+inline constexpr size_t kMaxGraphOutputs = 64;
+/// Of the input and output names of a graph, which may be any text.
+inline constexpr size_t kMaxGraphNameBytes = 256;
+/// Of all that is fused into one kernel. The depth keeps recursion well within a thread's stack.
+inline constexpr int kMaxFusedDepth = 1000;
+inline constexpr size_t kMaxFusedOperations = 8192;
 
 /// The source of a user's kernel for one back end, or one header.
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;

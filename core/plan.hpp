@@ -13,6 +13,8 @@
 
 #include "core/config.hpp"
 #include "core/device.hpp"
+#include "core/range.hpp"
+#include "core/size.hpp"
 #include "core/tensor.hpp"
 
 namespace kernmill {
@@ -22,9 +24,20 @@ enum class Role { input, output, scratch, inout };
 std::string_view to_string(Role role);
 Role read_role(const Field& field);
 
+/// The numbers of a buffer or a launch that follow from a plan's ranges, by their JSON pointer within it,
+/// such as "/grid/0". The numbers themselves are those for the largest sizes. They may be a buffer's shape,
+/// strides and bytes; and a launch's grid, integer arguments, and tensor maps' global_dim and global_strides.
+using Formulas = std::map<std::string, IntegerExpression>;
+
+/// Gives the size's value, and notes its formula if it is ranged.
+int64_t note_size(Formulas& formulas, std::string pointer, const Size& size);
+
 struct Buffer {
-  Tensor tensor;
+  TensorDesc tensor;
   Role role = Role::input;
+  Formulas formulas;
+
+  static Buffer of(const TensorView& tensor, Role role);
 };
 
 struct BufferRef {
@@ -66,11 +79,13 @@ struct Launch {
   Dim3 block{1, 1, 1};
   int64_t shared_bytes = 0;  ///< Dynamic shared memory; CUDA only.
   std::vector<Argument> args;
+  Formulas formulas;
 };
 
 /// What a launcher can do beyond the plain steps.
 using Features = std::set<std::string, std::less<>>;
 inline constexpr std::string_view kTensorMapFeature = "tensor_map";
+inline constexpr std::string_view kRangesFeature = "ranges";
 
 /// What a caller asks of a plan besides its result. The defaults are part of released keys, and a launcher
 /// that relies on them knows no later feature, so they never change.
@@ -80,7 +95,11 @@ struct Constraints {
 };
 
 struct Validation {
-  enum class Coverage { full, reduced };
+  enum class Coverage {
+    full,
+    reduced,  ///< At a smaller batch, for lack of memory.
+    sampled,  ///< At some of the sizes of its ranges.
+  };
   enum class Against {
     reference,
     agreement,  ///< Other configurations of a user's kernel.
@@ -106,6 +125,8 @@ struct Plan {
   double time_us = 0;
   Features required;
   Validation validation;
+  /// If it has any, it requires kRangesFeature, and is launched as at() gives it.
+  Ranges ranges;
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;
   /// What a later version put into the plan's JSON, as a JSON Patch; usually empty. It is passed on unread,
@@ -114,8 +135,15 @@ struct Plan {
 
   /// A digest of everything above.
   std::string id() const;
+  /// At the largest sizes.
   int64_t scratch_bytes() const;
   bool satisfies(const Constraints& constraints) const;
+
+  /// The plan with no ranges for Workload::at() these sizes. Throws Error(invalid_request) if one is outside
+  /// its range, or if a formula then gives a number that no plan may have.
+  Plan at(const Config& sizes) const;
+  /// The launches of that plan, which leave out those whose grid is empty.
+  std::vector<Launch> launches_at(const Config& sizes) const;
 };
 
 /// The form that clients get, `id` included. Reading checks it and throws Error(invalid_request).

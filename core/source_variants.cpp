@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/canonical.hpp"
 #include "core/encoding.hpp"
 #include "core/error.hpp"
 
@@ -37,8 +36,8 @@ void restyle_files(Json& kernel, Style style) {
 }  // namespace
 
 std::vector<Workload> source_variants(const Workload& workload) {
-  if (!std::holds_alternative<CustomKernel>(workload.op())) return {workload};
-  const Json original = canonical_json(workload);
+  if (!is_custom(workload)) return {workload};
+  const Json original = parse_json(workload.text());
   std::set<Json> seen{original};
   std::vector<Workload> variants{workload};
   for (const std::string_view line_end : {"\n", "\r\n", ""}) {

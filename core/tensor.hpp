@@ -1,43 +1,14 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "core/dtype.hpp"
 
 namespace kernmill {
 
-/// Built-in operators use the first three; users' kernels may use any.
-enum class DType {
-  float32,
-  float16,
-  bfloat16,
-  float64,
-  int8,
-  int16,
-  int32,
-  int64,
-  uint8,
-  uint16,
-  uint32,
-  uint64
-};
-
-std::string_view to_string(DType dtype);
-/// Knows nicknames such as fp16 and bf16 too.
-std::optional<DType> dtype_named(std::string_view name);
-int64_t size_of(DType dtype);
-bool is_float(DType dtype);
-/// Whether `value` lies in an integer type's range. True for the float types.
-bool can_hold(DType dtype, int64_t value);
-
-/// Reads or writes one element. Writing rounds to nearest even, and integers saturate.
-double load_element(DType dtype, const std::byte* from);
-void store_element(DType dtype, double value, std::byte* to);
-
-/// Sizes in memory order; tensors are dense and row-major.
 using Shape = std::vector<int64_t>;
 
 int64_t element_count(const Shape& shape);
@@ -45,19 +16,31 @@ int64_t element_count(const Shape& shape);
 bool within_size_limit(const Shape& shape);
 /// "[2, 3]"
 std::string to_string(const Shape& shape);
-/// NumPy's rule. Empty if the shapes do not broadcast.
-std::optional<Shape> broadcast(const Shape& a, const Shape& b);
+Shape row_major_strides(const Shape& shape);
+/// The elements from a tensor's first to its last, gaps included. Empty if that is past kMaxElements.
+std::optional<int64_t> span_of(const Shape& shape, const Shape& strides);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-struct Tensor {
+/// What an address is a multiple of unless its caller says less, and the most that any kernel asks.
+inline constexpr int64_t kFullAlignment = 16;
+
+/// Where the elements of a tensor lie in its buffer.
+struct TensorDesc {
   std::string name;
   DType dtype = DType::float32;
   Shape shape;
+  /// In elements. Empty if the tensor is dense and row-major. An input's may be zero or overlap; the axes of
+  /// a result nest, so that each stride reaches past all smaller ones.
+  Shape strides;
+  int64_t alignment = kFullAlignment;  ///< In bytes.
 
-  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
-  bool operator==(const Tensor&) const = default;
+  Shape effective_strides() const { return strides.empty() ? row_major_strides(shape) : strides; }
+  /// The elements of its buffer, which reaches to its last element.
+  int64_t span() const { return strides.empty() ? element_count(shape) : span_of(shape, strides).value(); }
+  int64_t bytes() const { return span() * size_of(dtype); }
+  bool operator==(const TensorDesc&) const = default;
 };
 
 }  // namespace kernmill

@@ -1,171 +1,199 @@
 #include "core/workload.hpp"
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "core/canonical.hpp"
 #include "core/digest.hpp"
-#include "core/parse/draft.hpp"
+#include "core/operators/reader.hpp"
+#include "core/parse/custom.hpp"
 
 namespace kernmill {
 namespace {
 
-struct OperatorEntry {
-  std::string_view name;
-  Draft (*read)(const Field& workload, Setting setting);
-  bool contracts = false;
-};
-
-constexpr auto kOperators = std::to_array<OperatorEntry>({
-    {"conv2d", read_conv2d, true},
-    {"conv2d_transpose", read_conv2d_transpose, true},
-    {"conv2d_grad", read_conv2d_grad, true},
-    {"dense", read_dense, true},
-    {"matmul", read_matmul, true},
-    {"elementwise", read_elementwise},
-    {"reduce", read_reduce},
-    {"softmax", read_softmax},
-    {"layer_norm", read_layer_norm},
-    {"rms_norm", read_rms_norm},
-    {"pool2d", read_pool2d},
-    {"transpose", read_transpose},
-    {"custom", read_custom},
-});
-
-const OperatorEntry& read_operator(const Field& workload) {
-  Names names(kOperators.size());
-  std::ranges::transform(kOperators, names.begin(), &OperatorEntry::name);
-  return kOperators.at(workload.at("op").choice(names));
+bool is_contraction(const Node& node) {
+  return std::holds_alternative<primitive::Matmul>(node.op) ||
+         std::holds_alternative<primitive::Convolution>(node.op);
 }
 
-DType read_dtype(const Field& workload, const OperatorEntry& entry) {
-  const auto field = workload.find("dtype");
-  if (!field) return DType::float32;
-  if (entry.read == read_custom) return field->dtype();
-  const std::optional<DType> dtype = dtype_named(field->string());
-  if (dtype && *dtype <= DType::bfloat16) return *dtype;
-  if (lower_case(field->string()) == "tf32")
-    field->fail(R"(tf32 is not a dtype; use float32 with "math": "tf32")");
-  field->must_be("float32, float16 or bfloat16");
-}
-
-bool asks_for_tf32(const Field& workload) {
-  const auto math = workload.find("math");
-  return math && math->choice({"strict", "tf32"}) == 1;
-}
-
-const Tensor* find_tensor(const std::vector<Tensor>& tensors, std::string_view name) {
-  const auto found = std::ranges::find(tensors, name, &Tensor::name);
-  return found == tensors.end() ? nullptr : &*found;
+Draft read_built_in(const Field& workload, const Draft::Options& options) {
+  const Operator* op = find_operator(workload.at("op"), {"graph", "custom"});
+  Draft draft(workload, options);
+  try {
+    op != nullptr ? read_operator(*op, workload, draft) : read_graph(workload, draft);
+  } catch (const Error& error) {
+    // The graph's own limits know of no field.
+    if (error.pointer().empty()) workload.at("inputs").fail(error.what());
+    throw;
+  }
+  return draft;
 }
 
 }  // namespace
 
-Workload::Workload(const Field& field, bool is_reference) {
-  const OperatorEntry& entry = read_operator(field);
-  Draft draft = entry.read(field, {read_dtype(field, entry), is_reference});
-  op_ = std::move(draft.op);
-  op_name_ = entry.name;
+Workload Workload::read(const Field& field, bool is_reference, const Config* sizes) {
+  Workload workload;
+  if (const Field op = field.at("op"); op.is_string() && lower_case(op.string()) == "custom") {
+    workload.take_custom(field, is_reference);
+    return workload;
+  }
+  workload.take_built_in(read_built_in(field, {is_reference, sizes}), field);
+  // Shapes are compared as formulas, but whether one size is below another only by their values. Those are
+  // the largest, so the other ends are tried here.
+  for (const Config& corner : corners_of(workload.ranges_)) {
+    try {
+      read_built_in(field, {is_reference, &corner});
+    } catch (const Error& error) {
+      throw Error(error.code(), fmt::format("with {}: {}", to_string(corner), error.what()), error.pointer());
+    }
+  }
+  return workload;
+}
+
+void Workload::take_custom(const Field& field, bool is_reference) {
+  CustomDraft draft = read_custom(field, is_reference);
+  op_name_ = "custom";
   inputs_ = std::move(draft.inputs);
   outputs_ = std::move(draft.outputs);
-  batch_axes_ = std::move(draft.batch_axes);
-  dtype_ = outputs_.front().dtype;
-  allows_tf32_ = asks_for_tf32(field) && entry.contracts && dtype_ == DType::float32;
+  custom_ = std::make_shared<const CustomKernel>(std::move(draft.kernel));
+  for (const auto& [name, value] : custom_->params) sizes_.push_back(std::get<int64_t>(value));
+  set_text(canonical_json(*custom_));
+}
 
-  Json canonical = canonical_json(*this);
+void Workload::take_built_in(Draft draft, const Field& field) {
+  op_name_ = draft.canonical.at("op");
+  graph_ = std::make_shared<const Graph>(std::move(draft.graph));
+  for (const Node& node : graph_->nodes()) {
+    if (const auto* input = std::get_if<primitive::Input>(&node.op)) inputs_.push_back(input->tensor.desc());
+  }
+  for (const Graph::Output& output : graph_->outputs()) outputs_.push_back(output.tensor.desc());
+  batch_axes_ = std::move(draft.batch_axes);
+  ranges_ = std::move(draft.ranges);
+  for (const TensorDesc& input : inputs_) sizes_.insert(sizes_.end(), input.shape.begin(), input.shape.end());
+  sizes_.insert(sizes_.end(), draft.padding.begin(), draft.padding.end());
+
+  const auto math = field.find("math");
+  // An operator's key has `math` even if its epilogue drops the product. A graph's has no dead nodes.
+  const bool contracts =
+      op_name_ == "graph" ? has_contraction(*this) : std::ranges::any_of(graph_->nodes(), is_contraction);
+  allows_tf32_ = math && math->choice({"strict", "tf32"}) == 1 && contracts &&
+                 std::ranges::count(inputs_, DType::float32, &TensorDesc::dtype) > 0;
+  if (allows_tf32_) draft.canonical["math"] = "tf32";
+  set_text(draft.canonical);
+}
+
+void Workload::set_text(const Json& canonical) {
   text_ = dump_json(canonical);
   key_ = sha256("workload 1\n" + text_);
-  sizeless_key_ = sha256("sizeless workload 1\n" + dump_json(without_sizes(std::move(canonical))));
+  sizeless_key_ = sha256("sizeless workload 1\n" + dump_json(without_sizes(canonical)));
 }
 
 Workload Workload::parse(const Json& json, const std::string& pointer) {
-  return {Field(json, ErrorCode::invalid_workload, pointer), false};
+  return read(Field(json, ErrorCode::invalid_workload, pointer), false, nullptr);
 }
 
 Workload Workload::parse_reference(const Json& json, const std::string& pointer, std::string_view result) {
-  Workload reference(Field(json, ErrorCode::invalid_workload, pointer), true);
-  if (!std::holds_alternative<CustomKernel>(reference.op_) && reference.outputs_.front().name == "out") {
-    reference.outputs_.front().name = result;
+  Workload reference = read(Field(json, ErrorCode::invalid_workload, pointer), true, nullptr);
+  if (!is_custom(reference) && reference.outputs_.size() == 1 && reference.outputs_.front().name == "out") {
+    Graph renamed = *reference.graph_;
+    renamed.rename_output(0, reference.outputs_.front().name = result);
+    reference.graph_ = std::make_shared<const Graph>(std::move(renamed));
   }
   return reference;
 }
 
-const Tensor* Workload::input(std::string_view name) const { return find_tensor(inputs_, name); }
-
-std::vector<Tensor> Workload::used_inputs() const {
-  std::set<std::string> used;
-  std::visit(
-      [&]<class Op>(const Op& op) {
-        if constexpr (requires { op.expr; }) {
-          used = op.expr.inputs();
-        } else if constexpr (requires { op.epilogue; }) {
-          if (op.epilogue) used = op.epilogue->inputs();
-          if (op_name_ == "conv2d_grad") {
-            for (const Tensor& output : outputs_) used.insert({"dy", output.name == "dx" ? "w" : "x"});
-          } else {
-            used.insert({inputs_[0].name, inputs_[1].name, "bias"});
-          }
-        } else {
-          for (const Tensor& tensor : inputs_) used.insert(tensor.name);
-        }
-      },
-      op_);
-  std::vector<Tensor> tensors = inputs_;
-  std::erase_if(tensors, [&](const Tensor& tensor) { return !used.contains(tensor.name); });
-  return tensors;
+const Graph& Workload::graph() const {
+  if (!graph_) throw std::logic_error("a user's kernel has no graph");
+  return *graph_;
 }
 
-std::vector<int64_t> Workload::sizes() const {
-  std::vector<int64_t> sizes;
-  if (const auto* custom = std::get_if<CustomKernel>(&op_)) {
-    for (const auto& [name, value] : custom->params) sizes.push_back(std::get<int64_t>(value));
-    return sizes;
+std::shared_ptr<const Graph> Workload::graph_with(Variation variation) const {
+  if (!ranges_.empty() || variation == Variation::none) return graph_;
+  const Json json = parse_json(text_);
+  return std::make_shared<const Graph>(
+      read_built_in(Field(json, ErrorCode::invalid_workload), {.variation = variation, .earlier = this})
+          .graph);
+}
+
+const TensorDesc* Workload::input(std::string_view name) const {
+  const auto found = std::ranges::find(inputs_, name, &TensorDesc::name);
+  return found == inputs_.end() ? nullptr : &*found;
+}
+
+std::vector<TensorDesc> Workload::used_inputs() const {
+  if (!graph_) return inputs_;
+  const std::vector<bool> live = graph_->live_nodes();
+  std::vector<TensorDesc> used;
+  for (const Node& node : graph_->nodes()) {
+    const auto* input = std::get_if<primitive::Input>(&node.op);
+    if (input != nullptr && live[node.value.node]) used.push_back(input->tensor.desc());
   }
-  for (const Tensor& tensor : inputs_) sizes.insert(sizes.end(), tensor.shape.begin(), tensor.shape.end());
-  const auto add_padding = [&sizes](const Window& window) {
-    sizes.insert(sizes.end(),
-                 {window.pad_begin[0], window.pad_begin[1], window.pad_end[0], window.pad_end[1]});
-  };
-  if (const auto* convolution = std::get_if<Convolution>(&op_)) add_padding(convolution->window);
-  if (const auto* pool = std::get_if<Pool>(&op_)) add_padding(pool->window);
-  return sizes;
+  return used;
 }
 
 std::optional<int64_t> Workload::batch() const {
-  for (const Tensor& tensor : inputs_) {
+  for (const TensorDesc& tensor : inputs_) {
     if (const auto axis = batch_axis(tensor.name)) return tensor.shape[static_cast<size_t>(*axis)];
   }
   return std::nullopt;
 }
 
-std::optional<int> Workload::batch_axis(std::string_view tensor) const {
-  const auto found = batch_axes_.find(tensor);
+std::optional<int> Workload::batch_axis(std::string_view input) const {
+  const auto found = batch_axes_.find(input);
   return found == batch_axes_.end() ? std::nullopt : std::optional(found->second);
 }
 
 Workload Workload::with_batch(int64_t batch) const {
   if (batch_axes_.empty()) throw std::logic_error("this workload has no batch");
-  Json json = canonical_json(*this);
-  Json& inputs = json["inputs"];
+  Json json = parse_json(text_);
   for (const auto& [name, axis] : batch_axes_) {
-    if (inputs.contains(name)) inputs[name][static_cast<size_t>(axis)] = batch;
+    if (!json["inputs"].contains(name)) continue;
+    Json& described = json["inputs"][name];
+    const TensorDesc& old = *input(name);
+    const Shape shape = with_item(old.shape, axis, batch);
+    (described.is_object() ? described["shape"] : described) = shape;
+    if (!old.strides.empty())
+      described["strides"] = sizes_to_json(strides_for(old, {shape.begin(), shape.end()}));
+  }
+  // The results' strides follow from their new shapes.
+  for (const TensorDesc& old : outputs_) {
+    if (!old.strides.empty()) json[old.name].erase("strides");
+  }
+  Workload dense = parse(json);
+  if (std::ranges::all_of(outputs_, &Shape::empty, &TensorDesc::strides)) return dense;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Shape& shape = dense.outputs_[i].shape;
+    json[outputs_[i].name]["strides"] = sizes_to_json(strides_for(outputs_[i], {shape.begin(), shape.end()}));
   }
   return parse(json);
 }
 
-Workload Workload::only(std::string_view output) const {
-  if (find_tensor(outputs_, output) == nullptr || std::holds_alternative<CustomKernel>(op_)) {
-    throw std::logic_error("no built-in workload computes just " + std::string(output));
+Workload Workload::only(std::span<const std::string> outputs) const {
+  if (outputs.size() == outputs_.size()) return *this;
+  Json json = parse_json(text_);
+  const bool is_graph = op_name_ == "graph";
+  if (!is_graph) json["outputs"] = std::vector(outputs.begin(), outputs.end());
+  for (const TensorDesc& output : outputs_) {
+    if (std::ranges::count(outputs, output.name) == 0) (is_graph ? json["outputs"] : json).erase(output.name);
   }
-  if (outputs_.size() == 1) return *this;
-  Json json = canonical_json(*this);
-  json["outputs"] = Json::array({output});
   return parse(json);
 }
 
-bool is_custom(const Workload& workload) { return std::holds_alternative<CustomKernel>(workload.op()); }
+Workload Workload::at(const Config& sizes) const {
+  check_within(ranges_, sizes);
+  if (ranges_.empty()) return *this;
+  const Json json = parse_json(text_);
+  return read(Field(json, ErrorCode::invalid_workload), false, &sizes);
+}
+
+bool has_contraction(const Workload& workload) {
+  if (is_custom(workload)) return false;
+  const std::vector<bool> live = workload.graph().live_nodes();
+  return std::ranges::any_of(workload.graph().nodes(),
+                             [&](const Node& node) { return live[node.value.node] && is_contraction(node); });
+}
 
 }  // namespace kernmill

@@ -116,7 +116,7 @@ std::vector<LenderPool::Lent> Devices::lent() const {
 }
 
 const DeviceInfo& Devices::select(std::string_view selector, const Workload& workload) const {
-  const auto* custom = std::get_if<CustomKernel>(&workload.op());
+  const auto* custom = workload.custom();
   const auto found = named_by(selector, devices_, lent());
   for (const DeviceInfo* device : found) {
     if (!custom || custom->source.contains(device->backend)) return *device;

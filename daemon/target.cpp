@@ -1,12 +1,20 @@
 #include "daemon/target.hpp"
 
+#include <variant>
+
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "core/canonical.hpp"
+#include "core/graph.hpp"
+#include "core/parse/names.hpp"
 #include "core/source_variants.hpp"
 
 namespace kernmill::daemon {
 namespace {
+
+constexpr size_t kMaxAttributesLength = 72;
+constexpr size_t kMaxGraphInputsShown = 4;
+constexpr size_t kKeyDigits = 8;
 
 /// ` groups=2 stride=[2,2]`: those of a built-in operator that are not as most workloads have them.
 std::string unusual_attributes(const Workload& workload) {
@@ -14,8 +22,8 @@ std::string unusual_attributes(const Workload& workload) {
       "ceil_mode": false, "count_include_pad": true, "dilation": [1, 1], "epsilon": 1e-5, "groups": 1,
       "keepdims": false, "layout": "nchw", "log": false, "output_padding": [0, 0], "outputs": ["dx", "dw"],
       "padding": [0, 0, 0, 0], "stride": [1, 1], "transpose_a": false, "transpose_b": false})");
-  Json attributes = canonical_json(workload);
-  for (const char* shown : {"op", "dtype", "inputs"}) attributes.erase(shown);
+  Json attributes = parse_json(workload.text());
+  for (const char* shown : {"op", "dtype", "inputs", "ranges"}) attributes.erase(shown);
   if (attributes.contains("axis") && attributes["axis"] == workload.inputs().front().shape.size() - 1)
     attributes.erase("axis");
   std::string text;
@@ -25,12 +33,35 @@ std::string unusual_attributes(const Workload& workload) {
   return text;
 }
 
+/// ` x[T, 8]`, or ` x[T, 8](float16, strides [1, T])`. A graph's names may be any text.
+std::string describe(const TensorView& input, DType usual) {
+  std::string notes;
+  if (input.dtype != usual) notes += fmt::format(", {}", to_string(input.dtype));
+  if (!input.is_row_major()) notes += ", strides " + to_string(input.strides);
+  if (input.alignment != kFullAlignment) notes += fmt::format(", alignment {}", input.alignment);
+  return fmt::format(" {}{}{}", quote_unless_identifier(input.name), to_string(input.shape),
+                     notes.empty() ? "" : "(" + notes.substr(2) + ")");
+}
+
+/// The first `most` inputs, and the ranges of the sizes.
+std::string describe_inputs(const Workload& workload, size_t most) {
+  std::string text;
+  size_t count = 0;
+  for (const Node& node : workload.graph().nodes()) {
+    const auto* input = std::get_if<primitive::Input>(&node.op);
+    if (input != nullptr && count++ < most) text += describe(input->tensor, workload.dtype());
+  }
+  if (count > most) text += " ...";
+  return workload.ranges().empty() ? text : text + " " + to_string(workload.ranges());
+}
+
 }  // namespace
 
 Target make_target(Workload workload, DeviceInfo device, Constraints constraints) {
   const bool has_tensor_maps = device.backend == Backend::cuda && device.compute_capability >= 90;
   std::erase_if(constraints.features,
                 [&](const std::string& name) { return name != kTensorMapFeature || !has_tensor_maps; });
+  if (!workload.ranges().empty()) constraints.features.emplace(kRangesFeature);
   std::string key = entry_key(workload.key(), device.fingerprint(), constraints);
   return {std::move(workload), std::move(device), std::move(constraints), std::move(key)};
 }
@@ -50,14 +81,13 @@ Target target_of(const Entry& entry, DeviceInfo device) {
 Workload workload_of(const Entry& entry) { return Workload::parse(parse_json(entry.plan.workload)); }
 
 std::string label_of(const Workload& workload) {
-  constexpr size_t kMaxAttributesLength = 72;
-  constexpr size_t kKeyDigits = 8;
   const std::string mark = " #" + workload.key().substr(0, kKeyDigits);
   std::string label = workload.op_name() + " ";
-  if (const auto* custom = std::get_if<CustomKernel>(&workload.op()))
+  if (const CustomKernel* custom = workload.custom())
     return label + custom->kernel + (custom->params.empty() ? "" : " " + to_string(custom->params)) + mark;
   label += to_string(workload.dtype());
-  for (const Tensor& input : workload.inputs()) label += " " + input.name + to_string(input.shape);
+  if (workload.op_name() == "graph") return label + describe_inputs(workload, kMaxGraphInputsShown) + mark;
+  label += describe_inputs(workload, workload.inputs().size());
   const std::string attributes = unusual_attributes(workload);
   if (attributes.size() <= kMaxAttributesLength) return label + attributes;
   return label + attributes.substr(0, kMaxAttributesLength) + "..." + mark;

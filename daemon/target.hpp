@@ -17,7 +17,8 @@ struct Target {
   std::string key;
 };
 
-/// Drops the features that no plan on this device could use, so that they do not split its keys.
+/// Drops the features that no plan on this device could use, so that they do not split its keys. The
+/// feature for ranges is there if, and only if, the workload has some.
 Target make_target(Workload workload, DeviceInfo device, Constraints constraints);
 /// All targets whose entries serve this one: itself, and then its workload's other source_variants().
 std::vector<Target> variants_of(const Target& target);

@@ -92,7 +92,8 @@ class Device {
 
   /// Zero bytes is fine.
   virtual Memory allocate(int64_t bytes) = 0;
-  /// A part of what allocate() gave, which it keeps alive. `offset` is a multiple of kViewAlignment.
+  /// A part of what allocate() gave, which it keeps alive. In OpenCL, `offset` is a multiple of
+  /// kViewAlignment.
   virtual Memory view(const Memory& whole, int64_t offset, int64_t bytes) = 0;
   static constexpr int64_t kViewAlignment = 4096;
 

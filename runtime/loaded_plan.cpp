@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/digest.hpp"
+#include "core/error.hpp"
 
 namespace kernmill::runtime {
 namespace {
@@ -20,6 +21,13 @@ std::shared_ptr<Kernel> load_checked(Device& device, const Launch& launch, const
                                                  launch.binary, digest));
   }
   return device.load(*found->second, launch.kernel);
+}
+
+void require_sizes(const Plan& plan) {
+  if (plan.ranges.empty()) return;
+  throw Error(ErrorCode::invalid_request,
+              fmt::format("this plan serves a range of the size {}; choose its sizes with at()",
+                          plan.ranges.begin()->first));
 }
 
 }  // namespace
@@ -39,11 +47,26 @@ LoadedPlan::LoadedPlan(Device& device, Plan plan, const Binaries& binaries, Kern
   }
 }
 
+LoadedPlan LoadedPlan::at(const Config& sizes) const {
+  Plan ranged = plan_;
+  ranged.workload.clear();
+  LoadedPlan sized(ranged.at(sizes), queue_);
+  // Launches whose grids are empty at these sizes are gone.
+  size_t i = 0;
+  for (const Launch& launch : sized.plan_.launches) {
+    while (plan_.launches[i].binary != launch.binary || plan_.launches[i].kernel != launch.kernel) ++i;
+    sized.kernels_.push_back(kernels_[i++]);
+  }
+  return sized;
+}
+
 void LoadedPlan::launch(const Bindings& buffers, Queue queue) const {
+  require_sizes(plan_);
   for (size_t i = 0; i < kernels_.size(); ++i) kernels_[i]->launch(plan_.launches[i], buffers, queue);
 }
 
 PlanMemory::PlanMemory(Device& device, const Plan& plan) {
+  require_sizes(plan);
   for (const Buffer& buffer : plan.buffers) {
     bindings[buffer.tensor.name] = owned.emplace_back(device.allocate(buffer.tensor.bytes())).get();
   }

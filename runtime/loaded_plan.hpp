@@ -23,18 +23,25 @@ class LoadedPlan {
   const Plan& plan() const { return plan_; }
   const Kernel& kernel(size_t launch) const { return *kernels_.at(launch); }
 
-  /// Enqueues the launches and returns. `buffers` has every buffer of the plan, scratch included.
+  /// Plan::at() these sizes, with the same kernels: nothing is loaded, and the result may be kept. To be
+  /// quick, it leaves the plan's `workload` empty.
+  LoadedPlan at(const Config& sizes) const;
+
+  /// Enqueues the launches and returns. `buffers` has every buffer of the plan, scratch included. A plan with
+  /// ranges throws Error(invalid_request): launch what at() gives.
   void launch(const Bindings& buffers) const { launch(buffers, queue_); }
   /// The same on another queue of the device's context.
   void launch(const Bindings& buffers, Queue queue) const;
 
  private:
+  LoadedPlan(Plan plan, Queue queue) : plan_(std::move(plan)), queue_(queue) {}
+
   Plan plan_;
   Queue queue_;
   std::vector<std::shared_ptr<Kernel>> kernels_;
 };
 
-/// Memory for each buffer of a plan.
+/// Memory for each buffer of a plan. One with ranges throws Error(invalid_request): pass what at() gives.
 struct PlanMemory {
   PlanMemory(Device& device, const Plan& plan);
 

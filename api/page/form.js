@@ -21,7 +21,8 @@ function answerView({ key, origin, plan }, microseconds) {
 $("#try form").addEventListener("submit", async (event) => {
   event.preventDefault();
   // The text goes as it was typed, so that the daemon judges it and an error's line is the user's.
-  const options = JSON.stringify({ device: device.value, tune: tune.value }).slice(1);
+  const features = workload.value.includes('"ranges"') ? ["tensor_map", "ranges"] : undefined;
+  const options = JSON.stringify({ device: device.value, tune: tune.value, features }).slice(1);
   const start = performance.now();
   send.disabled = true;
   show($("#answer"), empty(tune.value === "wait" ? "Compiling and tuning…" : "Compiling…"));

@@ -10,19 +10,24 @@ const CHECKS = {
   agreement: "against other configurations",
   nothing: "only run, with no values to compare",
 };
+const COVERAGES = { full: "at this shape", reduced: "at a smaller batch", sampled: "at a sample of its sizes" };
+
+const range = ([name, { min, max, multiple_of }]) => `${name}=${min}..${max}${multiple_of > 1 ? `/${multiple_of}` : ""}`;
+const extent = (size) => (typeof size === "string" ? `(${size})` : size);
 
 export function planFacts(plan, ...more) {
   const { coverage, against } = plan.validation;
   return facts([
     ["Device", plan.device.name],
-    ["Time", time(plan.time_us)],
+    ...(plan.ranges ? [["Sizes", code(Object.entries(plan.ranges).map(range).join(" "))]] : []),
+    ["Time", time(plan.time_us) + (plan.ranges ? ", at the largest sizes" : "")],
     ...more,
     ["Config", code(knobs(plan.config))],
     ...plan.launches.map(({ kernel, grid, block }) => [
       "Launch",
-      code(`${kernel}, grid ${grid.join("×")}, block ${block.join("×")}`),
+      code(`${kernel}, grid ${grid.map(extent).join("×")}, block ${block.join("×")}`),
     ]),
-    ["Checked", `${CHECKS[against] ?? against}, at ${coverage === "full" ? "this shape" : "a smaller batch"}`],
+    ["Checked", `${CHECKS[against] ?? against}, ${COVERAGES[coverage] ?? coverage}`],
   ]);
 }
 

@@ -181,6 +181,11 @@ class Grammar {
     command.add_option("-o,--output", options.outputs, "Write an output to a file")
         ->type_name("[NAME=]NPY")
         ->allow_extra_args(false);
+    command
+        .add_option("--size", options.sizes,
+                    "Choose a size that has a range; by default the inputs' own, or the largest")
+        ->type_name("NAME=N")
+        ->allow_extra_args(false);
     command.add_option("--seed", options.seed, "Of the random inputs (default 0)")->type_name("N");
   }
 

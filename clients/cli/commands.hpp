@@ -40,6 +40,7 @@ struct Selection {
 struct RunOptions {
   std::vector<std::string> inputs;   ///< NAME=PATH, or a bare PATH if there is only one.
   std::vector<std::string> outputs;  ///< Likewise.
+  std::vector<std::string> sizes;    ///< NAME=N, for a workload with ranges.
   uint64_t seed = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -48,10 +49,15 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
+/// The narrowest that holds its values and that NumPy has by itself.
+DType in_numpy(DType dtype) {
+  return dtype == DType::bfloat16 || (is_float(dtype) && size_of(dtype) == 1) ? DType::float32 : dtype;
+}
+
 /// "f4"
 std::string type_code(DType dtype) {
-  // NumPy saves the bfloat16 of ml_dtypes as two opaque bytes.
-  const char kind = dtype == DType::bfloat16 ? 'V' : to_string(dtype).front();
+  // NumPy saves these two of ml_dtypes as opaque bytes.
+  const char kind = dtype == DType::bfloat16 || dtype == DType::float8_e4m3 ? 'V' : to_string(dtype).front();
   return fmt::format("{}{}", kind, size_of(dtype));
 }
 
@@ -66,8 +72,8 @@ DType parse_dtype(std::string_view code, DType wanted) {
         DType::uint8, DType::uint16, DType::uint32, DType::uint64}) {
     if (code == type_code(dtype)) return dtype;
   }
-  throw UsageError(fmt::format("it does not hold plain real numbers; save it as {}",
-                               to_string(wanted == DType::bfloat16 ? DType::float32 : wanted)));
+  throw UsageError(
+      fmt::format("it does not hold plain real numbers; save it as {}", to_string(in_numpy(wanted))));
 }
 
 Array parse(std::string_view file, DType wanted) {
@@ -113,10 +119,11 @@ std::string in_native_order(const Array& array) {
   return result;
 }
 
-bool is_integer_of(DType dtype, double value) {
-  const bool is_signed = to_string(dtype).starts_with('i');
-  const double end = std::ldexp(1.0, 8 * static_cast<int>(size_of(dtype)) - (is_signed ? 1 : 0));
-  return value == std::trunc(value) && value >= (is_signed ? -end : 0) && value < end &&
+/// A float that overflows to an infinity shows once it is stored, but one that saturates would not.
+bool is_storable(DType dtype, double value) {
+  const DTypeInfo& info = info_of(dtype);
+  if (is_float(dtype)) return info.has_infinity || std::isnan(value) || std::abs(value) <= info.highest;
+  return value == std::trunc(value) && value >= info.lowest && value <= info.highest &&
          std::abs(value) < kExactIntegers;
 }
 
@@ -127,7 +134,7 @@ std::string convert(std::string_view elements, DType from, DType to) {
     const double value =
         load_element(from, reinterpret_cast<const std::byte*>(&elements[index * size_of(from)]));
     auto* element = reinterpret_cast<std::byte*>(&result[index * size_of(to)]);
-    const bool storable = is_float(to) || is_integer_of(to, value);
+    const bool storable = is_storable(to, value);
     if (storable) store_element(to, value, element);
     if (!storable || std::isfinite(load_element(to, element)) != std::isfinite(value)) {
       throw UsageError(
@@ -137,9 +144,42 @@ std::string convert(std::string_view elements, DType from, DType to) {
   return result;
 }
 
+/// Where a tensor with strides keeps the element with this row-major index.
+int64_t offset_of(int64_t index, const TensorDesc& tensor) {
+  int64_t offset = 0;
+  for (size_t axis = tensor.shape.size(); axis-- > 0;) {
+    offset += index % tensor.shape[axis] * tensor.strides[axis];
+    index /= tensor.shape[axis];
+  }
+  return offset * size_of(tensor.dtype);
+}
+
+std::string gather(std::string_view buffer, const TensorDesc& tensor) {
+  if (tensor.strides.empty()) return std::string(buffer);
+  std::string elements;
+  for (int64_t index = 0, count = element_count(tensor.shape); index < count; ++index)
+    elements += buffer.substr(offset_of(index, tensor), size_of(tensor.dtype));
+  return elements;
+}
+
+std::string scatter(std::string elements, const TensorDesc& tensor) {
+  if (tensor.strides.empty()) return elements;
+  const int64_t size = size_of(tensor.dtype);
+  std::string buffer(tensor.bytes(), '\0');
+  for (int64_t index = 0, count = element_count(tensor.shape); index < count; ++index)
+    elements.copy(&buffer[offset_of(index, tensor)], size, index * size);
+  if (gather(buffer, tensor) != elements) {
+    throw UsageError(fmt::format("it has elements that differ, but the strides {} put them in one place",
+                                 to_string(tensor.strides)));
+  }
+  return buffer;
+}
+
 }  // namespace
 
-std::string decode_npy(std::string_view file, const Tensor& tensor) {
+Shape shape_of_npy(std::string_view file, DType dtype) { return parse(file, dtype).shape; }
+
+std::string decode_npy(std::string_view file, const TensorDesc& tensor) {
   const Array array = parse(file, tensor.dtype);
   if (array.shape != tensor.shape) {
     throw UsageError(fmt::format("it has the shape {}, but `{}` has {}", to_string(array.shape), tensor.name,
@@ -151,25 +191,23 @@ std::string decode_npy(std::string_view file, const Tensor& tensor) {
         fmt::format("it has {} bytes of elements, but its header promises {}", array.elements.size(), bytes));
   }
   std::string elements = in_native_order(array);
-  if (array.dtype == tensor.dtype) return elements;
-  return convert(elements, array.dtype, tensor.dtype);
+  if (array.dtype != tensor.dtype) elements = convert(elements, array.dtype, tensor.dtype);
+  return scatter(std::move(elements), tensor);
 }
 
-std::string encode_npy(std::string_view elements, const Tensor& tensor) {
-  const bool widen = tensor.dtype == DType::bfloat16;
+std::string encode_npy(std::string_view buffer, const TensorDesc& tensor) {
+  const DType saved = in_numpy(tensor.dtype);
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{})}}", kLittleEndian ? '<' : '>',
-                  type_code(widen ? DType::float32 : tensor.dtype), fmt::join(tensor.shape, ", "),
-                  tensor.shape.size() == 1 ? "," : "");
+                  type_code(saved), fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
   // The elements start on a 64-byte boundary, after 10 bytes of preamble and the header's closing newline.
   header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');
   header += '\n';
   std::string file(kMagic);
   file += {'\1', '\0', static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)};
   file += header;
-  if (widen) return file + convert(elements, tensor.dtype, DType::float32);
-  file += elements;
-  return file;
+  const std::string elements = gather(buffer, tensor);
+  return file + (saved == tensor.dtype ? elements : convert(elements, tensor.dtype, saved));
 }
 
 }  // namespace kernmill::cli

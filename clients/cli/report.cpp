@@ -7,6 +7,9 @@
 
 #include "core/config.hpp"
 #include "core/error.hpp"
+#include "core/integer_expression.hpp"
+#include "core/parse/field.hpp"
+#include "core/range.hpp"
 #include "core/workload.hpp"
 
 namespace kernmill::cli {
@@ -19,10 +22,28 @@ std::string describe_config(const Json& config) {
   return config.empty() ? "(no knobs)" : to_string(config_from_json(config));
 }
 
+/// "[T + 1, 8]"
+std::string describe_sizes(const Json& sizes) {
+  std::vector<std::string> texts;
+  for (const Json& size : sizes)
+    texts.push_back(size.is_string() ? size.get<std::string>() : dump_json(size));
+  return fmt::format("[{}]", fmt::join(texts, ", "));
+}
+
+/// " x[64, 8]", or " x[64, 8](bool, strides [1, 64])".
+std::string describe_buffer(const Json& buffer, const std::string& usual_dtype) {
+  std::vector<std::string> notes;
+  if (!usual_dtype.empty() && buffer.at("dtype") != usual_dtype) notes.push_back(text_of(buffer, "dtype"));
+  if (buffer.contains("strides")) notes.push_back("strides " + describe_sizes(buffer["strides"]));
+  if (buffer.contains("alignment")) notes.push_back("alignment " + dump_json(buffer["alignment"]));
+  return fmt::format(" {}{}{}", quote_unless_identifier(text_of(buffer, "name")),
+                     describe_sizes(buffer.at("shape")),
+                     notes.empty() ? "" : fmt::format("({})", fmt::join(notes, ", ")));
+}
+
 std::string describe_launch(const Json& launch) {
-  std::string text =
-      fmt::format("{}, grid {}, block {}", text_of(launch, "kernel"),
-                  to_string(launch.at("grid").get<Shape>()), to_string(launch.at("block").get<Shape>()));
+  std::string text = fmt::format("{}, grid {}, block {}", text_of(launch, "kernel"),
+                                 describe_sizes(launch.at("grid")), describe_sizes(launch.at("block")));
   if (const int64_t shared = launch.at("shared_bytes"); shared > 0)
     text += ", " + format_bytes(shared) + " shared";
   return text;
@@ -30,12 +51,14 @@ std::string describe_launch(const Json& launch) {
 
 std::string describe_validation(const Json& validation) {
   const Json& against = validation.at("against");
-  return fmt::format(
-      "{}, {}",
-      against == "reference"   ? "against a reference"
-      : against == "agreement" ? "against other configurations"
-                               : "only run, with no values to compare",
-      validation.at("coverage") == "full" ? "at this shape" : "at a smaller batch, for lack of memory");
+  const Json& coverage = validation.at("coverage");
+  return fmt::format("{}, {}",
+                     against == "reference"   ? "against a reference"
+                     : against == "agreement" ? "against other configurations"
+                                              : "only run, with no values to compare",
+                     coverage == "full"      ? "at this shape"
+                     : coverage == "sampled" ? "at a sample of its sizes"
+                                             : "at a smaller batch, for lack of memory");
 }
 
 /// One paragraph for each cause, whose message is whole.
@@ -69,10 +92,11 @@ std::string plan_title(const Json& plan) {
   const Json& workload = plan.at("workload");
   const bool is_custom = workload.at("op") == "custom";
   std::string title = is_custom ? text_of(workload, "kernel") : text_of(workload, "op");
-  if (!is_custom) title += ' ' + text_of(plan.at("buffers").at(0), "dtype");
+  const std::string dtype = is_custom ? "" : text_of(plan.at("buffers").at(0), "dtype");
+  if (!is_custom) title += ' ' + dtype;
   std::string results;
   for (const Json& buffer : plan.at("buffers")) {
-    const std::string tensor = ' ' + text_of(buffer, "name") + to_string(buffer.at("shape").get<Shape>());
+    const std::string tensor = describe_buffer(buffer, dtype);
     const std::string role = text_of(buffer, "role");
     if (role == "input" || role == "inout") title += tensor;
     if (role == "output" || role == "inout") results += tensor;
@@ -80,15 +104,18 @@ std::string plan_title(const Json& plan) {
   return title + " ->" + results;
 }
 
-std::string plan_speed(const Json& plan, double time_us) {
+std::string describe_speed(const Effort& effort, double time_us) {
   std::string text = format_time(time_us);
   if (time_us <= 0) return text;
+  if (effort.flops > 0) text += fmt::format(", {} GFLOP/s", three_digits(effort.flops / time_us / 1e3));
+  return text + fmt::format(", {} GB/s", three_digits(effort.bytes / time_us / 1e3));
+}
+
+std::string plan_speed(const Json& plan, double time_us) {
   try {
-    const Effort effort = effort_of(Workload::parse(plan.at("workload")));
-    if (effort.flops > 0) text += fmt::format(", {} GFLOP/s", three_digits(effort.flops / time_us / 1e3));
-    return text + fmt::format(", {} GB/s", three_digits(effort.bytes / time_us / 1e3));
+    return describe_speed(effort_of(Workload::parse(plan.at("workload"))), time_us);
   } catch (const Error&) {  // A newer daemon may know operators that this program does not.
-    return text;
+    return format_time(time_us);
   }
 }
 
@@ -97,10 +124,17 @@ std::vector<Row> plan_facts(const Json& plan) {
   std::vector<Row> rows{
       {"device", fmt::format("{} ({})", text_of(device, "name"), text_of(device, "backend"))},
       {"config", describe_config(plan.at("config"))}};
+  const Ranges ranges = plan.contains("ranges") ? read_ranges(Field(plan["ranges"])) : Ranges();
+  if (!ranges.empty())
+    rows.push_back({"ranges", to_string(ranges) + "; the plan's time and scratch are at the largest"});
   for (const Json& launch : plan.at("launches")) rows.push_back({"launch", describe_launch(launch)});
   int64_t scratch = 0;
   for (const Json& buffer : plan.at("buffers")) {
-    if (buffer.at("role") == "scratch") scratch += buffer.at("bytes").get<int64_t>();
+    if (buffer.at("role") != "scratch") continue;
+    const Json& bytes = buffer.at("bytes");
+    scratch += bytes.is_string()
+                   ? IntegerExpression::parse(bytes.get<std::string>(), "").evaluate(largest_sizes(ranges))
+                   : bytes.get<int64_t>();
   }
   if (scratch > 0) rows.push_back({"scratch", format_bytes(scratch)});
   rows.push_back({"checked", describe_validation(plan.at("validation"))});

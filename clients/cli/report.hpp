@@ -8,6 +8,7 @@
 #include "clients/cli/commands.hpp"
 #include "clients/cli/text.hpp"
 #include "core/json.hpp"
+#include "core/workload.hpp"
 
 namespace kernmill::cli {
 
@@ -21,6 +22,8 @@ std::string short_key(const Json& key);
 /// "conv2d float32 x[8, 3, 224, 224] w[64, 3, 7, 7] -> out[8, 64, 112, 112]"
 std::string plan_title(const Json& plan);
 /// The time with the GFLOP/s and GB/s that it means for the plan's workload.
+std::string describe_speed(const Effort& effort, double time_us);
+/// The same for a plan's workload, at its largest sizes.
 std::string plan_speed(const Json& plan, double time_us);
 /// Label and value: the device, configuration, launches and validation.
 std::vector<Row> plan_facts(const Json& plan);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <regex>
 #include <set>
 
 #include <fmt/core.h>
@@ -33,16 +34,32 @@ Dims read_dims(const Field& manifest) {
   return dims;
 }
 
+/// Whether a string at this place in a workload is a size, and not a dtype, a name or another expression.
+bool holds_size(const std::string& pointer) {
+  static const std::regex kSize(
+      "/params/[^/]+|/ranges/.+|/inputs/[^/]+/[0-9]+|"
+      "(/inputs/[^/]+|/outputs/[^/]+|/(?!outputs/|reference/)[^/]+)/(shape|strides)/[0-9]+|"
+      "(/nodes/[0-9]+)?/(shape/[0-9]+|start|stop|pads/[0-9]+/[01])");
+  constexpr size_t kLongest = 1024;  // Matching recurses for each character.
+  return pointer.size() <= kLongest && std::regex_match(pointer, kSize);
+}
+
 /// The sizes that are written as expressions, by their JSON pointer within the workload.
 std::map<std::string, IntegerExpression> symbolic_sizes(const FileRequest& request) {
   std::map<std::string, IntegerExpression> sizes;
   const Json values = request.body.at("workload").flatten();
   for (const auto& [pointer, value] : values.items()) {
-    if (value.is_string() && (pointer.starts_with("/inputs/") || pointer.starts_with("/params/"))) {
+    if (value.is_string() && holds_size(pointer)) {
       sizes[pointer] = IntegerExpression::parse(value.get<std::string>(), request.location + pointer);
     }
   }
   return sizes;
+}
+
+IntegerExpression substituted(IntegerExpression size, const Config& values) {
+  if (values.contains(size.name)) return {.number = size.evaluate(values)};
+  for (IntegerExpression& operand : size.operands) operand = substituted(operand, values);
+  return size;
 }
 
 std::vector<Config> combinations(const std::set<std::string>& names, const Dims& dims) {
@@ -60,12 +77,14 @@ std::vector<Config> combinations(const std::set<std::string>& names, const Dims&
   return all;
 }
 
-/// Appends the workload for each combination of the dims that it uses.
+/// Appends the workload for each combination of the dims that it uses. The names of its own ranges stay.
 void expand(const FileRequest& request, const Dims& dims, std::vector<FileRequest>& requests) {
   const auto sizes = symbolic_sizes(request);
+  const Json& workload = request.body.at("workload");
   std::set<std::string> names;
   for (const auto& [pointer, size] : sizes) {
     for (const std::string& name : size.names()) {
+      if (workload.contains("ranges") && workload["ranges"].contains(name)) continue;
       if (!dims.contains(name)) refuse(request.location + pointer, fmt::format("`dims` has no `{}`", name));
       names.insert(name);
     }
@@ -74,7 +93,9 @@ void expand(const FileRequest& request, const Dims& dims, std::vector<FileReques
     FileRequest& concrete = requests.emplace_back(request);
     if (!values.empty()) concrete.name += (request.name.empty() ? "" : " ") + to_string(values);
     for (const auto& [pointer, size] : sizes) {
-      concrete.body["workload"][Json::json_pointer(pointer)] = size.evaluate(values);
+      const IntegerExpression rest = substituted(size, values);
+      concrete.body["workload"][Json::json_pointer(pointer)] =
+          rest.names().empty() ? Json(rest.evaluate({})) : Json(rest.text());
     }
   }
 }
@@ -150,6 +171,14 @@ std::optional<Workload> batched_workload(const FileRequest& request) {
   }
 }
 
+Workload with_batch(const Workload& workload, int64_t batch, const FileRequest& request) {
+  try {
+    return workload.with_batch(batch);
+  } catch (const Error& error) {
+    refuse(request.location + error.pointer(), fmt::format("with --batch {}: {}", batch, error.what()));
+  }
+}
+
 std::vector<FileRequest> at_batches(const std::vector<FileRequest>& requests,
                                     const std::vector<int64_t>& batches) {
   std::vector<FileRequest> resized;
@@ -168,7 +197,7 @@ std::vector<FileRequest> at_batches(const std::vector<FileRequest>& requests,
       continue;
     }
     for (const int64_t batch : batches) {
-      const Workload variant = workload->with_batch(batch);
+      const Workload variant = with_batch(*workload, batch, request);
       if (!seen.insert(variant.key()).second) continue;
       FileRequest& copy = resized.emplace_back(request);
       copy.body["workload"] = parse_json(variant.text());

@@ -8,6 +8,7 @@
 #include "clients/cli/files.hpp"
 #include "clients/cli/job_board.hpp"
 #include "clients/cli/report.hpp"
+#include "core/plan.hpp"
 
 namespace kernmill::cli {
 namespace {
@@ -26,6 +27,13 @@ std::string describe_origin(const std::string& origin) {
   if (origin == "compiled") return "compiled for this request";
   if (origin == "adapted") return "adapted from a neighbouring shape, with no compile";
   return origin;
+}
+
+/// Features that are malformed are left for the daemon to refuse.
+void ask_for_ranges(Json& features) {
+  if (features.is_null()) features = Constraints().features;
+  if (features.is_array() && std::ranges::count(features, Json(kRangesFeature)) == 0)
+    features.push_back(kRangesFeature);
 }
 
 }  // namespace
@@ -51,6 +59,7 @@ std::vector<FileRequest> select_requests(const Selection& selection) {
     if (selection.budget_s) body["budget_s"] = *selection.budget_s;
     if (selection.max_scratch_bytes) body["max_scratch_bytes"] = *selection.max_scratch_bytes;
     if (selection.cached_only) body["cached_only"] = true;
+    if (body["workload"].contains("ranges")) ask_for_ranges(body["features"]);
   }
   return requests;
 }

@@ -17,6 +17,8 @@ Plan compile(const Connection& daemon, const Device& device, std::string_view wo
                {"device", device.info().fingerprint()},
                {"tune", name_of(options.tune)},
                {"features", options.constraints.features}};
+  if (request["workload"].contains("ranges") && !options.constraints.features.contains(kRangesFeature))
+    request["features"].push_back(kRangesFeature);
   if (options.budget_s) request["budget_s"] = *options.budget_s;
   if (const auto cap = options.constraints.max_scratch_bytes) request["max_scratch_bytes"] = *cap;
   return daemon.send("POST", "/v1/compile", request).at("plan");

@@ -51,7 +51,7 @@ struct Options {
 };
 
 /// Asks for a plan of the workload, which is JSON text, for this kind of device. Throws as Connection does,
-/// and Error if the text is not JSON.
+/// and Error if the text is not JSON. A workload with ranges asks for that feature too.
 Plan compile(const Connection& daemon, const Device& device, std::string_view workload,
              const Options& options = {});
 

@@ -8,10 +8,7 @@ namespace kernmill::compiler {
 namespace {
 
 bool continues(const Axis& outer, const Axis& inner) {
-  const Stride whole = inner.step * inner.extent;
-  return outer.extent_code.empty() && inner.extent_code.empty() &&
-         whole.offset.value() == outer.step.offset.value() && whole.h.value() == outer.step.h.value() &&
-         whole.w.value() == outer.step.w.value();
+  return outer.extent_code.empty() && inner.extent_code.empty() && inner.step * inner.extent == outer.step;
 }
 
 std::string extent_code(KernelWriter& writer, const Axis& axis) {

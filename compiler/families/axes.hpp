@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,20 +10,27 @@
 
 namespace kernmill::compiler {
 
+using Pair = std::array<int64_t, 2>;
+
 /// A displacement in a tensor: in elements, and in the pixels that decide whether it lands in the padding.
 struct Stride {
   Size offset;
+  Size d;
   Size h;
   Size w;
 
-  bool crosses_pixels() const { return !h.is(0) || !w.is(0); }
-  friend Stride operator*(const Stride& stride, Size times) {
-    return {stride.offset * times, stride.h * times, stride.w * times};
+  bool crosses_pixels() const { return !d.is(0) || !h.is(0) || !w.is(0); }
+  bool operator==(const Stride&) const = default;
+  friend Stride operator*(const Stride& stride, const Size& times) {
+    return {stride.offset * times, stride.d * times, stride.h * times, stride.w * times};
   }
   friend Stride operator+(const Stride& a, const Stride& b) {
-    return {a.offset + b.offset, a.h + b.h, a.w + b.w};
+    return {a.offset + b.offset, a.d + b.d, a.h + b.h, a.w + b.w};
   }
 };
+
+inline constexpr size_t kPixelAxes = 3;
+inline constexpr std::array kPixelParts{&Stride::d, &Stride::h, &Stride::w};
 
 /// One digit of a flat index, and where it leads in one tensor.
 struct Axis {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
+#include <stdexcept>
 
 #include <fmt/format.h>
 
 #include "compiler/families/device_limits.hpp"
 #include "compiler/families/family.hpp"
+#include "compiler/region/fusion.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -95,25 +98,48 @@ void promote_quick_build(std::vector<RankedConfig>& ranking) {
 /// batch.
 bool is_worth_aligning_batch(const Workload& workload) {
   constexpr int64_t kManyRows = 256;
-  const auto* product = std::get_if<Matmul>(&workload.op());
-  if (product == nullptr || !product->transpose_a || workload.outputs().front().shape.size() != 2)
-    return false;
   const int64_t rows = workload.batch().value_or(0);
-  return rows >= kManyRows && rows % Problem::kAligned == 0;
+  const auto has_fastest_batch = [&](const TensorDesc& input) {
+    const std::optional<int> axis = workload.batch_axis(input.name);
+    return axis && input.shape.size() > 1 && input.shape.back() > 1 && input.effective_strides()[*axis] == 1;
+  };
+  return rows >= kManyRows && rows % kAlignedSize == 0 && has_contraction(workload) &&
+         std::ranges::any_of(workload.inputs(), has_fastest_batch);
+}
+
+Problem problem_of(const Workload& workload, Region region, const DeviceInfo& device,
+                   const Constraints& constraints) {
+  Problem problem{std::move(region), CostModel(device), constraints, workload.allows_tf32(),
+                  workload.op_name()};
+  for (const auto* tensors : {&workload.inputs(), &workload.outputs()}) {
+    for (const TensorDesc& tensor : *tensors) problem.names.insert(tensor.name);
+  }
+  return problem;
 }
 
 /// The families for a problem, under its assumptions about which sizes vary and what divides them.
 class Solvers {
  public:
-  explicit Solvers(Problem problem) : problem_(std::move(problem)) {
+  /// Null if the workload is not one region under this variation.
+  static std::unique_ptr<Solvers> of(const Workload& workload, Variation variation, const DeviceInfo& device,
+                                     const Constraints& constraints) {
+    std::shared_ptr<const Graph> graph = workload.graph_with(variation);
+    std::vector<Fused> regions = fuse(*graph);
+    if (regions.size() != 1) return nullptr;
+    return std::make_unique<Solvers>(problem_of(workload, std::move(regions[0].region), device, constraints),
+                                     std::move(graph), variation, !workload.ranges().empty());
+  }
+
+  Solvers(Problem problem, std::shared_ptr<const Graph> graph, Variation variation, bool has_ranges)
+      : problem_(std::move(problem)),
+        graph_(std::move(graph)),
+        variation_(variation),
+        has_ranges_(has_ranges) {
     Families families;
-    offer_maps(problem_, families);
-    // A map is all that an empty tensor needs, and other kernels would read it.
-    if (!problem_.is_empty()) {
-      for (const auto offer : {offer_reductions, offer_normalizations, offer_windows, offer_window_gradients,
-                               offer_narrow, offer_narrow_gradients, offer_contractions}) {
-        offer(problem_, families);
-      }
+    for (const auto offer :
+         {offer_maps, offer_transposes, offer_reductions, offer_rows, offer_scans, offer_scatters,
+          offer_windows, offer_window_gradients, offer_narrow, offer_narrow_gradients, offer_contractions}) {
+      offer(problem_, families);
     }
     for (auto& family : families) {
       std::vector<Knob> knobs = family->knobs();
@@ -123,13 +149,14 @@ class Solvers {
   Solvers(const Solvers&) = delete;
   Solvers& operator=(const Solvers&) = delete;
 
+  const Region& region() const { return problem_.region; }
   const std::vector<Solver>& all() const { return solvers_; }
 
   Config config_of(const RankedConfig& ranked) const {
     Config config{{std::string(kFamilyKnob), std::string(ranked.solver->family->name())}};
     for (const Knob& knob : ranked.solver->knobs) config.emplace(knob.name, ranked.values[knob.name]);
-    if (problem_.variation == Variation::all_sizes) config.emplace(kGenericKnob, int64_t{1});
-    if (problem_.variation == Variation::aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
+    if (variation_ == Variation::all_sizes) config.emplace(kGenericKnob, int64_t{1});
+    if (variation_ == Variation::aligned_batch) config.emplace(kAlignedBatchKnob, int64_t{1});
     return config;
   }
 
@@ -158,15 +185,17 @@ class Solvers {
     if (const auto* reason = std::get_if<std::string_view>(&estimate)) return Refusal{std::string(*reason)};
 
     Candidate candidate{.config = config_of(ranked), .estimate_us = std::get<double>(estimate)};
-    if (problem_.output().bytes() > 0) ranked.solver->family->emit(ranked.values, candidate);
+    if (!problem_.region.writes.empty()) ranked.solver->family->emit(ranked.values, candidate);
     list_buffers(candidate);
     if (auto refusal = check_limits(candidate, problem_.model.device(), problem_.constraints))
       return *refusal;
+    // No plan could do without it, so a request that lacks it is refused before it gets here.
+    if (has_ranges_) candidate.required.emplace(kRangesFeature);
     return candidate;
   }
 
  private:
-  /// Puts the inputs that are read, and the output, before the family's scratch.
+  /// Puts the inputs that are read, and the outputs, before the family's scratch.
   void list_buffers(Candidate& candidate) const {
     std::set<std::string> used;
     for (const Step& step : candidate.steps) {
@@ -179,31 +208,37 @@ class Solvers {
       }
     }
     std::vector<Buffer> buffers;
-    for (const Tensor& input : problem_.workload.inputs()) {
-      if (used.contains(input.name)) buffers.push_back({input, Role::input});
+    for (const Node& node : graph_->nodes()) {
+      const auto* input = std::get_if<primitive::Input>(&node.op);
+      if (input != nullptr && used.contains(input->tensor.name))
+        buffers.push_back(Buffer::of(input->tensor, Role::input));
     }
-    buffers.push_back({problem_.output(), Role::output});
+    for (const Graph::Output& output : graph_->outputs())
+      buffers.push_back(Buffer::of(output.tensor, Role::output));
     candidate.buffers.insert(candidate.buffers.begin(), buffers.begin(), buffers.end());
   }
 
   Problem problem_;
+  std::shared_ptr<const Graph> graph_;
+  Variation variation_;
+  bool has_ranges_;
   std::vector<Solver> solvers_;
 };
 
 class BuiltinSpace final : public Space {
  public:
   BuiltinSpace(const Workload& workload, const DeviceInfo& device, const Constraints& constraints)
-      : specific_({workload, CostModel(device), constraints, Variation::batch}) {
-    // The geometry of a window is too woven into its kernels to be passed as arguments.
-    if (!std::holds_alternative<Convolution>(workload.op()) && !std::holds_alternative<Pool>(workload.op())) {
-      generic_.emplace(Problem{workload, CostModel(device), constraints, Variation::all_sizes});
-    }
+      : workload_(workload),
+        device_(device),
+        constraints_(constraints),
+        specific_(Solvers::of(workload, Variation::batch, device, constraints)) {
+    if (!specific_) throw std::logic_error("a space is for one group of outputs");
     if (is_worth_aligning_batch(workload))
-      aligned_.emplace(Problem{workload, CostModel(device), constraints, Variation::aligned_batch});
+      aligned_ = Solvers::of(workload, Variation::aligned_batch, device, constraints);
   }
 
   std::vector<Config> proposals() const override {
-    const Solvers& solvers = aligned_ ? *aligned_ : specific_;
+    const Solvers& solvers = aligned_ ? *aligned_ : *specific_;
     std::vector<RankedConfig> ranking;
     for (const Solver& solver : solvers.all())
       std::ranges::move(shortlist(solver), std::back_inserter(ranking));
@@ -262,8 +297,13 @@ class BuiltinSpace final : public Space {
       const auto knob = config.find(name);
       return knob != config.end() && knob->second == KnobValue(int64_t{1});
     };
-    if (generic_ && is_on(kGenericKnob)) return *generic_;
-    return aligned_ && is_on(kAlignedBatchKnob) ? *aligned_ : specific_;
+    // The geometry of a window is too woven into its kernels to be passed as arguments.
+    if (is_on(kGenericKnob) && !specific_->region().sliding && workload_.op_name() != "graph") {
+      std::call_once(generic_once_,
+                     [&] { generic_ = Solvers::of(workload_, Variation::all_sizes, device_, constraints_); });
+      if (generic_) return *generic_;
+    }
+    return aligned_ && is_on(kAlignedBatchKnob) ? *aligned_ : *specific_;
   }
 
   /// What `find` gathers around a configuration, the fastest first.
@@ -281,9 +321,13 @@ class BuiltinSpace final : public Space {
     return configs;
   }
 
-  Solvers specific_;
-  std::optional<Solvers> generic_;
-  std::optional<Solvers> aligned_;
+  Workload workload_;
+  DeviceInfo device_;
+  Constraints constraints_;
+  std::unique_ptr<Solvers> specific_;
+  std::unique_ptr<Solvers> aligned_;
+  mutable std::once_flag generic_once_;
+  mutable std::unique_ptr<Solvers> generic_;
 };
 
 }  // namespace

@@ -27,20 +27,25 @@ ElementNames names_of(DType dtype) {
 
 }  // namespace
 
-void add_operand(KernelWriter& writer, ConfigStruct& operand, const Memory& memory, DType dtype) {
-  operand.add_type("Element", names_of(dtype).tag);
+bool tensor_cores_take(DType a, DType b) {
+  return a == b && (a == DType::float16 || a == DType::bfloat16 || a == DType::float32);
+}
+
+void add_operand(KernelWriter& writer, ConfigStruct& operand, const Memory& memory) {
+  operand.add_type("Element", names_of(memory.dtype).tag);
   operand.add_function({"const Element::Storage*", "data", "Args args", writer.read(memory)});
 }
 
-ConfigStruct& add_result(KernelWriter& writer, const Pointwise& epilogue, const Memory& memory,
-                         int64_t vector) {
-  define_pointwise(writer, "epilogue", epilogue, vector);
+ConfigStruct& add_result(KernelWriter& writer, int64_t vector) {
   ConfigStruct& result = writer.config().nested("Result");
   result.add_int("vector", vector);
+  result.add_type("Results", "::Results");
+  result.add_function({"void", "epilogue", "Args args, index_t at, float* values, Results* results",
+                       "::epilogue(args, at, values, results)"});
   result.add_function(
-      {"void", "epilogue", "Args args, index_t at, float* values", "::epilogue(args, at, values)"});
-  result.add_function({"void", "store", "Args args, index_t at, const float* values",
-                       fmt::format("{}({} + at, vector, values)", memory.store(), writer.write(memory))});
+      {"void", "store", "Args args, index_t at, const Results* results", "::store(args, at, results)"});
+  result.add_function(
+      {"void", "finish", "Args args, index_t at, float* values", "::finish(args, at, values)"});
   return result;
 }
 

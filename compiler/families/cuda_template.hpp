@@ -6,17 +6,18 @@
 
 #include "compiler/families/config_struct.hpp"
 #include "compiler/families/kernel_writer.hpp"
-#include "compiler/families/pointwise.hpp"
 
 namespace kernmill::compiler {
 
-/// Gives `operand` its `Element`, a type of kernels/cuda/element.cuh, and `data(args)`.
-void add_operand(KernelWriter& writer, ConfigStruct& operand, const Memory& memory, DType dtype);
+/// Whether the tensor cores multiply operands of these dtypes as they are.
+bool tensor_cores_take(DType a, DType b);
 
-/// Adds `Config::Result`, whose `epilogue(args, at, values)` and `store(args, at, values)` take the `vector`
-/// results from the flat index `at`.
-ConfigStruct& add_result(KernelWriter& writer, const Pointwise& epilogue, const Memory& memory,
-                         int64_t vector);
+/// Gives `operand` its `Element`, a type of kernels/cuda/element.cuh, and `data(args)`.
+void add_operand(KernelWriter& writer, ConfigStruct& operand, const Memory& memory);
+
+/// Adds `Config::Result`, with `vector` and what Epilogue::define() has defined for that width: Results,
+/// epilogue(), store() and finish().
+ConfigStruct& add_result(KernelWriter& writer, int64_t vector);
 
 /// Specialises the WgmmaInstruction of kernels/cuda/wgmma.cuh. Call it once for each shape in a kernel.
 void define_wgmma(KernelWriter& writer, int64_t n, DType dtype);

@@ -45,7 +45,7 @@ int64_t bits_as(DType dtype, double value) {
 }
 
 /// Writes bits through an unsigned type of the element's width, so it needs no half or double support.
-Step fill_step(const Tensor& tensor, double value, const DeviceInfo& device, const Dim3& users_block) {
+Step fill_step(const TensorDesc& tensor, double value, const DeviceInfo& device, const Dim3& users_block) {
   const bool cuda = device.backend == Backend::cuda;
   const auto [type, bits] = [&]() -> std::pair<std::string_view, int64_t> {
     switch (size_of(tensor.dtype)) {
@@ -96,12 +96,12 @@ Dim3 evaluate_extents(const std::vector<IntegerExpression>& axes, const Config& 
 class CustomSpace final : public Space {
  public:
   CustomSpace(const Workload& workload, DeviceInfo device, Constraints constraints)
-      : kernel_(self_contained(std::get<CustomKernel>(workload.op()), device.backend)),
+      : kernel_(self_contained(*workload.custom(), device.backend)),
         device_(std::move(device)),
         constraints_(std::move(constraints)),
         knobs_(kernel_),
         has_result_(std::ranges::any_of(workload.outputs(),
-                                        [](const Tensor& output) { return output.bytes() > 0; })) {}
+                                        [](const TensorDesc& output) { return output.bytes() > 0; })) {}
 
   std::vector<Config> proposals() const override {
     std::multimap<double, Config> viable;
@@ -164,7 +164,7 @@ class CustomSpace final : public Space {
         launch.args.emplace_back(std::get<CustomKernel::ScalarArgument>(argument).evaluate(values));
         continue;
       }
-      const Tensor tensor = buffer->evaluate(values);
+      const TensorDesc tensor = buffer->evaluate(values);
       candidate.buffers.push_back({tensor, buffer->role});
       launch.args.emplace_back(BufferRef{tensor.name});
       if (has_result_ && buffer->init && tensor.bytes() > 0)
@@ -225,7 +225,7 @@ class CustomSpace final : public Space {
 
 std::unique_ptr<Space> custom_space(const Workload& workload, const DeviceInfo& device,
                                     const Constraints& constraints) {
-  const auto& kernel = std::get<CustomKernel>(workload.op());
+  const auto& kernel = *workload.custom();
   if (!kernel.source.contains(device.backend)) {
     throw Error(ErrorCode::invalid_workload,
                 fmt::format("the kernel {0} has no {1} source, which {2} needs; add \"{1}\" to \"source\", "

@@ -62,8 +62,11 @@ using Families = std::vector<std::unique_ptr<Family>>;
 
 // Each of these adds the families of its kind that can solve the problem, if any.
 void offer_maps(const Problem& problem, Families& families);
+void offer_transposes(const Problem& problem, Families& families);
 void offer_reductions(const Problem& problem, Families& families);
-void offer_normalizations(const Problem& problem, Families& families);
+void offer_rows(const Problem& problem, Families& families);
+void offer_scans(const Problem& problem, Families& families);
+void offer_scatters(const Problem& problem, Families& families);
 void offer_windows(const Problem& problem, Families& families);
 void offer_window_gradients(const Problem& problem, Families& families);
 void offer_narrow(const Problem& problem, Families& families);

@@ -69,6 +69,12 @@ inline constexpr double kSharedLineUs = 0.008;
 /// The same where they share a sector.
 inline constexpr double kSharedSectorUs = 0.033;
 
+// Reductions that go back into their rows.
+/// What a unit loses while its only block sums a row, and so moves no memory.
+inline constexpr double kRowsIdleShare = 0.2;
+/// Each load costs as if it were this much longer.
+inline constexpr double kRowsNarrowLoadBytes = 0.5;
+
 // Narrow convolutions.
 inline constexpr double kHaloIssueSlowdown = 1.9;
 /// Of a lone block's transfers, what nothing hides.

@@ -1,6 +1,6 @@
 #include "compiler/families/kernel_writer.hpp"
 
-#include <cstdlib>
+#include <algorithm>
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -18,21 +18,34 @@ std::string entry_point_of(std::string_view file) {
   return std::filesystem::path(file).stem().string() + "_kernel";
 }
 
-std::string_view dtype_macro(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return "ELEMENT_IS_FLOAT16";
-    case DType::bfloat16: return "ELEMENT_IS_BFLOAT16";
-    default: return "ELEMENT_IS_FLOAT32";
+}  // namespace
+
+KernelWriter::KernelWriter(const Problem& problem, const Size& reach) : label_(problem.label) {
+  extend_reach(reach);
+}
+
+void KernelWriter::extend_reach(const Size& reach) {
+  wide_ = wide_ || std::max(reach.high(), -reach.low()) > kNarrowReach;
+}
+
+std::string_view KernelWriter::storage_type(DType dtype) {
+  if (dtype == DType::float32) return "float";
+  const bool is_signed = !is_float(dtype) && info_of(dtype).lowest < 0;
+  switch (size_of(dtype)) {
+    case 1: return is_signed ? "signed char" : "unsigned char";
+    case 2: return is_signed ? "short" : "unsigned short";
+    case 4: return "int";
+    default: return "int64";
   }
 }
 
-}  // namespace
-
-KernelWriter::KernelWriter(const Problem& problem, int64_t reach) : wide_(reach > kNarrowReach) {
-  define(dtype_macro(problem.workload.dtype()), 1);
+std::string KernelWriter::loader(DType dtype) {
+  if (!is_float(dtype) || size_of(dtype) == 1) require("integers.cl");
+  if (is_float(dtype) && size_of(dtype) == 1) require("float8.cl");
+  return fmt::format("load_{}", to_string(dtype));
 }
 
-void KernelWriter::extend_reach(int64_t reach) { wide_ = wide_ || reach > kNarrowReach; }
+std::string KernelWriter::storer(DType dtype) { return loader(dtype).replace(0, 4, "store"); }
 
 /// A kernel file with its `#include "..."` lines replaced, as OpenCL has no portable way to pass headers.
 std::string KernelWriter::expanded(std::string_view file) {
@@ -51,15 +64,20 @@ std::string KernelWriter::expanded(std::string_view file) {
 
 void KernelWriter::add_file(std::string_view file) { add(expanded(file)); }
 
+void KernelWriter::require(std::string_view file) {
+  if (headers_.emplace(file).second) add_file(file);
+}
+
 std::string KernelWriter::buffer(const Memory& memory, bool written) {
+  extend_reach(memory.elements);
   for (const Parameter& parameter : parameters_) {
     const auto* known = std::get_if<BufferRef>(&parameter.argument);
     if (known != nullptr && known->name == memory.buffer) return "args." + parameter.name;
   }
-  parameters_.push_back({.type = fmt::format("GLOBAL {}{}*", written ? "" : "const ",
-                                             memory.holds_floats ? "float" : "element_t"),
-                         .name = fmt::format("{}{}", written ? "output" : "input", parameters_.size()),
-                         .argument = BufferRef{memory.buffer}});
+  parameters_.push_back(
+      {.type = fmt::format("GLOBAL {}{}*", written ? "" : "const ", storage_type(memory.dtype)),
+       .name = fmt::format("{}{}", written ? "output" : "input", parameters_.size()),
+       .argument = BufferRef{memory.buffer}});
   return "args." + parameters_.back().name;
 }
 
@@ -67,13 +85,16 @@ std::string KernelWriter::read(const Memory& memory) { return buffer(memory, fal
 
 std::string KernelWriter::write(const Memory& memory) { return buffer(memory, true); }
 
-std::string KernelWriter::code(Size size) {
-  extend_reach(std::abs(size.value()));
+std::string KernelWriter::code(const Size& size) {
+  extend_reach(size);
   if (!size.varies()) return fmt::format(fmt::runtime(size.value() < 0 ? "({})" : "{}"), size.value());
-  parameters_.push_back({.type = "index_t",
-                         .name = fmt::format("size{}", parameters_.size()),
-                         .argument = Scalar{DType::int64, size.value()}});
-  return "args." + parameters_.back().name;
+  // Other sizes that are equal by chance must stay apart, or the code would change with their values.
+  if (size.is_ranged() && ranged_sizes_.contains(size.fingerprint()))
+    return ranged_sizes_[size.fingerprint()];
+  Parameter parameter{.type = "index_t", .name = fmt::format("size{}", parameters_.size())};
+  parameter.argument = Scalar{DType::int64, note_size(parameter.formulas, "", size)};
+  const std::string code = "args." + parameters_.emplace_back(std::move(parameter)).name;
+  return size.is_ranged() ? ranged_sizes_[size.fingerprint()] = code : code;
 }
 
 std::string KernelWriter::table(const std::vector<int64_t>& values) {
@@ -82,9 +103,9 @@ std::string KernelWriter::table(const std::vector<int64_t>& values) {
   return name;
 }
 
-void KernelWriter::tensor_map(std::string_view name, TensorMap map) {
+void KernelWriter::tensor_map(std::string_view name, TensorMap map, Formulas formulas) {
   parameters_.push_back(
-      {.type = "const __grid_constant__ TensorMap", .name = std::string(name), .argument = std::move(map)});
+      {"const __grid_constant__ TensorMap", std::string(name), std::move(map), std::move(formulas)});
 }
 
 void KernelWriter::define(std::string_view macro, std::string_view text) {
@@ -95,7 +116,7 @@ std::string KernelWriter::arguments_struct() const {
   std::string fields;
   std::vector<std::string> declarations;
   std::vector<std::string> names;
-  for (const auto& [type, name, argument] : parameters_) {
+  for (const auto& [type, name, argument, formulas] : parameters_) {
     declarations.push_back(
         fmt::format("{}{} {}", type, std::holds_alternative<BufferRef>(argument) ? " RESTRICT" : "", name));
     if (std::holds_alternative<TensorMap>(argument)) continue;
@@ -106,14 +127,15 @@ std::string KernelWriter::arguments_struct() const {
                      fields, fmt::join(declarations, ", "), fmt::join(names, ", "));
 }
 
-Step KernelWriter::finish(std::string_view file, int64_t blocks, int64_t threads,
+Step KernelWriter::finish(std::string_view file, const Size& blocks, int64_t threads,
                           int64_t dynamic_shared_bytes) && {
   add("\n");
   add_file(file);
-  return make_step(entry_point_of(file), blocks, threads, dynamic_shared_bytes);
+  return make_step(file, blocks, threads, dynamic_shared_bytes);
 }
 
-Step KernelWriter::instantiate(std::string_view file, std::string_view name, const ResourceUsage& launch) && {
+Step KernelWriter::instantiate(std::string_view file, std::string_view name, const Size& blocks,
+                               const ResourceUsage& launch) && {
   config_.add_int("threads", launch.threads);
   config_.add_int("cluster", launch.cluster);
   config_.add_int("shared_bytes", launch.shared_bytes);
@@ -127,24 +149,31 @@ Step KernelWriter::instantiate(std::string_view file, std::string_view name, con
   add_file(file);
   add(fmt::format("\n{}\nKERNEL{} void {}(PARAMETERS) {{ {}<Config>::run(ARGUMENTS{}); }}\n", config_.code(),
                   cluster, entry_point_of(file), name, maps));
-  return make_step(entry_point_of(file), launch.blocks, launch.threads, launch.shared_bytes);
+  return make_step(file, blocks, launch.threads, launch.shared_bytes);
 }
 
-Step KernelWriter::make_step(std::string kernel, int64_t blocks, int64_t threads,
+Step KernelWriter::make_step(std::string_view file, const Size& blocks, int64_t threads,
                              int64_t dynamic_shared_bytes) {
   define("THREADS", threads);
   define("WIDE_INDEX", wide_ ? 1 : 0);
   Step step;
-  step.source.kernel = std::move(kernel);
+  step.source.kernel = fmt::format("{}_{}", label_, std::filesystem::path(file).stem().string());
+  define(entry_point_of(file), std::string_view(step.source.kernel));
   step.source.text = fmt::format("{}\n{}\n{}{}\n{}", macros_, expanded("prelude.cl"), arguments_struct(),
                                  tables_code_, functions_);
   step.source.block = {threads, 1, 1};
-  step.launch.grid = {blocks, 1, 1};
+  step.launch.grid = {note_size(step.launch.formulas, "/grid/0", blocks), 1, 1};
   step.launch.block = step.source.block;
   step.launch.shared_bytes = dynamic_shared_bytes;
   for (Parameter& parameter : parameters_) {
-    if (auto* size = std::get_if<Scalar>(&parameter.argument); size != nullptr && !wide_)
-      size->dtype = DType::int32;
+    auto* size = std::get_if<Scalar>(&parameter.argument);
+    if (size != nullptr && !wide_) size->dtype = DType::int32;
+    for (auto& [pointer, formula] : parameter.formulas) {
+      step.launch.formulas.emplace(
+          fmt::format("/args/{}/{}{}", step.launch.args.size(),
+                      size != nullptr ? to_string(size->dtype) : "tensor_map", pointer),
+          std::move(formula));
+    }
     step.launch.args.push_back(std::move(parameter.argument));
   }
   return step;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -11,16 +12,6 @@
 
 namespace kernmill::compiler {
 
-/// A buffer as a kernel sees it. Scratch holds float32 whatever the workload's dtype is.
-struct Memory {
-  std::string buffer;
-  bool holds_floats = false;
-
-  /// The prelude's functions for it.
-  std::string_view load() const { return holds_floats ? "load_floats" : "load_elements"; }
-  std::string_view store() const { return holds_floats ? "store_floats" : "store_elements"; }
-};
-
 /// Writes the thin header that specialises a kernel file, and collects the launch's arguments to match.
 ///
 /// A source is: the macros given to define(); the prelude; a struct `Args` of all arguments, which the
@@ -30,44 +21,60 @@ struct Memory {
 class KernelWriter {
  public:
   /// `reach` bounds every index that the kernel forms. They have 64 bits if it, or any size, needs that.
-  KernelWriter(const Problem& problem, int64_t reach);
+  KernelWriter(const Problem& problem, const Size& reach);
 
   /// Each of these returns an expression that is valid wherever `args` is.
   std::string read(const Memory& memory);
   std::string write(const Memory& memory);
-  std::string code(Size size);
+  std::string code(const Size& size);
   std::string table(const std::vector<int64_t>& values);
   /// A parameter of the kernel, which is not in `args`: its address must stay that of the parameter.
-  void tensor_map(std::string_view name, TensorMap map);
+  /// `formulas` point within the map, as "/global_dim/2" does.
+  void tensor_map(std::string_view name, TensorMap map, Formulas formulas = {});
 
-  void define(std::string_view macro, Size value) { define(macro, std::string_view(code(value))); }
+  /// The prelude's `load_float16(from, count, values)` and so on. Their values are floats, or for integers
+  /// and truth values ints, but for those of int64.
+  std::string loader(DType dtype);
+  std::string storer(DType dtype);
+  /// The C type in which an element is held.
+  static std::string_view storage_type(DType dtype);
+
+  void define(std::string_view macro, const Size& value) { define(macro, std::string_view(code(value))); }
   void define(std::string_view macro, std::string_view text);
   void add(std::string_view code) { functions_ += code; }
   /// A .cuh file appears once in a source, however often it is added or included.
   void add_file(std::string_view file);
+  /// Adds a file unless it has been added this way before.
+  void require(std::string_view file);
   ConfigStruct& config() { return config_; }
   /// For added code that forms larger indices than the kernel does.
-  void extend_reach(int64_t reach);
+  void extend_reach(const Size& reach);
 
-  /// `file` is under compiler/kernels; the entry point of map.cl is map_kernel.
-  Step finish(std::string_view file, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes = 0) &&;
+  /// `file` is under compiler/kernels; the entry point of map.cl is written as map_kernel, and is named after
+  /// the problem, such as transpose_map.
+  Step finish(std::string_view file, const Size& blocks, int64_t threads,
+              int64_t dynamic_shared_bytes = 0) &&;
   /// For a CUDA template in `file`. The entry point calls `name<Config>::run()` with `args` and the address
   /// of each tensor map. `Config` gains `threads`, `cluster` and `shared_bytes`.
-  Step instantiate(std::string_view file, std::string_view name, const ResourceUsage& launch) &&;
+  Step instantiate(std::string_view file, std::string_view name, const Size& blocks,
+                   const ResourceUsage& launch) &&;
 
  private:
   struct Parameter {
     std::string type;
     std::string name;
     Argument argument;
+    Formulas formulas;  ///< Within the argument's value.
   };
 
   std::string buffer(const Memory& memory, bool written);
   std::string expanded(std::string_view file);
   std::string arguments_struct() const;
-  Step make_step(std::string kernel, int64_t blocks, int64_t threads, int64_t dynamic_shared_bytes);
+  Step make_step(std::string_view file, const Size& blocks, int64_t threads, int64_t dynamic_shared_bytes);
 
-  bool wide_;
+  std::string label_;
+  bool wide_ = false;
+  std::map<uint64_t, std::string> ranged_sizes_;  ///< Their code, by fingerprint.
   std::vector<Parameter> parameters_;
   std::string macros_;
   std::string functions_;

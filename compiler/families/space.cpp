@@ -6,6 +6,7 @@
 
 #include "compiler/families/builtin_space.hpp"
 #include "compiler/families/custom.hpp"
+#include "compiler/region/fusion.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -100,9 +101,18 @@ std::vector<Config> Space::proposals_within(int64_t block_threads) const {
   return configs;
 }
 
+std::vector<std::vector<std::string>> output_groups(const Workload& workload) {
+  std::vector<std::vector<std::string>> groups;
+  for (const Fused& fused : fuse(*workload.graph_with(Variation::batch))) {
+    std::vector<std::string>& names = groups.emplace_back();
+    for (const size_t output : fused.outputs) names.push_back(workload.outputs()[output].name);
+  }
+  return groups;
+}
+
 std::unique_ptr<Space> space_for(const Workload& workload, const DeviceInfo& device,
                                  const Constraints& constraints) {
-  if (std::holds_alternative<CustomKernel>(workload.op())) return custom_space(workload, device, constraints);
+  if (is_custom(workload)) return custom_space(workload, device, constraints);
   return std::make_unique<ThreadLimitedSpace>(workload, device, constraints);
 }
 

@@ -20,11 +20,41 @@ double Team::load_cycles(double bytes, double far_bytes) const {
 void Team::define(KernelWriter& writer) const {
   constexpr int64_t kShortestChunk = 256;
   const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(steps.value())));
+  const int64_t chunk = round_up(std::max(root, kShortestChunk), unroll);
   writer.define("LANES", lanes);
   writer.define("LANES_ADJACENT", lanes_adjacent ? 1 : 0);
   writer.define("UNROLL", unroll);
   writer.define("STEPS", steps);
-  writer.define("CHUNK", steps.derived(round_up(std::max(root, kShortestChunk), unroll)));
+  writer.define("CHUNK", steps.varies() ? Size::varying(chunk) : chunk);
+}
+
+RowLayout::RowLayout(const Region& region) {
+  const Access* read = region.largest_read(region.terms());
+  const Affine address = read != nullptr ? read->address : Affine{};
+  const auto shortest_step = [&](const Loops& loops) {
+    int64_t shortest = INT64_MAX;
+    for (const size_t loop : loops) {
+      if (!address.step(loop).is(0)) shortest = std::min(shortest, std::abs(address.step(loop).value()));
+    }
+    return shortest;
+  };
+  along_memory =
+      shortest_step(region.kept) == INT64_MAX || shortest_step(region.reduced) < shortest_step(region.kept);
+  if (read != nullptr) element_bytes = read->memory.element_bytes();
+  widest_load = std::min(kAlignedSize, kFullAlignment / element_bytes);
+
+  const Sweep sweep{region,
+                    {"", along_memory ? region.reduced : region.kept},
+                    {"", along_memory ? region.kept : region.reduced}};
+  const Axes near = sweep.axes(address, sweep.along);
+  const Axes far = sweep.axes(address, sweep.across);
+  if (!near.empty()) widest_vector = widest_dividing(near.back().extent, widest_load);
+  if (!far.empty()) far_bytes = static_cast<double>(element_bytes * std::abs(far.back().step.offset.value()));
+}
+
+std::string_view kind_code(Reduction::Kind kind) {
+  if (kind == Reduction::Kind::max) return "MAXIMUM";
+  return kind == Reduction::Kind::min ? "MINIMUM" : "SUM";
 }
 
 }  // namespace kernmill::compiler

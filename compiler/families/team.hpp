@@ -1,6 +1,8 @@
 #pragma once
 
-#include "compiler/families/kernel_writer.hpp"
+#include <string_view>
+
+#include "compiler/families/sweep.hpp"
 
 namespace kernmill::compiler {
 
@@ -13,7 +15,7 @@ struct Team {
   Size steps = 1;  ///< Of each lane: a multiple of `unroll`.
 
   /// Takes enough steps that the lanes cover `items`.
-  void cover(Size items) { steps = ceil_div(items, lanes * unroll) * unroll; }
+  void cover(const Size& items) { steps = ceil_div(items, lanes * unroll) * unroll; }
 
   int64_t teams() const { return threads / lanes; }
   /// For combining `count` values.
@@ -25,5 +27,19 @@ struct Team {
 
   void define(KernelWriter& writer) const;
 };
+
+/// How a region's rows lie in memory, going by the largest of its terms' reads.
+struct RowLayout {
+  explicit RowLayout(const Region& region);
+
+  bool along_memory = true;  ///< Neighbours in memory are in one row, and not in neighbouring rows.
+  int64_t element_bytes = 4;
+  int64_t widest_load = 4;    ///< In elements.
+  int64_t widest_vector = 1;  ///< That also divides the run of neighbours in memory.
+  double far_bytes = 0;       ///< Between neighbours the other way.
+};
+
+/// The kernels' name for a sum, a maximum or a minimum.
+std::string_view kind_code(Reduction::Kind kind);
 
 }  // namespace kernmill::compiler

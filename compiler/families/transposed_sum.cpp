@@ -1,54 +1,71 @@
 #include "compiler/families/transposed_sum.hpp"
 
-#include <algorithm>
+#include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "compiler/families/window_shape.hpp"
+#include "compiler/families/axes.hpp"
+#include "compiler/families/float_operand.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-/// The extent of `n` is left out, since one binary serves every batch.
-std::string axes_code(const Image& image) {
-  const auto code = [](const Image::Dim& dim) {
-    return fmt::format("{{{}, {}}}", dim.extent.value(), dim.stride.value());
-  };
-  return fmt::format("{{{}, {}, {}, {}}}", code({0, image.n.stride}), code(image.c), code(image.pixels[0]),
-                     code(image.pixels[1]));
+/// Only a ranged size is worth an argument.
+std::string size_code(KernelWriter& writer, const Size& size) {
+  return writer.code(size.is_ranged() ? size : size.value());
 }
 
-std::string window_code(const Window& window, size_t axis) {
-  return fmt::format("{{{}, {}, {}}}", window.stride[axis], window.dilation[axis], window.pad_begin[axis]);
+std::string axes_code(KernelWriter& writer, const Image& image, const Size& batch) {
+  std::vector<Image::Dim> dims{{batch, image.n.stride}, image.c};
+  dims.resize(dims.size() + kPixelAxes - image.pixels.size(), {1, 1});
+  dims.insert(dims.end(), image.pixels.begin(), image.pixels.end());
+  std::vector<std::string> codes;
+  for (const Image::Dim& dim : dims) {
+    const std::string extent = size_code(writer, dim.extent);
+    codes.push_back(fmt::format("{{{}, {}}}", extent, size_code(writer, dim.stride)));
+  }
+  return fmt::format("{{{}}}", fmt::join(codes, ", "));
 }
 
 }  // namespace
 
-std::optional<TransposedSum> TransposedSum::of(const Problem& problem) {
-  const auto* op = std::get_if<Convolution>(&problem.workload.op());
-  const std::string& output = problem.output().name;
-  if (op == nullptr || op->kind == Convolution::Kind::forward || output == "dw" || problem.is_empty())
-    return std::nullopt;
-  const Window& window = op->window;
-  if (window.kernel == Pair{1, 1} && window.stride == Pair{1, 1} && op->output_padding == Pair{0, 0})
-    return std::nullopt;
+std::optional<TransposedSum> TransposedSum::of(const Region& region) {
+  if (!region.sliding || region.sliding->kind != SlidingWindow::Kind::data_gradient) return std::nullopt;
+  const SlidingWindow& sliding = *region.sliding;
+  for (size_t axis = 0; axis < sliding.window.size(); ++axis) {
+    const WindowAxis& window = sliding.window[axis];
+    const Size beyond = sliding.x.pixels[axis].extent + window.pad_begin - sliding.y.pixels[axis].extent;
+    if (window.kernel > 1 || window.stride > 1 || window.pad_begin < 0 || beyond.high() > 0)
+      return TransposedSum(region);
+  }
+  return std::nullopt;
+}
 
-  const std::string input = output == "dx" ? "dy" : "x";
-  const auto axes = [&](std::string_view tensor) { return axes_code(Image(problem, tensor, op->layout)); };
-  std::string geometry = fmt::format("{{{}, {}, {}, {}, {}, {}}}", axes(input), axes("w"), axes(output),
-                                     window_code(window, 0), window_code(window, 1), op->groups);
-  // As the forward convolution, which goes from the output to the input.
-  const int64_t reach = WindowShape(problem, output, input, op->layout, window).reach();
-  return TransposedSum(input, std::move(geometry),
-                       std::max(reach, element_count(problem.workload.input("w")->shape)));
+void TransposedSum::note_zeros_between_pixels(KernelWriter& writer) {
+  writer.define("ZEROS_BETWEEN_PIXELS", 1);
 }
 
 std::string TransposedSum::define(KernelWriter& writer, int64_t width) const {
-  writer.define("TRANSPOSED_GEOMETRY", std::string_view(geometry_));
-  writer.extend_reach(reach_);
-  writer.add_file("transposed_sum.cl");
-  const std::string in = writer.read({input_});
-  return fmt::format("recompute_nans({}, {}, at, {}, values);", in, writer.read({"w"}), width);
+  const SlidingWindow& sliding = region_->sliding.value();
+  // The batch is left out where it is the result's slowest axis, so that one binary serves every batch.
+  const Image::Dim& batch = sliding.x.n;
+  const Size inner_batch = batch.extent * batch.stride == region_->rows() ? 0 : batch.extent;
+  std::vector parts{axes_code(writer, sliding.y, 0), axes_code(writer, sliding.w, 0),
+                    axes_code(writer, sliding.x, inner_batch)};
+  parts.resize(parts.size() + kPixelAxes - sliding.window.size(), "{1, 1, 0}");
+  for (size_t axis = 0; axis < sliding.window.size(); ++axis) {
+    const WindowAxis& window = sliding.window[axis];
+    parts.push_back(fmt::format("{{{}, {}, {}}}", window.stride, window.dilation, window.pad_begin));
+    writer.extend_reach(sliding.x.pixels[axis].extent + sliding.y.pixels[axis].extent * window.stride +
+                        (window.kernel * window.dilation) + window.pad_begin);
+  }
+  writer.define("TRANSPOSED_GEOMETRY", fmt::format("{{{}, {}}}", fmt::join(parts, ", "), sliding.groups));
+  define_float_operand(writer, "TRANSPOSED_IN", sliding.y.memory);
+  define_float_operand(writer, "TRANSPOSED_FILTER", sliding.w.memory);
+  writer.require("transposed_sum.cl");
+  const std::string in_offset = writer.code(sliding.y.offset);
+  return fmt::format("recompute_nans(args, TRANSPOSED_IN + {}, TRANSPOSED_FILTER + {}, at, {}, values);",
+                     in_offset, writer.code(sliding.w.offset), width);
 }
 
 }  // namespace kernmill::compiler

@@ -10,20 +10,20 @@ namespace kernmill::compiler {
 /// The host's side of kernels/transposed_sum.cl.
 class TransposedSum {
  public:
-  /// Empty unless the problem is a transposed convolution or a data gradient in which some taps meet no
-  /// pixel.
-  static std::optional<TransposedSum> of(const Problem& problem);
+  /// Empty unless the region, which must outlive it, is a transposed convolution or a data gradient in which
+  /// some taps meet no pixel.
+  static std::optional<TransposedSum> of(const Region& region);
+
+  /// A kernel that multiplies by zeros between strided pixels, and not only at the edges, must say so.
+  static void note_zeros_between_pixels(KernelWriter& writer);
 
   /// Adds the file, and returns the statement that mends the `width` `values` from flat index `at`.
   std::string define(KernelWriter& writer, int64_t width) const;
 
  private:
-  TransposedSum(std::string input, std::string geometry, int64_t reach)
-      : input_(std::move(input)), geometry_(std::move(geometry)), reach_(reach) {}
+  explicit TransposedSum(const Region& region) : region_(&region) {}
 
-  std::string input_;
-  std::string geometry_;
-  int64_t reach_;
+  const Region* region_;
 };
 
 }  // namespace kernmill::compiler

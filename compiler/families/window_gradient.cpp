@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/families/reduction.hpp"
+#include "compiler/families/float_operand.hpp"
+#include "compiler/families/split_k.hpp"
+#include "compiler/families/team.hpp"
 #include "compiler/families/window_shape.hpp"
 
 namespace kernmill::compiler {
@@ -15,11 +17,13 @@ constexpr int64_t kLongestChain = 4096;
 
 class WindowGradient final : public Family {
  public:
-  WindowGradient(const Problem& problem, const Convolution& convolution, int64_t group)
+  WindowGradient(const Problem& problem, const WindowShape& shape, int64_t group)
       : problem_(problem),
         group_(group),
-        shape_(problem, "x", "dy", convolution.layout, convolution.window),
-        split_k_(problem) {}
+        shape_(shape),
+        split_k_(problem),
+        results_(problem.region.rows().high()),
+        tensor_bytes_(problem.region.bytes()) {}
 
   std::string_view name() const override { return "window_gradient"; }
 
@@ -35,8 +39,8 @@ class WindowGradient final : public Family {
 
   Estimate estimate(const KnobValues& knobs) const override {
     if (knobs["lanes"] > knobs["threads"]) return "a team is larger than the block";
-    const Team team = team_of(knobs);
     const Pair patch = patch_of(knobs);
+    const Team team = team_of(knobs, shape_.most_patches(patch));
     const int64_t vector = knobs["vector"];
     const int64_t pixels = patch[0] * patch[1];
     const int64_t sums = vector * shape_.taps();
@@ -45,14 +49,13 @@ class WindowGradient final : public Family {
     if (registers > 232 || pixels * sums > most_products(problem_.model))
       return "the patch is too large for a thread";
     if (team.steps.value() * pixels > kLongestChain) return "a thread's sum is too long to be accurate";
-    const int64_t shared_bytes = team.shared_bytes(vector * shape_.window.kernel[1]);
+    const int64_t shared_bytes = team.shared_bytes(vector * shape_.window[1].kernel);
     if (shared_bytes > problem_.model.static_shared_bytes()) return "too little shared memory";
 
     const auto steps = static_cast<double>(team.steps.value());
     const auto step_instructions = static_cast<double>(40 + (loads * (3 + (2 * vector))) + (pixels * sums));
     // Each sum is stored by itself, and so costs the cache a whole sector.
-    const auto stores = static_cast<double>(knobs["splits"] * split_k_.elements().value());
-    const double bytes = effort_of(problem_.workload).bytes;
+    const auto stores = static_cast<double>(knobs["splits"] * results_);
     return split_k_.estimate(knobs["splits"]) +
            problem_.model.time_us(
                {.blocks = blocks(knobs),
@@ -64,8 +67,8 @@ class WindowGradient final : public Family {
                 .round_trips = steps * (1 + (static_cast<double>(loads) / 32)),
                 .l1_cycles = steps * static_cast<double>(loads * team.threads) / 32 * load_cycles(knobs) +
                              static_cast<double>(sums * team.teams()),
-                .cache_bytes = bytes + (64 * stores),
-                .memory_bytes = bytes + (4 * stores)});
+                .cache_bytes = tensor_bytes_ + (64 * stores),
+                .memory_bytes = tensor_bytes_ + (4 * stores)});
   }
 
   double build_seconds(const KnobValues& knobs) const override {
@@ -75,15 +78,14 @@ class WindowGradient final : public Family {
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const int64_t splits = knobs["splits"];
-    const Team team = team_of(knobs);
-    KernelWriter writer(problem_, std::max({shape_.reach(), splits * team.steps.value() * team.lanes,
-                                            splits * split_k_.elements().value()}));
-    const Memory out = splits == 1 ? Memory{"dw"} : SplitK::memory();
-    writer.define("IN", writer.read({"x"}));
-    writer.define("GRADIENT", writer.read({"dy"}));
-    writer.define("OUT", writer.write(out));
-    writer.define("STORE", out.store());
-    writer.define("PATCHES", shape_.patches(patch_of(knobs)));
+    const Size patches = shape_.patches(patch_of(knobs));
+    const Team team = team_of(knobs, patches);
+    KernelWriter writer(
+        problem_, std::max({shape_.reach(), splits * team.steps.high() * team.lanes, splits * results_}));
+    define_float_operand(writer, "IN", shape_.in.memory);
+    define_float_operand(writer, "GRADIENT", shape_.out.memory);
+    split_k_.define_epilogue(writer, splits, group_);
+    writer.define("PATCHES", patches);
     writer.define("GROUP", group_);
     writer.define("VECTOR", knobs["vector"]);
     team.define(writer);
@@ -93,9 +95,9 @@ class WindowGradient final : public Family {
   }
 
  private:
-  Team team_of(const KnobValues& knobs) const {
+  Team team_of(const KnobValues& knobs, const Size& patches) const {
     Team team{knobs["threads"], knobs["lanes"], shape_.inner == 1};
-    team.cover(ceil_div(shape_.patches(patch_of(knobs)), splits_size(knobs["splits"])));
+    team.cover(ceil_div(patches, splits_size(knobs["splits"])));
     return team;
   }
 
@@ -106,10 +108,10 @@ class WindowGradient final : public Family {
 
   /// Of one load by a warp. Each run of neighbouring threads takes a cache line at least.
   double load_cycles(const KnobValues& knobs) const {
-    const int64_t bytes = knobs["vector"] * problem_.element_bytes();
+    const int64_t bytes = knobs["vector"] * shape_.in.memory.element_bytes();
     const bool first = shape_.inner == 1;
     const int64_t run = std::min<int64_t>(32, first ? knobs["lanes"] : knobs["threads"] / knobs["lanes"]);
-    const int64_t stride = first ? bytes * knobs["patch_w"] * shape_.window.stride[1] : bytes;
+    const int64_t stride = first ? bytes * knobs["patch_w"] * shape_.window[1].stride : bytes;
     return warp_access_cycles(static_cast<double>(bytes), static_cast<double>(std::max(stride, 128 / run)));
   }
 
@@ -117,17 +119,17 @@ class WindowGradient final : public Family {
   int64_t group_;
   WindowShape shape_;
   SplitK split_k_;
+  int64_t results_;
+  double tensor_bytes_;
 };
 
 }  // namespace
 
 void offer_window_gradients(const Problem& problem, Families& families) {
-  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
-  if (convolution == nullptr || problem.output().name != "dw") return;
-  const std::optional<int64_t> group = small_group(problem, *convolution);
-  if (group && convolution->window.kernel[0] * convolution->window.kernel[1] <= kMostTaps) {
-    families.push_back(std::make_unique<WindowGradient>(problem, *convolution, *group));
-  }
+  const std::optional<WindowShape> shape = WindowShape::of(problem.region);
+  if (!shape || !shape->is_filter_gradient() || shape->taps() > kMostTaps) return;
+  if (const std::optional<int64_t> group = shape->small_group())
+    families.push_back(std::make_unique<WindowGradient>(problem, *shape, *group));
 }
 
 }  // namespace kernmill::compiler

@@ -1,38 +1,55 @@
 #include "compiler/families/window_shape.hpp"
 
 #include <algorithm>
+#include <string>
+
+#include "compiler/families/image_layout.hpp"
 
 namespace kernmill::compiler {
+namespace {
 
-WindowShape::WindowShape(const Problem& problem, std::string_view input, std::string_view output,
-                         Layout layout, const Window& geometry, bool is_transposed)
-    : in(problem, input, layout),
-      out(problem, output, layout),
-      window(geometry),
-      transposed(is_transposed),
-      inner(layout == Layout::nhwc ? in.c.extent.value() : 1) {}
+bool suits(const Image& image, Layout layout) {
+  return is_dense(image, layout) && image.memory.alignment == kFullAlignment && !image.c.extent.is_ranged() &&
+         std::ranges::none_of(image.pixels, [](const Image::Dim& dim) { return dim.extent.is_ranged(); });
+}
+
+}  // namespace
+
+std::optional<WindowShape> WindowShape::of(const Region& region) {
+  if (!region.sliding || region.sliding->window.size() != 2) return std::nullopt;
+  const SlidingWindow& sliding = *region.sliding;
+  const bool transposed = sliding.kind == SlidingWindow::Kind::data_gradient;
+  const Image& in = transposed ? sliding.y : sliding.x;
+  const Image& out = transposed ? sliding.x : sliding.y;
+  const Layout layout = layout_of(in, sliding.layout);
+  if (!suits(in, layout) || !suits(out, layout) || (!sliding.is_pool() && !suits(sliding.w, layout)))
+    return std::nullopt;
+  const bool channels_last = layout == Layout::channels_last;
+  return WindowShape{
+      sliding, in, out, sliding.window, transposed, channels_last, channels_last ? in.c.extent.value() : 1};
+}
 
 int64_t WindowShape::footprint(Pair patch) const {
   int64_t pixels = 1;
   for (size_t axis = 0; axis < 2; ++axis) {
-    const int64_t step = transposed ? 1 : window.stride[axis];
-    pixels *= std::min(patch[axis] * window.kernel[axis],
-                       ((patch[axis] - 1) * step) + ((window.kernel[axis] - 1) * window.dilation[axis]) + 1);
+    const int64_t step = transposed ? 1 : window[axis].stride;
+    pixels *= std::min(patch[axis] * window[axis].kernel,
+                       ((patch[axis] - 1) * step) + ((window[axis].kernel - 1) * window[axis].dilation) + 1);
   }
   return pixels;
 }
 
-Size WindowShape::patches(Pair patch) const {
-  return out.n.extent * ceil_div(out.pixels[0].extent, patch[0]) * ceil_div(out.pixels[1].extent, patch[1]);
+Size WindowShape::image_patches(Pair patch) const {
+  return ceil_div(out.pixels[0].extent, patch[0]) * ceil_div(out.pixels[1].extent, patch[1]);
 }
 
 int64_t WindowShape::reach() const {
   constexpr int64_t kLongestPatch = 8;
-  int64_t reach = std::max({(in.n.extent * in.n.stride).value(), (out.n.extent * out.n.stride).value(),
+  int64_t reach = std::max({(in.n.extent * in.n.stride).high(), (out.n.extent * out.n.stride).high(),
                             in.c.extent.value() * taps()});
   for (size_t axis = 0; axis < 2; ++axis) {
-    reach = std::max(reach, ((out.pixels[axis].extent.value() + kLongestPatch) * window.stride[axis]) +
-                                (window.kernel[axis] * window.dilation[axis]) + window.pad_begin[axis]);
+    reach = std::max(reach, ((out.pixels[axis].extent.value() + kLongestPatch) * window[axis].stride) +
+                                (window[axis].kernel * window[axis].dilation) + window[axis].pad_begin);
   }
   return reach;
 }
@@ -42,26 +59,29 @@ void WindowShape::define(KernelWriter& writer, Pair patch) const {
   writer.define("INNER", inner);
   for (size_t axis = 0; axis < 2; ++axis) {
     // As index_t, since the kernels multiply them with each other.
-    const auto define = [&](const std::string& name, Size size) {
+    const auto define = [&](const std::string& name, const Size& size) {
       writer.define(name + (axis == 0 ? "_H" : "_W"), std::string_view("(index_t)" + writer.code(size)));
     };
     define("IN", in.pixels[axis].extent);
     define("OUT", out.pixels[axis].extent);
     define("PATCH", patch[axis]);
-    define("TAPS", window.kernel[axis]);
-    define("STRIDE", window.stride[axis]);
-    define("DILATION", window.dilation[axis]);
-    define("PAD", window.pad_begin[axis]);
-    define("PAD_END", window.pad_end[axis]);
+    define("TAPS", window[axis].kernel);
+    define("STRIDE", window[axis].stride);
+    define("DILATION", window[axis].dilation);
+    define("PAD", window[axis].pad_begin);
   }
 }
 
-std::optional<int64_t> small_group(const Problem& problem, const Convolution& convolution) {
-  const Image filter(problem, "w", convolution.layout);
-  const int64_t group = filter.c.extent.value();
-  const bool is_vector = convolution.layout == Layout::nhwc && (group == 2 || group == 4);
-  if ((group != 1 && !is_vector) || !filter.n.extent.is(group * convolution.groups)) return std::nullopt;
+std::optional<int64_t> WindowShape::small_group() const {
+  const int64_t group = sliding.w.c.extent.value();
+  const bool is_vector = channels_last && (group == 2 || group == 4);
+  if ((group != 1 && !is_vector) || !sliding.w.n.extent.is(group * sliding.groups)) return std::nullopt;
   return group;
+}
+
+bool window_takes_pool(const Problem& problem) {
+  const std::optional<WindowShape> shape = WindowShape::of(problem.region);
+  return shape && shape->sliding.is_pool();
 }
 
 }  // namespace kernmill::compiler

@@ -1,6 +1,6 @@
-// Elementwise work. Each thread computes UNROLL vectors of the flat result, a block's width apart.
+// Elementwise work. Each thread computes UNROLL vectors of the flat results, a block's width apart.
 //
-// Given: COUNT, VECTOR, UNROLL, RAGGED, INITIAL, OUT, compute() for a vector and compute_one().
+// Given: COUNT, VECTOR, UNROLL and RAGGED; epilogue() and store() for a vector; and finish_one().
 
 KERNEL void map_kernel(PARAMETERS) {
   const Args args = ARGUMENTS;
@@ -9,24 +9,17 @@ KERNEL void map_kernel(PARAMETERS) {
 
   if (first < vectors) {
     // Past the end the last vector is computed again: with no branch between them, all loads fly at once.
-    float values[UNROLL][VECTOR];
-    FOR(u, UNROLL) {
-      FOR(i, VECTOR) values[u][i] = INITIAL;
-      compute(args, index_min(first + u * THREADS, vectors - 1) * VECTOR, values[u]);
-    }
+    Results results[UNROLL];
+    FOR(u, UNROLL) epilogue(args, index_min(first + u * THREADS, vectors - 1) * VECTOR, 0, results + u);
     FOR(u, UNROLL) {
       const index_t vector = first + u * THREADS;
-      if (vector < vectors) store_elements(OUT + vector * VECTOR, VECTOR, values[u]);
+      if (vector < vectors) store(args, vector * VECTOR, results + u);
     }
   }
 
 #if RAGGED
   if (BLOCK == 0) {
-    for (index_t at = vectors * VECTOR + THREAD; at < COUNT; at += THREADS) {
-      float value = INITIAL;
-      compute_one(args, at, &value);
-      store_elements(OUT + at, 1, &value);
-    }
+    for (index_t at = vectors * VECTOR + THREAD; at < COUNT; at += THREADS) finish_one(args, at, 0);
   }
 #endif
 }

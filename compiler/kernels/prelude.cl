@@ -30,24 +30,26 @@ INLINE index_t take_digit(index_t* index, index_t extent) {
   return whole % (uindex_t)extent;
 }
 
-// An element of a tensor, and its pixel if the tensor has padding around it.
+// An element of a tensor, and its pixel if the tensor has padding around it. Parts that a kernel never tests
+// cost it nothing.
 typedef struct {
-  index_t offset, h, w;
+  index_t offset, d, h, w;
 } Coordinate;
 
-INLINE Coordinate coordinate_at(index_t offset, index_t h, index_t w) {
-  const Coordinate coordinate = {offset, h, w};
+INLINE Coordinate coordinate_at(index_t offset, index_t d, index_t h, index_t w) {
+  const Coordinate coordinate = {offset, d, h, w};
   return coordinate;
 }
 INLINE Coordinate plus(Coordinate a, Coordinate b) {
-  return coordinate_at(a.offset + b.offset, a.h + b.h, a.w + b.w);
+  return coordinate_at(a.offset + b.offset, a.d + b.d, a.h + b.h, a.w + b.w);
 }
 INLINE bool within(index_t i, index_t extent) { return (uindex_t)i < (uindex_t)extent; }
 
 // The functions of expressions that the two dialects spell alike.
 INLINE float op_square(float x) { return x * x; }
 INLINE float op_cube(float x) { return x * x * x; }
-INLINE float op_where(float condition, float a, float b) { return condition != 0.0f ? a : b; }
+INLINE float op_sign(float x) { return (float)((x > 0.0f) - (x < 0.0f)); }
+INLINE float op_trunc_div(float a, float b) { return MATH(trunc)(a / b); }
 INLINE float op_relu(float x) { return op_max(x, 0.0f); }
 INLINE float op_sigmoid(float x) { return quick_divide(1.0f, 1.0f + quick_exp(-x)); }
 INLINE float op_silu(float x) { return quick_divide(x, 1.0f + quick_exp(-x)); }
@@ -55,7 +57,7 @@ INLINE float op_silu(float x) { return quick_divide(x, 1.0f + quick_exp(-x)); }
 // The tail of the normal distribution is 2 to the power of a polynomial, to within 4e-8. That is as exact as
 // erf, and takes half of the instructions.
 INLINE float op_gelu(float x) {
-  const float t = op_abs(x);
+  const float t = MATH(fabs)(x);
   float power = -1.12393161e-6f * t + 1.96563433e-5f;
   power = ((power * t - 9.8251563e-5f) * t - 3.30933457e-4f) * t + 7.28778215e-3f;
   power = ((power * t - 5.26283123e-2f) * t - 0.459173143f) * t - 1.15110815f;

@@ -25,6 +25,7 @@ struct alignas(64) TensorMap {
 };
 
 INLINE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
+INLINE unsigned bits_of_float(float value) { return __float_as_uint(value); }
 
 // Vectors: `count` is a constant power of two, and the address is aligned to the vector, up to 16 bytes.
 
@@ -50,15 +51,15 @@ INLINE void store_words(void* to, int count, const unsigned* from) {
   }
 }
 
-INLINE void load_floats(const float* from, int count, float* to) {
-  unsigned words[8];
+INLINE void load_float32(const float* from, int count, float* to) {
+  unsigned words[16];
   load_words(from, count, words);
 #pragma unroll
   for (int i = 0; i < count; ++i) to[i] = __uint_as_float(words[i]);
 }
 
-INLINE void store_floats(float* to, int count, const float* from) {
-  unsigned words[8];
+INLINE void store_float32(float* to, int count, const float* from) {
+  unsigned words[16];
 #pragma unroll
   for (int i = 0; i < count; ++i) words[i] = __float_as_uint(from[i]);
   store_words(to, count, words);
@@ -73,80 +74,58 @@ INLINE void store_shared4(float* to, const float* from) {
   *(float4*)to = make_float4(from[0], from[1], from[2], from[3]);
 }
 
-#ifdef ELEMENT_IS_FLOAT32
-
-typedef float element_t;
-#define load_elements load_floats
-#define store_elements store_floats
-
-#else
-
-typedef unsigned short element_t;
-
-// One of the two elements in a word.
-INLINE float unpack(unsigned word, int which) {
-#ifdef ELEMENT_IS_BFLOAT16
+// One of the two 16-bit floats in a word.
+INLINE float unpack_bfloat16(unsigned word, int which) {
   return __uint_as_float(which == 0 ? word << 16 : word & 0xffff0000u);
-#else
+}
+
+INLINE float unpack_float16(unsigned word, int which) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(word >> 16 * which)));
   return value;
-#endif
 }
 
-INLINE unsigned short narrowed(float value) {
-#ifdef ELEMENT_IS_BFLOAT16
+INLINE unsigned short to_bfloat16(float value) {
   const unsigned bits = __float_as_uint(value);
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-#else
+}
+
+INLINE unsigned short to_float16(float value) {
   unsigned short half;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
   return half;
-#endif
 }
 
-INLINE unsigned pack(float low, float high) {
-  unsigned word;
-#if __CUDA_ARCH__ < 800
-  word = narrowed(low) | (unsigned)narrowed(high) << 16;
-#elif defined(ELEMENT_IS_BFLOAT16)
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+#if __CUDA_ARCH__ >= 800
+#define PACK(word, name, type, low, high) \
+  asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low))
 #else
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-#endif
-  return word;
-}
-
-INLINE void load_elements(const element_t* from, int count, float* to) {
-  unsigned words[4];
-  if (count == 1) words[0] = __ldg(from);
-  load_words(from, count / 2, words);
-#pragma unroll
-  for (int i = 0; i < count; ++i) to[i] = unpack(words[i / 2], i % 2);
-}
-
-INLINE void store_elements(element_t* to, int count, const float* from) {
-  unsigned words[4];
-  if (count == 1) *to = narrowed(from[0]);
-#pragma unroll
-  for (int i = 0; i < count / 2; ++i) words[i] = pack(from[2 * i], from[2 * i + 1]);
-  store_words(to, count / 2, words);
-}
-
+#define PACK(word, name, type, low, high) word = to_##name(low) | (unsigned)to_##name(high) << 16
 #endif
 
-#define op_abs fabsf
-#define op_exp expf
-#define op_log logf
-#define op_sqrt sqrtf
-#define op_rsqrt rsqrtf
-#define op_sin sinf
-#define op_cos cosf
+#define DEFINE_HALVES(name, type)                                                                 \
+  INLINE float round_to_##name(float value) { return unpack_##name(to_##name(value), 0); }        \
+  INLINE void load_##name(const unsigned short* from, int count, float* to) {                     \
+    unsigned words[8];                                                                            \
+    if (count == 1) words[0] = __ldg(from);                                                       \
+    load_words(from, count / 2, words);                                                           \
+    _Pragma("unroll") for (int i = 0; i < count; ++i) to[i] = unpack_##name(words[i / 2], i % 2); \
+  }                                                                                               \
+  INLINE void store_##name(unsigned short* to, int count, const float* from) {                    \
+    unsigned words[8];                                                                            \
+    if (count == 1) *to = to_##name(from[0]);                                                     \
+    _Pragma("unroll") for (int i = 0; i < count / 2; ++i) {                                       \
+      PACK(words[i], name, type, from[2 * i], from[2 * i + 1]);                                   \
+    }                                                                                             \
+    store_words(to, count / 2, words);                                                            \
+  }
+
+DEFINE_HALVES(float16, f16)
+DEFINE_HALVES(bfloat16, bf16)
+
+// The math library's function of floats.
+#define MATH(name) name##f
 #define op_tanh tanhf
-#define op_erf erff
-#define op_floor floorf
-#define op_ceil ceilf
-#define op_pow powf
 
 // Good to a few units in the last place wherever the result matters to a softmax or a sigmoid.
 INLINE float quick_exp2(float x) {

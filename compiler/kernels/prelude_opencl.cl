@@ -16,6 +16,7 @@ typedef long int64;
 typedef ulong uint64;
 
 #define float_from_bits as_float
+#define bits_of_float as_uint
 
 // Vectors: `count` is a constant power of two, and the address is aligned to the vector, up to 16 bytes.
 
@@ -39,54 +40,38 @@ INLINE void store_shared4(LOCAL float* to, const float* from) { *(LOCAL float4*)
 #define LOAD_FLOAT4(from) (*(GLOBAL const float4*)(from))
 #define STORE_FLOAT(to, value) (*(to) = (value))
 #define STORE_FLOAT4(to, value) (*(GLOBAL float4*)(to) = (value))
-DEFINE_VECTORS(floats, float, LOAD_FLOAT, LOAD_FLOAT4, STORE_FLOAT, STORE_FLOAT4)
+DEFINE_VECTORS(float32, float, LOAD_FLOAT, LOAD_FLOAT4, STORE_FLOAT, STORE_FLOAT4)
 
-#if defined(ELEMENT_IS_FLOAT32)
-
-typedef float element_t;
-#define load_elements load_floats
-#define store_elements store_floats
-
-#elif defined(ELEMENT_IS_FLOAT16)
-
-typedef ushort element_t;
 #define LOAD_HALF(from) vload_half(0, (GLOBAL const half*)(from))
 #define LOAD_HALF4(from) vloada_half4(0, (GLOBAL const half*)(from))
 #define STORE_HALF(to, value) vstore_half_rte(value, 0, (GLOBAL half*)(to))
 #define STORE_HALF4(to, value) vstorea_half4_rte(value, 0, (GLOBAL half*)(to))
-DEFINE_VECTORS(elements, element_t, LOAD_HALF, LOAD_HALF4, STORE_HALF, STORE_HALF4)
+DEFINE_VECTORS(float16, ushort, LOAD_HALF, LOAD_HALF4, STORE_HALF, STORE_HALF4)
 
-#else
+INLINE float round_to_float16(float value) {
+  ushort bits;
+  vstore_half_rte(value, 0, (half*)&bits);
+  return vload_half(0, (const half*)&bits);
+}
 
-typedef ushort element_t;
-
-INLINE ushort narrowed(float value) {
+INLINE ushort to_bfloat16(float value) {
   const uint bits = as_uint(value);
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
-INLINE ushort4 narrowed4(float4 v) {
-  return (ushort4)(narrowed(v.x), narrowed(v.y), narrowed(v.z), narrowed(v.w));
+INLINE ushort4 to_bfloat16x4(float4 v) {
+  return (ushort4)(to_bfloat16(v.x), to_bfloat16(v.y), to_bfloat16(v.z), to_bfloat16(v.w));
 }
 
 #define LOAD_BFLOAT(from) as_float((uint)(*(from)) << 16)
 #define LOAD_BFLOAT4(from) as_float4(convert_uint4(*(GLOBAL const ushort4*)(from)) << 16)
-#define STORE_BFLOAT(to, value) (*(to) = narrowed(value))
-#define STORE_BFLOAT4(to, value) (*(GLOBAL ushort4*)(to) = narrowed4(value))
-DEFINE_VECTORS(elements, element_t, LOAD_BFLOAT, LOAD_BFLOAT4, STORE_BFLOAT, STORE_BFLOAT4)
+#define STORE_BFLOAT(to, value) (*(to) = to_bfloat16(value))
+#define STORE_BFLOAT4(to, value) (*(GLOBAL ushort4*)(to) = to_bfloat16x4(value))
+DEFINE_VECTORS(bfloat16, ushort, LOAD_BFLOAT, LOAD_BFLOAT4, STORE_BFLOAT, STORE_BFLOAT4)
 
-#endif
+INLINE float round_to_bfloat16(float value) { return as_float((uint)to_bfloat16(value) << 16); }
 
-#define op_abs fabs
-#define op_exp exp
-#define op_log log
-#define op_sqrt sqrt
-#define op_rsqrt rsqrt
-#define op_sin sin
-#define op_cos cos
-#define op_erf erf
-#define op_floor floor
-#define op_ceil ceil
-#define op_pow pow
+// The math library's function of floats.
+#define MATH(name) name
 
 // OpenCL promises nothing about the accuracy of its native_ functions.
 #define quick_exp exp

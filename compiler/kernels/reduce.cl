@@ -1,44 +1,80 @@
-// Sums, maxima and minima over any axes. A team takes one result, or a vector of them if the fastest axis is
-// kept. With SPLITS above 1 it takes only a share of the terms, and a second launch combines the shares.
+// Sums, maxima and minima over any axes, several at once. A team takes one row, or a vector of rows if the
+// fastest axis is kept. With SPLITS above 1 it takes only a share of the terms, and a second launch combines
+// the shares.
 //
-// Given: KIND, RESULTS, TERMS, SPLITS, VECTOR, UNROLL, STEPS, CHUNK, DIVISOR, OUT, STORE, kept_offset(),
-// reduced_offset(), compute() for a vector of terms, and epilogue().
+// Given: ROWS, LENGTH, SPLITS, VECTOR, UNROLL, STEPS and CHUNK; REALS and WHOLES, the numbers of reductions
+// of each type, with REAL_KIND(r) and WHOLE_KIND(r); finish(); and compute(), which gives a vector of each
+// one's terms and, if it is wanted, stores the results that these points have.
 
 #include "team.cl"
 
 #define TERM_VECTOR (LANES_ADJACENT ? VECTOR : 1)
-#define RESULT_VECTOR (LANES_ADJACENT ? 1 : VECTOR)
+#define ROW_VECTOR (LANES_ADJACENT ? 1 : VECTOR)
+
+#if WHOLES
+#define IF_WHOLES(...) __VA_ARGS__
+#else
+#define IF_WHOLES(...)
+#endif
+
+typedef struct {
+  float real[(REALS > 0 ? REALS : 1) * VECTOR];
+  IF_WHOLES(int64 whole[WHOLES * VECTOR];)
+} Totals;
+
+INLINE void clear(Totals* totals) {
+  FOR(i, REALS * VECTOR) totals->real[i] = identity(REAL_KIND(i / VECTOR));
+  IF_WHOLES(FOR(i, WHOLES * VECTOR) totals->whole[i] = identity_whole(WHOLE_KIND(i / VECTOR));)
+}
+
+INLINE void add(Totals* totals, const Totals* terms, bool exist) {
+  FOR(i, REALS * VECTOR) {
+    const int kind = REAL_KIND(i / VECTOR);
+    totals->real[i] = combine(kind, totals->real[i], exist ? terms->real[i] : identity(kind));
+  }
+#if WHOLES
+  FOR(i, WHOLES * VECTOR) {
+    if (exist) totals->whole[i] = combine_whole(WHOLE_KIND(i / VECTOR), totals->whole[i], terms->whole[i]);
+  }
+#endif
+}
+
+// Leaves ROW_VECTOR values of each reduction side by side.
+#define CONCLUDE(values, count, kind_of, combine, team_combine, exchange)                           \
+  FOR(r, count) {                                                                                   \
+    FOR(i, ROW_VECTOR) values[r * ROW_VECTOR + i] = values[r * VECTOR + i];                         \
+    FOR(i, TERM_VECTOR - 1) values[r] = combine(kind_of(r), values[r], values[r * VECTOR + i + 1]); \
+    team_combine(kind_of(r), values + r * ROW_VECTOR, ROW_VECTOR, exchange);                        \
+  }
 
 KERNEL void reduce_kernel(PARAMETERS) {
   const Args args = ARGUMENTS;
-  DECLARE_EXCHANGE(exchange, RESULT_VECTOR);
+  DECLARE_EXCHANGE(exchange, ROW_VECTOR);
+  IF_WHOLES(DECLARE_EXCHANGE_OF(int64, exchange_whole, ROW_VECTOR);)
 
   index_t split = BLOCK;
-  const index_t result =
-      (take_digit(&split, CEIL_DIV(RESULTS, TEAMS * RESULT_VECTOR)) * TEAMS + TEAM) * RESULT_VECTOR;
-  const index_t origin = kept_offset(args, index_min(result, RESULTS - RESULT_VECTOR));
+  const index_t own = (take_digit(&split, CEIL_DIV(ROWS, TEAMS * ROW_VECTOR)) * TEAMS + TEAM) * ROW_VECTOR;
+  const index_t row = index_min(own, ROWS - ROW_VECTOR);
 
-  float total[VECTOR];
-  FOR(i, VECTOR) total[i] = identity(KIND);
+  Totals total;
+  clear(&total);
   FOR_EACH_CHUNK(chunk) {
-    float part[VECTOR];
-    FOR(i, VECTOR) part[i] = identity(KIND);
+    Totals part;
+    clear(&part);
     FOR_EACH_STEP(step, chunk) {
       FOR(u, UNROLL) {
-        const index_t term = (((SPLITS > 1 ? split : 0) * STEPS + step + u) * LANES + LANE) * TERM_VECTOR;
-        float values[VECTOR];
-        compute(args, origin + reduced_offset(args, index_min(term, TERMS - TERM_VECTOR)), values);
-        FOR(i, VECTOR) part[i] = combine(KIND, part[i], term < TERMS ? values[i] : identity(KIND));
+        const index_t column = (((SPLITS > 1 ? split : 0) * STEPS + step + u) * LANES + LANE) * TERM_VECTOR;
+        Totals terms;
+        compute(args, row, index_min(column, LENGTH - TERM_VECTOR), column < LENGTH && own < ROWS,
+                terms.real IF_WHOLES(, terms.whole));
+        add(&part, &terms, column < LENGTH);
       }
     }
-    FOR(i, VECTOR) total[i] = combine(KIND, total[i], part[i]);
+    add(&total, &part, true);
   }
-  FOR(i, TERM_VECTOR - 1) total[0] = combine(KIND, total[0], total[i + 1]);
-  team_combine(KIND, total, RESULT_VECTOR, exchange);
+  CONCLUDE(total.real, REALS, REAL_KIND, combine, team_combine, exchange)
+  IF_WHOLES(CONCLUDE(total.whole, WHOLES, WHOLE_KIND, combine_whole, team_combine_whole, exchange_whole))
 
-  if (LANE == 0 && result < RESULTS) {
-    FOR(i, RESULT_VECTOR) total[i] /= (float)DIVISOR;
-    epilogue(args, result, total);
-    STORE(OUT + split * RESULTS + result, RESULT_VECTOR, total);
-  }
+  if (LANE == 0 && own < ROWS)
+    finish(args, (SPLITS > 1 ? split : 0) * ROWS + own, total.real IF_WHOLES(, total.whole));
 }

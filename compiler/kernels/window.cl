@@ -4,10 +4,9 @@
 //
 // A convolution whose groups have a few channels comes here too. Then GROUP is above 1, and is the VECTOR.
 //
-// Given: MODE, TRANSPOSED, PATCHES, CHANNELS, INNER, GROUP, VECTOR, UNROLLED, COUNTS_PADDING, IN, FILTER, OUT
-// and epilogue(); and with _H and _W: IN, OUT, PATCH, TAPS, STRIDE, DILATION, PAD and PAD_END.
-
-enum { MAX_POOL, AVERAGE_POOL, DEPTHWISE };
+// Given: TAKES_MAX, TRANSPOSED, PATCHES, CHANNELS, INNER, GROUP, VECTOR, UNROLLED and finish(); IN and a
+// convolution's FILTER, with _TYPE and _LOAD; and with _H and _W: IN, OUT, PATCH, TAPS, STRIDE, DILATION and
+// PAD.
 
 #define TAPS (TAPS_H * TAPS_W)
 #if UNROLLED
@@ -24,17 +23,6 @@ INLINE index_t source_pixel(index_t first, int offset, index_t tap, index_t stri
   return spread >= 0 && (uindex_t)spread % stride == 0 ? (index_t)((uindex_t)spread / stride) : -1;
 }
 
-// How many taps along one axis count towards an average.
-INLINE int counted_taps(index_t pixel, index_t taps, index_t stride, index_t dilation, index_t pad,
-                        index_t pad_end, index_t size) {
-  int count = 0;
-  FOR_TAP(tap, taps) {
-    const index_t source = source_pixel(pixel, 0, tap, stride, dilation, pad);
-    count += COUNTS_PADDING ? source < size + pad_end : within(source, size);
-  }
-  return count;
-}
-
 typedef struct {
   index_t outer, h, w, inner;
   float results[PATCH_H][PATCH_W][VECTOR];
@@ -46,14 +34,14 @@ INLINE void apply_tap(Args args, Patch* patch, index_t r, index_t s, const float
     const index_t w = source_pixel(patch->w, x, s, STRIDE_W, DILATION_W, PAD_W);
     const index_t pixel = (within(h, IN_H) ? h : 0) * IN_W + (within(w, IN_W) ? w : 0);
     float values[VECTOR];
-    load_elements(IN + (patch->outer * (IN_H * IN_W) + pixel) * INNER + patch->inner, VECTOR, values);
+    IN_LOAD(IN + (patch->outer * (IN_H * IN_W) + pixel) * INNER + patch->inner, VECTOR, values);
     FOR(i, VECTOR) {
-      values[i] = within(h, IN_H) && within(w, IN_W) ? values[i] : MODE == MAX_POOL ? -INFINITE : 0.0f;
+      values[i] = within(h, IN_H) && within(w, IN_W) ? values[i] : TAKES_MAX ? -INFINITE : 0.0f;
     }
     FOR(i, VECTOR) FOR(j, GROUP) {
       const float value = values[GROUP > 1 ? j : i];
       float* result = &patch->results[y][x][i];
-      *result = MODE == MAX_POOL ? op_max(*result, value) : *result + value * weights[i * GROUP + j];
+      *result = TAKES_MAX ? op_max(*result, value) : *result + value * weights[i * GROUP + j];
     }
   }
 }
@@ -65,13 +53,13 @@ INLINE index_t weight_at(int i, int j, index_t tap) {
 
 INLINE void apply_taps(Args args, Patch* patch) {
 #ifdef FILTER
-  GLOBAL const element_t* filter =
+  GLOBAL const FILTER_TYPE* filter =
       FILTER + (INNER > 1 ? patch->inner : (uindex_t)patch->outer % CHANNELS) * TAPS * GROUP;
 #if UNROLLED
   // The filters of VECTOR channels lie together, and are aligned vectors.
 #define PIECE (VECTOR * GROUP < 8 ? VECTOR * GROUP : 8)
   float held[VECTOR * TAPS * GROUP];
-  FOR(i, VECTOR * TAPS * GROUP / PIECE) load_elements(filter + i * PIECE, PIECE, held + i * PIECE);
+  FOR(i, VECTOR * TAPS * GROUP / PIECE) FILTER_LOAD(filter + i * PIECE, PIECE, held + i * PIECE);
 #endif
 #endif
   FOR_TAP(r, TAPS_H) FOR_TAP(s, TAPS_W) {
@@ -82,7 +70,7 @@ INLINE void apply_taps(Args args, Patch* patch) {
 #elif UNROLLED
       weights[i * GROUP + j] = held[weight_at(i, j, r * TAPS_W + s)];
 #else
-      load_elements(filter + weight_at(i, j, r * TAPS_W + s), 1, weights + i * GROUP + j);
+      FILTER_LOAD(filter + weight_at(i, j, r * TAPS_W + s), 1, weights + i * GROUP + j);
 #endif
     }
     apply_tap(args, patch, r, s, weights);
@@ -98,20 +86,14 @@ KERNEL void window_kernel(PARAMETERS) {
   patch.w = take_digit(&patch.outer, CEIL_DIV(OUT_W, PATCH_W)) * PATCH_W;
   patch.h = take_digit(&patch.outer, CEIL_DIV(OUT_H, PATCH_H)) * PATCH_H;
 
-  FOR(y, PATCH_H) FOR(x, PATCH_W) FOR(i, VECTOR) patch.results[y][x][i] = MODE == MAX_POOL ? -INFINITE : 0.0f;
+  FOR(y, PATCH_H) FOR(x, PATCH_W) FOR(i, VECTOR) patch.results[y][x][i] = TAKES_MAX ? -INFINITE : 0.0f;
   apply_taps(args, &patch);
 
   FOR(y, PATCH_H) FOR(x, PATCH_W) {
     const index_t h = patch.h + y;
     const index_t w = patch.w + x;
     if ((OUT_H % PATCH_H != 0 && h >= OUT_H) || (OUT_W % PATCH_W != 0 && w >= OUT_W)) continue;
-    if (MODE == AVERAGE_POOL) {
-      const float count = (float)counted_taps(h, TAPS_H, STRIDE_H, DILATION_H, PAD_H, PAD_END_H, IN_H) *
-                          (float)counted_taps(w, TAPS_W, STRIDE_W, DILATION_W, PAD_W, PAD_END_W, IN_W);
-      FOR(i, VECTOR) patch.results[y][x][i] /= count;
-    }
     const index_t at = ((patch.outer * OUT_H + h) * OUT_W + w) * INNER + patch.inner;
-    epilogue(args, at, patch.results[y][x]);
-    store_elements(OUT + at, VECTOR, patch.results[y][x]);
+    finish(args, at, patch.results[y][x]);
   }
 }

@@ -4,8 +4,8 @@
 //
 // With GROUP above 1 a team takes one filter, and the VECTOR is its group's channels.
 //
-// Given: PATCHES (of one channel), CHANNELS, INNER, GROUP, VECTOR, STEPS, IN, GRADIENT, OUT and STORE; and
-// with _H and _W: IN, OUT, PATCH, TAPS, STRIDE, DILATION and PAD.
+// Given: PATCHES (of one channel), CHANNELS, INNER, GROUP, VECTOR, STEPS and finish(); IN and GRADIENT, with
+// _TYPE and _LOAD; and with _H and _W: IN, OUT, PATCH, TAPS, STRIDE, DILATION and PAD.
 
 #include "team.cl"
 
@@ -13,10 +13,10 @@
 typedef float Row[TAPS_W * VECTOR];
 
 // Unconditional loads let the compiler load once what neighbouring windows share.
-INLINE void load_pixel(GLOBAL const element_t* image, index_t h, index_t w, index_t height, index_t width,
+INLINE void load_pixel(GLOBAL const IN_TYPE* image, index_t h, index_t w, index_t height, index_t width,
                        float* values) {
   const index_t pixel = (within(h, height) ? h : 0) * width + (within(w, width) ? w : 0);
-  load_elements(image + pixel * INNER, VECTOR, values);
+  IN_LOAD(image + pixel * INNER, VECTOR, values);
   FOR(i, VECTOR) values[i] = within(h, height) && within(w, width) ? values[i] : 0.0f;
 }
 
@@ -25,14 +25,14 @@ INLINE void add_patch(Args args, index_t patch, index_t channel, Row* sums) {
   const index_t h = take_digit(&patch, CEIL_DIV(OUT_H, PATCH_H)) * PATCH_H;
   const index_t outer = INNER > 1 ? patch : patch * CHANNELS + channel;
   const index_t inner = INNER > 1 ? channel : 0;
-  GLOBAL const element_t* in = IN + (outer * (IN_H * IN_W) * INNER + (inner & -GROUP));
-  GLOBAL const element_t* gradient = GRADIENT + (outer * (OUT_H * OUT_W) * INNER + inner);
+  GLOBAL const IN_TYPE* in = IN + (outer * (IN_H * IN_W) * INNER + (inner & -GROUP));
+  GLOBAL const GRADIENT_TYPE* gradient = GRADIENT + (outer * (OUT_H * OUT_W) * INNER + inner);
 
   FOR(y, PATCH_H) FOR(x, PATCH_W) {
     // A zero would not do for what lies past the edge: it may meet an infinity.
     const bool exists = (OUT_H % PATCH_H == 0 || h + y < OUT_H) && (OUT_W % PATCH_W == 0 || w + x < OUT_W);
     float weights[FILTERS];
-    load_elements(gradient + (exists ? (h + y) * OUT_W + w + x : 0) * INNER, FILTERS, weights);
+    GRADIENT_LOAD(gradient + (exists ? (h + y) * OUT_W + w + x : 0) * INNER, FILTERS, weights);
     FOR(r, TAPS_H) FOR(s, TAPS_W) {
       float values[VECTOR];
       load_pixel(in, h * STRIDE_H + (y * STRIDE_H + r * DILATION_H - PAD_H),
@@ -62,6 +62,6 @@ KERNEL void window_gradient_kernel(PARAMETERS) {
   if (LANE != 0 || channel >= CHANNELS) return;
   FOR(i, FILTERS) FOR(r, TAPS_H) FOR(s, TAPS_W) {
     const index_t tap = ((split * CHANNELS + channel + i) * TAPS_H + r) * TAPS_W + s;
-    STORE(OUT + tap * GROUP, GROUP, &sums[r][s * VECTOR + i]);
+    finish(args, tap * GROUP, &sums[r][s * VECTOR + i]);
   }
 }

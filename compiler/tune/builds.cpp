@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/tune/outcomes.hpp"
 #include "core/digest.hpp"
 
 namespace kernmill::compiler {
@@ -69,8 +70,11 @@ Builds::Result Builds::make(const Workload& workload, const Candidate& candidate
                                     .device = {device.backend, device.name, device.fingerprint()},
                                     .config = candidate.config,
                                     .required = candidate.required,
+                                    .validation = {.coverage = whole_coverage(workload)},
+                                    .ranges = workload.ranges(),
                                     .buffers = candidate.buffers}},
               .source_digests = source_digests(candidate)};
+  if (!workload.ranges().empty()) built.runnable.plan.required.emplace(kRangesFeature);
   const bool parallel = pace == Pace::all_at_once && !all_borrowed(built.source_digests);
   std::vector<std::future<Binary>> binaries;
   binaries.reserve(candidate.steps.size());

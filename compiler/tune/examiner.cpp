@@ -6,6 +6,7 @@
 
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/proposals.hpp"
+#include "compiler/tune/sampling.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -52,7 +53,7 @@ Runnable build_reference(const Task& task, const Workload& reference, Builds& bu
 
 Examiner::Examiner(const Task& task, const Workload& workload, Builds& builds)
     : task_(task), workload_(workload) {
-  const auto* custom = std::get_if<CustomKernel>(&workload.op());
+  const auto* custom = workload.custom();
   if (custom == nullptr) return;
   if (!custom->reference) {
     takes_votes_ = true;
@@ -72,7 +73,7 @@ Examiner::Finding Examiner::examine(const Built& candidate, TrialRequest::Timing
                        .passed_before = candidate.passed_before};
   if (!takes_votes_) request.oracle = reference_ ? &*reference_ : baseline;
   if (!groups_.empty()) request.oracle = &groups_[leader_].representative;
-  Finding finding{task_.bench.trial(request, task_.stop), leader_};
+  Finding finding{sampled_trial(task_, request), leader_};
   if (finding.verdict.status == TrialStatus::ok) conclusive_ = finding.verdict.conclusive;
   if (!takes_votes_) return finding;
 

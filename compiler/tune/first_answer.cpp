@@ -14,6 +14,15 @@ namespace {
 constexpr size_t kDecisiveLead = 2;
 constexpr size_t kMaxVoters = 7;
 
+/// Empty if the operator's attributes do not suit that batch.
+std::optional<Workload> at_batch(const Workload& workload, int64_t batch) {
+  try {
+    return workload.with_batch(batch);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 class FirstAnswerSearch {
  public:
   FirstAnswerSearch(const Task& task, std::span<const Artifact> neighbours)
@@ -123,7 +132,9 @@ class FirstAnswerSearch {
   std::optional<Verdict> examine_at_smaller_batch(const Built& built) {
     const int64_t full = task_.workload.batch().value_or(0);
     for (int64_t batch = full / 2; batch > 0; batch /= 2) {
-      const Workload smaller = task_.workload.with_batch(batch);
+      const std::optional<Workload> resized = at_batch(task_.workload, batch);
+      if (!resized) continue;
+      const Workload& smaller = *resized;
       const Lowered lowered = Parts(smaller, task_.bench.device(), task_.constraints, task_.spaces)
                                   .lower(built.runnable.plan.config);
       const auto* candidate = std::get_if<Candidate>(&lowered);
@@ -192,7 +203,13 @@ class FirstAnswerSearch {
 
 FirstAnswer first_answer(const Task& task, std::span<const Artifact> neighbours) {
   check_fits(task.workload, task.bench.device());
-  return FirstAnswerSearch(task, neighbours).run();
+  try {
+    return FirstAnswerSearch(task, neighbours).run();
+  } catch (const Error& error) {
+    // The families point into the workload, and clients look for the place in their request.
+    if (error.code() != ErrorCode::invalid_workload || error.pointer().starts_with("/workload")) throw;
+    throw Error(error.code(), error.what(), "/workload" + error.pointer(), error.trials());
+  }
 }
 
 }  // namespace kernmill::compiler

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "core/parse/names.hpp"
+
 namespace kernmill::compiler {
 namespace {
 
@@ -16,30 +18,35 @@ std::string describe_bytes(int64_t bytes) {
 }  // namespace
 
 void check_fits(const Workload& workload, const DeviceInfo& device) {
-  std::vector<Tensor> tensors = workload.used_inputs();
+  std::vector<TensorDesc> tensors = workload.used_inputs();
   tensors.insert(tensors.end(), workload.outputs().begin(), workload.outputs().end());
   const DeviceLimits& limits = device.limits;
   std::set<std::string> counted;  // An inout buffer is among both.
   int64_t total = 0;
-  for (const Tensor& tensor : tensors) total += counted.insert(tensor.name).second ? tensor.bytes() : 0;
+  for (const TensorDesc& tensor : tensors) total += counted.insert(tensor.name).second ? tensor.bytes() : 0;
   if (limits.memory_bytes > 0 && total > limits.memory_bytes) {
     throw Error(ErrorCode::too_large,
                 fmt::format("the workload's buffers take {}, but {} has {} of memory; split the workload, or "
                             "use a larger device",
                             describe_bytes(total), device.name, describe_bytes(limits.memory_bytes)));
   }
-  for (const Tensor& tensor : tensors) {
+  for (const TensorDesc& tensor : tensors) {
     if (limits.max_buffer_bytes == 0 || tensor.bytes() <= limits.max_buffer_bytes) continue;
     throw Error(
         ErrorCode::too_large,
         fmt::format("{} takes {}, but {} allows {} in one buffer; split the workload, or use a larger device",
-                    tensor.name, describe_bytes(tensor.bytes()), device.name,
+                    quote_unless_identifier(tensor.name), describe_bytes(tensor.bytes()), device.name,
                     describe_bytes(limits.max_buffer_bytes)));
   }
 }
 
 bool has_empty_result(const Workload& workload) {
-  return std::ranges::all_of(workload.outputs(), [](const Tensor& output) { return output.bytes() == 0; });
+  return std::ranges::all_of(workload.outputs(),
+                             [](const TensorDesc& output) { return output.bytes() == 0; });
+}
+
+Validation::Coverage whole_coverage(const Workload& workload) {
+  return workload.ranges().empty() ? Validation::Coverage::full : Validation::Coverage::sampled;
 }
 
 void check_stop(const Task& task) {

@@ -11,6 +11,8 @@ namespace kernmill::compiler {
 /// Throws Error(too_large) if the device could never hold the workload's buffers.
 void check_fits(const Workload& workload, const DeviceInfo& device);
 bool has_empty_result(const Workload& workload);
+/// That of a plan which has passed a trial of the workload as it stands.
+Validation::Coverage whole_coverage(const Workload& workload);
 /// Throws Error(cancelled) if the task was stopped.
 void check_stop(const Task& task);
 Trial rejection(const Config& config, const Refusal& refusal);

@@ -11,21 +11,56 @@ namespace {
 
 using Renames = std::map<std::string, std::string>;
 
-/// Lays a part's scratch buffers over `shared`, the largest over the largest, which grow to fit.
-Renames share_scratch(std::vector<Buffer> own, std::vector<Buffer>& shared) {
-  std::erase_if(own, [](const Buffer& buffer) { return buffer.role != Role::scratch; });
-  std::ranges::stable_sort(own, std::greater(), [](const Buffer& buffer) { return buffer.tensor.bytes(); });
-  Renames renames;
-  for (size_t i = 0; i < own.size(); ++i) {
-    Buffer& buffer = own[i];
-    const std::string name = fmt::format("scratch{}", i);
-    renames[buffer.tensor.name] = name;
-    buffer.tensor.name = name;
-    if (i == shared.size()) shared.push_back(buffer);
-    if (buffer.tensor.bytes() > shared[i].tensor.bytes()) shared[i] = buffer;
+/// One buffer that is as large as each of these, at all sizes.
+Buffer covering(const std::vector<Buffer>& users) {
+  const auto bytes_of = [](const Buffer& buffer) { return buffer.tensor.bytes(); };
+  const Buffer& largest = *std::ranges::max_element(users, {}, bytes_of);
+  std::map<std::string, IntegerExpression> distinct;
+  for (const Buffer& user : users) {
+    const auto formula = user.formulas.find("/bytes");
+    IntegerExpression bytes =
+        formula != user.formulas.end() ? formula->second : IntegerExpression{.number = bytes_of(user)};
+    distinct.emplace(bytes.text(), bytes);
   }
-  return renames;
+  if (distinct.size() == 1 || std::ranges::all_of(users, &Formulas::empty, &Buffer::formulas)) return largest;
+
+  IntegerExpression most = distinct.extract(distinct.begin()).mapped();
+  for (const auto& [text, bytes] : distinct)
+    most = {.op = IntegerExpression::Op::max, .operands = {most, bytes}};
+  return {{largest.tensor.name, DType::uint8, {bytes_of(largest)}},
+          Role::scratch,
+          {{"/shape/0", most}, {"/bytes", most}}};
 }
+
+/// Lays the parts' scratch buffers over each other, the largest over the largest.
+class SharedScratch {
+ public:
+  explicit SharedScratch(const std::set<std::string>& callers_names) : callers_names_(callers_names) {}
+
+  Renames add(std::vector<Buffer> own) {
+    std::erase_if(own, [](const Buffer& buffer) { return buffer.role != Role::scratch; });
+    std::ranges::stable_sort(own, std::greater(), [](const Buffer& buffer) { return buffer.tensor.bytes(); });
+    users_.resize(std::max(users_.size(), own.size()));
+    Renames renames;
+    for (size_t i = 0; i < own.size(); ++i) {
+      std::string name = fmt::format("scratch{}", i);
+      while (callers_names_.contains(name)) name += '_';
+      renames[own[i].tensor.name] = name;
+      users_[i].emplace_back(own[i]).tensor.name = name;
+    }
+    return renames;
+  }
+
+  std::vector<Buffer> buffers() const {
+    std::vector<Buffer> shared(users_.size());
+    std::ranges::transform(users_, shared.begin(), covering);
+    return shared;
+  }
+
+ private:
+  const std::set<std::string>& callers_names_;
+  std::vector<std::vector<Buffer>> users_;
+};
 
 Step renamed(Step step, const Renames& renames) {
   const auto rename = [&renames](std::string& name) {
@@ -65,12 +100,17 @@ Config Part::prefixed(const Config& own) const {
 Parts::Parts(const Workload& workload, const DeviceInfo& device, const Constraints& constraints,
              const SpaceFactory& spaces)
     : max_scratch_bytes_(constraints.max_scratch_bytes) {
-  if (workload.outputs().size() == 1 || is_custom(workload)) {
+  std::vector<std::vector<std::string>> groups;
+  if (workload.outputs().size() > 1 && !is_custom(workload)) groups = output_groups(workload);
+  if (groups.size() <= 1) {
     parts_.push_back({.workload = workload});
   } else {
-    for (const Tensor& output : workload.outputs()) {
-      parts_.push_back({.workload = workload.only(output.name), .prefix = output.name + '.'});
+    for (const std::vector<std::string>& group : groups) {
+      const std::string name = workload.op_name() == "graph" ? std::to_string(parts_.size()) : group.front();
+      parts_.push_back({.workload = workload.only(group), .prefix = name + '.'});
     }
+    for (const TensorDesc& input : workload.inputs()) callers_names_.insert(input.name);
+    for (const TensorDesc& output : workload.outputs()) callers_names_.insert(output.name);
   }
   for (Part& part : parts_) part.space = spaces(part.workload, device, constraints);
 }
@@ -78,16 +118,17 @@ Parts::Parts(const Workload& workload, const DeviceInfo& device, const Constrain
 Lowered Parts::join(std::span<const Candidate> candidates) const {
   if (parts_.size() == 1) return candidates.front();
   Candidate whole;
-  std::vector<Buffer> scratch;
+  SharedScratch shared(callers_names_);
   for (size_t i = 0; i < parts_.size(); ++i) {
     const Candidate& part = candidates[i];
-    const Renames renames = share_scratch(part.buffers, scratch);
+    const Renames renames = shared.add(part.buffers);
     for (const Step& step : part.steps) whole.steps.push_back(renamed(step, renames));
     add_callers_buffers(part, whole.buffers);
     whole.config.merge(parts_[i].prefixed(part.config));
     whole.required.insert(part.required.begin(), part.required.end());
     whole.estimate_us += part.estimate_us;
   }
+  const std::vector<Buffer> scratch = shared.buffers();
   const int64_t scratch_bytes = Plan{.buffers = scratch}.scratch_bytes();
   if (max_scratch_bytes_ && scratch_bytes > *max_scratch_bytes_) {
     return Refusal{fmt::format("{} bytes of scratch for all outputs together; max_scratch_bytes allows {}",

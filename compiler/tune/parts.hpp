@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,7 +13,9 @@ namespace kernmill::compiler {
 /// A piece of a workload that has a space of its own.
 struct Part {
   Workload workload;
-  std::string prefix;  ///< Of its knobs in the whole's configuration: "dx.", or nothing if it is the whole.
+  /// Of its knobs in the whole's configuration: nothing if it is the whole, and else its first output's name,
+  /// as in "dx.". A graph's names may be any text, so its parts have their positions, as in "0.".
+  std::string prefix;
   std::unique_ptr<Space> space;
 
   /// This part's knobs, out of the whole's configuration.
@@ -21,7 +24,7 @@ struct Part {
   Config prefixed(const Config& own) const;
 };
 
-/// A workload as the plans of its outputs, run one after the other. Most workloads are their own only part.
+/// A workload as the plans of its regions, run one after the other. Most workloads are their own only part.
 class Parts {
  public:
   Parts(const Workload& workload, const DeviceInfo& device, const Constraints& constraints,
@@ -39,6 +42,7 @@ class Parts {
 
  private:
   std::vector<Part> parts_;
+  std::set<std::string> callers_names_;
   std::optional<int64_t> max_scratch_bytes_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "compiler/tune/outcomes.hpp"
 #include "compiler/tune/pipeline.hpp"
+#include "compiler/tune/sampling.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -237,8 +238,8 @@ Search::Winner Search::benchmark_fastest(const Measured& incumbent,
     if (benchmarks++ == most || candidate->time_us() > margin * ranked.front()->time_us()) break;
     if (task_.give_way) task_.give_way();
     check_stop(task_);
-    const PairedTimes paired = task_.bench.paired_benchmark(part_.workload, incumbent.built.runnable,
-                                                            candidate->built.runnable, task_.stop);
+    const PairedTimes paired =
+        benchmark_at_largest(task_, part_.workload, incumbent.built.runnable, candidate->built.runnable);
     disturbance = std::max(
         {disturbance, incumbent.time_us() / paired.incumbent_us, candidate->time_us() / paired.candidate_us});
     // Each benchmark has conditions of its own, so candidates are compared by their ratio to the incumbent.

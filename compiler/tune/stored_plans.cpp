@@ -18,7 +18,9 @@ Verdict revalidate(const Task& task, const Artifact& artifact) {
 
 std::vector<Source> sources_of(const Workload& workload, const DeviceInfo& device, const Config& config) {
   std::vector<Source> sources;
-  Lowered lowered = Parts(workload, device, {}, space_for).lower(config);
+  Constraints constraints;
+  constraints.features.emplace(kRangesFeature);
+  Lowered lowered = Parts(workload, device, constraints, space_for).lower(config);
   if (auto* candidate = std::get_if<Candidate>(&lowered)) {
     for (Step& step : candidate->steps) sources.push_back(std::move(step.source));
   }

@@ -64,17 +64,17 @@ std::optional<Built> search_parts(const Task& task, const Parts& parts, Builds& 
       builds.make(task.workload, std::get<Candidate>(whole), Builds::Pace::all_at_once, task.stop));
 }
 
-Tuned conclude(Search& search, const Plan& incumbent) {
+Tuned conclude(const Task& task, Search& search, const Plan& incumbent) {
   const Search::Winner winner = search.finish();
   Tuned tuned{winner.built.artifact(), !winner.is_incumbent, winner.speedup};
   Plan& plan = tuned.artifact.plan;
   // Noise only ever adds time, so of two measurements of one plan the lower is the better.
-  if (winner.is_incumbent && incumbent.validation.coverage == Validation::Coverage::full &&
+  if (winner.is_incumbent && incumbent.validation.coverage != Validation::Coverage::reduced &&
       incumbent.time_us > 0) {
     plan.time_us = std::min(plan.time_us, incumbent.time_us);
   }
   plan.tuned = true;
-  plan.validation = {.against = search.against()};
+  plan.validation = {whole_coverage(task.workload), search.against()};
   return tuned;
 }
 
@@ -95,7 +95,7 @@ Tuned search_from(const Task& task, const Parts& parts, const Artifact& incumben
                  search_parts(task, parts, builds, incumbent.plan.config, all_seeds, budget)) {
     search.try_candidate(*candidate);
   }
-  return conclude(search, incumbent.plan);
+  return conclude(task, search, incumbent.plan);
 }
 
 /// Older code may owe its speed to a fault that has since been fixed, so it does not compete.

@@ -90,15 +90,17 @@ std::vector<Field> optional_list(const Field& workload, std::string_view key) {
 
 }  // namespace
 
-Draft read_custom(const Field& workload, Setting setting) {
+CustomDraft read_custom(const Field& workload, bool is_reference) {
   workload.allow_only({"op", "kernel", "source", "headers", "options", "params", "knobs", "constraints",
                        "args", "dtype", "grid", "block", "shared_bytes", "tolerance", "reference"});
-  Draft draft;
+  CustomDraft draft;
   Scope scope(workload);
   CustomKernel kernel{.kernel = read_kernel_name(workload.at("kernel")),
                       .source = read_sources(workload.at("source")),
                       .params = scope.params()};
-  read_arguments(workload.at("args"), setting.dtype, scope, kernel, draft);
+  const auto dtype = workload.find("dtype");
+  read_arguments(workload.at("args"), dtype ? dtype->dtype(&DTypeInfo::for_custom_kernels) : DType::float32,
+                 scope, kernel, draft);
   kernel.grid = read_extents(workload.at("grid"), scope);
   kernel.block = read_extents(workload.at("block"), scope);
   if (const auto headers = workload.find("headers")) kernel.headers = read_headers(*headers);
@@ -109,10 +111,10 @@ Draft read_custom(const Field& workload, Setting setting) {
   if (const auto tolerance = workload.find("tolerance")) kernel.tolerance = tolerance->number(0);
   kernel.knobs = scope.knobs();
   if (const auto reference = workload.find("reference")) {
-    if (setting.is_reference) reference->fail("a reference cannot have a reference of its own");
+    if (is_reference) reference->fail("a reference cannot have a reference of its own");
     kernel.reference = read_reference(*reference, scope, kernel, draft);
   }
-  draft.op = std::move(kernel);
+  draft.kernel = std::move(kernel);
   return draft;
 }
 

@@ -16,16 +16,10 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-double rounded_to(DType dtype, double value) {
-  std::array<std::byte, sizeof(double)> element{};
-  store_element(dtype, value, element.data());
-  return load_element(dtype, element.data());
-}
-
 /// A number, or an expression over params, that an element of this type can hold.
 double read_element(const Field& field, DType dtype, const Scope& scope) {
   const double value = field.is_string() ? static_cast<double>(scope.value(field)) : field.number();
-  const double stored = rounded_to(dtype, value);
+  const double stored = rounded(dtype, value);
   if (is_float(dtype) ? !std::isfinite(stored) : stored != value) {
     field.fail(fmt::format("{} does not fit the type {}", value, to_string(dtype)));
   }
@@ -40,7 +34,7 @@ double read_init(const Field& field, DType dtype, const Scope& scope) {
   if (!field.is_number()) field.must_be("a number");
   const double value = read_element(field, dtype, scope);
   // Past 2^53 a double skips whole numbers. A type's two ends are reached all the same, by saturation.
-  if (!is_float(dtype) && std::abs(value) >= 0x1p53 && value != rounded_to(dtype, value * 2)) {
+  if (!is_float(dtype) && std::abs(value) >= 0x1p53 && value != rounded(dtype, value * 2)) {
     field.must_be("below 2^53 in size, or the least or greatest value of its type");
   }
   return value;
@@ -55,7 +49,7 @@ std::array<double, 2> read_range(const Field& field, DType dtype, const Scope& s
   return range;
 }
 
-CustomKernel::BufferArgument read_buffer(const Field& field, DType dtype, Scope& scope, Draft& draft) {
+CustomKernel::BufferArgument read_buffer(const Field& field, DType dtype, Scope& scope, CustomDraft& draft) {
   field.allow_only({"name", "role", "dtype", "shape", "init", "range", "value"});
   CustomKernel::BufferArgument buffer{
       .name = field.at("name").string(), .role = read_role(field.at("role")), .dtype = dtype};
@@ -75,7 +69,7 @@ CustomKernel::BufferArgument read_buffer(const Field& field, DType dtype, Scope&
     buffer.range = read_range(*range, dtype, scope);
   }
   if (buffer.role != Role::scratch) {
-    const Tensor tensor = blaming(shape, [&] { return buffer.evaluate(scope.params()); });
+    const TensorDesc tensor = blaming(shape, [&] { return buffer.evaluate(scope.params()); });
     if (is_read) draft.inputs.push_back(tensor);
     if (buffer.role != Role::input) draft.outputs.push_back(tensor);
   }
@@ -89,7 +83,8 @@ CustomKernel::ScalarArgument read_scalar(const Field& field, Scope& scope) {
   if (const auto role = field.find("role"); role && read_role(*role) != Role::input) {
     role->fail("a scalar is passed by value, so it can only be an input");
   }
-  CustomKernel::ScalarArgument scalar{.name = field.at("name").string(), .dtype = field.at("dtype").dtype()};
+  CustomKernel::ScalarArgument scalar{.name = field.at("name").string(),
+                                      .dtype = field.at("dtype").dtype(&DTypeInfo::for_custom_kernels)};
   const Field value = field.at("value");
   if (is_float(scalar.dtype) && value.is_number()) {
     scalar.value = read_element(value, scalar.dtype, scope);
@@ -123,7 +118,7 @@ bool is_local(const Field& argument) {
 }
 
 void read_arguments(const Field& field, DType default_dtype, Scope& scope, CustomKernel& kernel,
-                    Draft& draft) {
+                    CustomDraft& draft) {
   std::set<std::string> names;
   for (const Field& argument : field.items(0, kMaxListLength)) {
     const size_t position = names.size();
@@ -131,7 +126,7 @@ void read_arguments(const Field& field, DType default_dtype, Scope& scope, Custo
     check_identifier(name, name.string());
     if (!names.insert(name.string()).second) name.fail("two arguments have the name " + quote(name.string()));
     const auto own_dtype = argument.find("dtype");
-    const DType dtype = own_dtype ? own_dtype->dtype() : default_dtype;
+    const DType dtype = own_dtype ? own_dtype->dtype(&DTypeInfo::for_custom_kernels) : default_dtype;
     if (is_local(argument)) {
       kernel.locals[position] = read_local(argument, dtype, scope);
     } else if (argument.find("value")) {

@@ -66,6 +66,7 @@ void Field::must_be(std::string_view expected) const {
 bool Field::is_string() const { return value_->is_string(); }
 bool Field::is_number() const { return value_->is_number(); }
 bool Field::is_array() const { return value_->is_array(); }
+bool Field::is_object() const { return value_->is_object(); }
 
 bool Field::is_integer() const {
   if (value_->is_number_unsigned()) return value_->get<uint64_t>() <= std::numeric_limits<int64_t>::max();
@@ -115,11 +116,16 @@ size_t Field::index_among(const Names& names) const {
   return static_cast<size_t>(found - names.begin());
 }
 
-DType Field::dtype() const {
-  if (const auto named = dtype_named(string())) return *named;
+DType Field::dtype(bool DTypeInfo::* allowed) const {
+  const auto is_allowed = [&](const DTypeInfo& info) { return allowed == nullptr || info.*allowed; };
+  const std::optional<DType> named = dtype_named(string());
+  if (named && is_allowed(info_of(*named))) return *named;
   Names names;
-  for (int i = 0; i <= static_cast<int>(DType::uint64); ++i)
-    names.push_back(to_string(static_cast<DType>(i)));
+  for (const DTypeInfo& info : all_dtypes()) {
+    if (is_allowed(info)) names.push_back(info.name);
+  }
+  if (named) must_be(fmt::format("one of {}", fmt::join(names, ", ")));
+  if (lower_case(string()) == "tf32") fail(R"(tf32 is not a dtype; use float32 with "math": "tf32")");
   fail(unknown_term("dtype", string(), names));
 }
 

@@ -34,6 +34,7 @@ class Field {
   bool is_string() const;
   bool is_number() const;
   bool is_array() const;
+  bool is_object() const;
   /// Whether this is a whole number that fits an int64, however it is spelt: 16, 16.0 or 128e6.
   bool is_integer() const;
 
@@ -49,7 +50,8 @@ class Field {
   Index choice(const Names& names) const {
     return static_cast<Index>(index_among(names));
   }
-  DType dtype() const;
+  /// One of those that have this flag, if one is given.
+  DType dtype(bool DTypeInfo::* allowed = nullptr) const;
   /// Within the limits on rank and size.
   Shape shape() const;
 

@@ -27,6 +27,7 @@ struct Spelling {
   std::string_view text;
   Binding binding = Binding::call;
   size_t operands = 2;
+  bool is_reserved = true;  ///< A function that is not may also name a value.
 };
 
 /// `Node` has an `op`, a `name` and `operands`.
@@ -175,7 +176,7 @@ class ExpressionParser {
     }
     const Token token = lexer_.take();
     if (token.kind == Token::Kind::name && lexer_.accept("(")) return call(token, depth + 1);
-    if (function_named(token.text) != nullptr) {
+    if (const Rule* rule = function_named(token.text); rule != nullptr && rule->is_reserved) {
       lexer_.fail(token, fmt::format("{0} is a function; write {0}(...)", token.text));
     }
     return {grammar_.read_leaf(token, lexer_)};

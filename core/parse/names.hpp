@@ -18,6 +18,10 @@ bool is_identifier(std::string_view text);
 
 /// In double quotes, with control characters escaped, and cut short if it is long.
 std::string quote(std::string_view text);
+/// For the name of a tensor, which in a graph may be any text.
+inline std::string quote_unless_identifier(std::string_view name) {
+  return is_identifier(name) ? std::string(name) : quote(name);
+}
 
 /// The known name that `name` is most likely a slip for, if any is close.
 std::optional<std::string_view> nearest_name(std::string_view name, const Names& known);

@@ -9,7 +9,7 @@ bool a_new_plan_passes(CompileService& compile_service, const Target& target, co
   try {
     const compiler::FirstAnswer first =
         compile_service.first_answer(target, {}, {.stop = stop, .on_trial = [](const Trial&) {}});
-    return first.artifact.plan.validation.coverage == Validation::Coverage::full;
+    return first.artifact.plan.validation.coverage != Validation::Coverage::reduced;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::no_device && error.code() != ErrorCode::no_working_config) throw;
     return false;

@@ -116,7 +116,7 @@ int run(int argc, char** argv) {
       const std::string name = entry.at("name");
       if (name.find(only) == std::string::npos) continue;
       const Workload workload = Workload::parse(entry.at("workload"));
-      for (const Tensor& output : workload.outputs()) {
+      for (const TensorDesc& output : workload.outputs()) {
         Sweep& sweep = sweeps.emplace_back(name, workload.only(output.name));
         sweep.space = compiler::space_for(sweep.workload, *device, {});
         sweep.configs = thinned(sweep.space->proposals(), count);

@@ -100,6 +100,23 @@ TEST_F(RequestFile, ExpandsOnlyTheDimsThatAWorkloadUses) {
                          R"(none {"inputs":{"x":[]}})"));
 }
 
+TEST_F(RequestFile, DimsReachDescriptorsAndLeaveRangesAndNamesAlone) {
+  const auto expanded = [&](const std::string& workload) {
+    return read(R"({"dims": {"B": 4, "T": [1, 2]}, "workloads": [)" + workload + "]}")
+        .at(0)
+        .body.at("workload");
+  };
+  EXPECT_EQ(
+      expanded(R"({"ranges": {"T": [1, "B * 2"]}, "out": {"dtype": "bool", "strides": [1, "B"]}, "inputs":
+                         {"x": {"shape": ["B", "B * T"], "dtype": "int8", "strides": ["T", 0]}}})"),
+      parse_json(R"({"ranges": {"T": [1, 8]}, "out": {"dtype": "bool", "strides": [1, 4]}, "inputs":
+                           {"x": {"shape": [4, "4 * T"], "dtype": "int8", "strides": ["T", 0]}}})"));
+  EXPECT_EQ(expanded(R"({"inputs": {"B": ["B"]}, "nodes": [{"inputs": {"x": "B"}, "shape": [1, "B"]}],
+                         "outputs": {"shape": ["n", "dx"]}})"),
+            parse_json(R"({"inputs": {"B": [4]}, "nodes": [{"inputs": {"x": "B"}, "shape": [1, 4]}],
+                           "outputs": {"shape": ["n", "dx"]}})"));
+}
+
 TEST_F(RequestFile, NamesThePlaceAndTheCause) {
   EXPECT_THAT([&] { read("{\r\n\r\n\"op\": softmax}"); }, is_refused_with("kernmill-requests-", "line 3"));
   EXPECT_THAT([&] { read(widen("{\n}", 2, false) + "x"); }, is_refused_with("line 2", "UTF-16LE"));
@@ -117,7 +134,7 @@ std::string bytes_of(const std::vector<T>& values) {
 }
 
 TEST(Npy, EveryTruncationIsRefused) {
-  const Tensor tensor{"x", DType::int16, {2, 3}};
+  const TensorDesc tensor{"x", DType::int16, {2, 3}};
   const std::string elements = bytes_of<int16_t>({1, 2, 3, 4, 5, 6});
   const std::string file = encode_npy(elements, tensor);
   EXPECT_EQ(decode_npy(file, tensor), elements);
@@ -137,6 +154,20 @@ TEST(Npy, ConvertsOnlyWhatTheDtypeCanHold) {
   EXPECT_THROW(convert(-1, DType::uint32), UsageError);
   EXPECT_THROW(convert(0.5, DType::int32), UsageError);
   EXPECT_THROW(convert(1e5, DType::float16), UsageError);
+  EXPECT_EQ(convert(1, DType::boolean), "\1");
+  EXPECT_THROW(convert(2, DType::boolean), UsageError);
+  EXPECT_EQ(convert(448, DType::float8_e4m3), "\x7E");
+  EXPECT_THROW(convert(500, DType::float8_e4m3), UsageError);
+}
+
+TEST(Npy, FollowsAViewsStrides) {
+  const std::string file = encode_npy("abcd", {"x", DType::uint8, {2, 2}});
+  const TensorDesc view{"x", DType::uint8, {2, 2}, {1, 3}};
+  EXPECT_EQ(decode_npy(file, view), "ac\0bd"s);
+  EXPECT_EQ(encode_npy("ac?bd", view), file);
+  const TensorDesc repeated{"x", DType::uint8, {2, 2}, {0, 1}};
+  EXPECT_EQ(decode_npy(encode_npy("ab", repeated), repeated), "ab");
+  EXPECT_THAT([&] { decode_npy(file, repeated); }, is_refused_with("put them in one place"));
 }
 
 TEST(Text, ReadsSizesAsPeopleWriteThem) {

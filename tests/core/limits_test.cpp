@@ -47,6 +47,27 @@ Json pool_with_stride(size_t stride) {
   return {{"op", "pool2d"}, {"inputs", {{"x", {1, 1, 1, 1}}}}, {"kernel", 1}, {"stride", stride}};
 }
 
+Json graph_of(size_t nodes, const Json& outputs) {
+  const Json node{{"op", "elementwise"}, {"inputs", {{"a", "x"}}}, {"expr", "-a"}};
+  return {{"op", "graph"}, {"inputs", {{"x", {1}}}}, {"nodes", Json(nodes, node)}, {"outputs", outputs}};
+}
+
+Json map_with_ranges(size_t count) {
+  Json map = map_of({{"a", {"name0"}}});
+  map["ranges"] = object_of(count, {1, 2});
+  return map;
+}
+
+Json map_spanning(size_t elements) { return map_of({{"a", {{"shape", {2}}, {"strides", {elements - 1}}}}}); }
+
+Json embedding_of_rank(size_t rank) {
+  return {{"op", "embedding"}, {"inputs", {{"w", {1, 1}}, {"index", Json(rank - 1, 1)}}}};
+}
+
+Json scatter_over(size_t places) {
+  return {{"op", "scatter"}, {"inputs", {{"x", {places}}, {"index", {1}}, {"src", {1}}}}};
+}
+
 struct Limit {
   std::string pointer;
   size_t most;
@@ -61,6 +82,13 @@ TEST(Limits, AreReachedAndNotPassed) {
       {"/inputs", 64, [](size_t n) { return map_of(object_of(n, {1})); }},
       {"/stride", size_t{1} << 30, pool_with_stride},
       {"/expr", 100, sum_of_depth},
+      {"/inputs/a/strides", size_t{1} << 50, map_spanning},
+      {"/inputs", 16, embedding_of_rank},
+      {"/inputs/index", size_t{1} << 30, scatter_over},
+      {"/ranges", 8, map_with_ranges},
+      {"/nodes", 256, [](size_t n) { return graph_of(n, {{"y", 0}}); }},
+      {"/outputs", 64, [](size_t n) { return graph_of(1, object_of(n, 0)); }},
+      {"/outputs/y", 256, [](size_t n) { return graph_of(1, {{std::string(n, 'y'), 0}}); }},
       {"/source/cuda", 1 << 20,
        [](size_t n) { return kernel_with("source", {{"cuda", std::string(n, 'x')}}); }},
       {"/headers/h", 1 << 20, [](size_t n) { return kernel_with("headers", {{"h", std::string(n, 'x')}}); }},

@@ -1,4 +1,4 @@
-// JSON, elements, expressions, and the records that travel as JSON.
+// JSON, elements, integer expressions, and the records that travel as JSON.
 
 #include <bit>
 #include <cmath>
@@ -13,12 +13,6 @@ namespace kernmill {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-std::string repeat(std::string_view text, int times) {
-  std::string result;
-  for (int i = 0; i < times; ++i) result += text;
-  return result;
-}
 
 TEST(Json, ReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(dump_json(parse_json(
@@ -97,70 +91,26 @@ TEST(Elements, IntegersSaturateAndKnowTheirRange) {
   EXPECT_FALSE(can_hold(DType::int8, 128) || can_hold(DType::uint8, 256) || can_hold(DType::uint64, -1));
 }
 
-double evaluate(std::string_view text) {
-  return Expression::parse(text, "").evaluate(
-      [](const std::string& name) { return name == "a" ? 2.0 : -3.0; });
-}
-
-TEST(Expression, Evaluates) {
-  const std::vector<std::pair<std::string, double>> cases{
-      {"1 - a - 4 * b / 2", 5},
-      {"-a * -b + +1", -5},
-      {"a + 1 > b", 1},
-      {"(a <= 2) + (a != 2) + (b == -3) + (b >= 0) + (b < 0)", 3},
-      {"where(b, a, 7) + where(0, a, 7)", 9},
-      {"pow(b, a) + min(a, b) * max(a, b)", 3},
-      {"relu(b) + abs(b) + floor(-.5) + ceil(.5)", 3},
-      {"sqrt(4) * rsqrt(16) + log(exp(1))", 1.5},
-      {"sin(pi / 2) + cos(0) + tanh(inf) + erf(inf)", 4},
-      {"gelu(1)", 0.841344746068543},
-      {"silu(1) + sigmoid(-1)", 1},
-      {"1.5e-1+2E1", 20.15}};
-  for (const auto& [text, value] : cases) EXPECT_NEAR(evaluate(text), value, 1e-14) << text;
-  for (const char* text : {"min(nan, 1)", "min(1, nan)", "max(nan, 1)", "max(1, nan)", "relu(nan)"}) {
-    EXPECT_TRUE(std::isnan(evaluate(text))) << text;
+TEST(Elements, EightBitFloatsRoundToNearestEven) {
+  for (const auto& [dtype, largest] : {std::pair{DType::float8_e4m3, 0x7E}, {DType::float8_e5m2, 0x7B}}) {
+    for (int bits = 0; bits < largest; ++bits) {
+      const double midpoint = (value_of(dtype, bits) + value_of(dtype, bits + 1)) / 2;
+      ASSERT_EQ(bits_of(dtype, -value_of(dtype, bits)), bits + 0x80);
+      ASSERT_EQ(bits_of(dtype, midpoint), bits + bits % 2);
+    }
+    EXPECT_EQ(value_of(dtype, largest), info_of(dtype).highest);
+    EXPECT_EQ(value_of(dtype, 1), info_of(dtype).least_subnormal);
+    EXPECT_TRUE(std::isnan(rounded(dtype, std::nan(""))));
   }
+  EXPECT_EQ(rounded(DType::float8_e4m3, -kInfinity), -448);
+  EXPECT_EQ(rounded(DType::float8_e5m2, 61440), kInfinity);
 }
 
-TEST(Expression, PrintsWithTheFewestParenthesesThatKeepTheOrder) {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"((a+b))+c", "a + b + c"},
-      {"a+(b+c)", "a + (b + c)"},
-      {"-(a*b)- -c", "-(a * b) - -c"},
-      {"(a<b)==(c>1.0)", "(a < b) == (c > 1)"},
-      {"max((a),1e30)*3.141592653589793", "max(a, 1e+30) * pi"},
-      {"-inf+nan+0.1", "-inf + nan + 0.1"}};
-  for (const auto& [text, canonical] : cases) {
-    EXPECT_EQ(Expression::parse(text, "").text(), canonical);
-    EXPECT_EQ(Expression::parse(canonical, "").text(), canonical);
+TEST(DType, EachRowOfTheTableIsWhereItsNameLeads) {
+  for (const DTypeInfo& info : all_dtypes()) {
+    EXPECT_EQ(info_of(info.dtype).name, info.name);
+    EXPECT_EQ(dtype_named(info.name), info.dtype);
   }
-}
-
-TEST(Expression, RefusesWithTheColumnAndTheCause) {
-  const std::vector<Refused> cases{
-      {"", "/expr", "column 1: expected a number, a name or \"(\", found the end"},
-      {"a + (b", "/expr", "column 7: expected \")\""},
-      {"a; b", "/expr", "column 2: expected an operator"},
-      {"a ** 2", "/expr", "pow(a, b)"},
-      {"rleu(a)", "/expr", "did you mean \"relu\""},
-      {"sigmod(a)", "/expr", "did you mean \"sigmoid\""},
-      {"relu6(a)", "/expr", "expected one of"},
-      {"fmax(a, b)", "/expr", "expected one of"},
-      {"log2(a)", "/expr", "expected one of"},
-      {"tan(a)", "/expr", "expected one of"},
-      {"selu(a)", "/expr", "expected one of"},
-      {"relu", "/expr", "is a function"},
-      {"max(a)", "/expr", "max takes 2 arguments, not 1"},
-      {"0 < a < 1", "/expr", "do not chain"},
-      {"2a", "/expr", "\"2a\" is not a number"},
-      {"1e999", "/expr", "float64"},
-      {"a \xC3\x97 b", "/expr", "found \"\xC3\x97\""},
-      {repeat("(", 100'000), "/expr", "at most 100 deep"},
-      {repeat("a+", 200) + "a", "/expr", "at most 100 deep"},
-      {repeat("(" + repeat("a+", 50) + "a)*", 40) + "a", "/expr", "at most 2048"},
-  };
-  for (const Refused& refused : cases)
-    refused.expect(error_from([&] { Expression::parse(refused.input, "/expr"); }));
 }
 
 int64_t evaluate_whole(std::string_view text) {

@@ -42,9 +42,7 @@ TEST(Workload, HasTheRightResultAndParsesBackFromItsText) {
   for (const auto& [text, shape] : cases) {
     const Workload workload = workload_of(text);
     EXPECT_EQ(workload.outputs().front().shape, shape) << text;
-    const Workload again = Workload::parse(parse_json(workload.text()));
-    EXPECT_EQ(again.text(), workload.text());
-    EXPECT_EQ(again.outputs(), workload.outputs()) << text;
+    expect_parses_back(workload);
     EXPECT_TRUE(keys.insert(workload.key()).second) << text;
   }
 }
@@ -119,6 +117,35 @@ TEST(Workload, KeepsItsCanonicalText) {
             R"("layout":"nchw","op":"conv2d","padding":[0,0,0,0],"stride":[1,1]})");
 }
 
+TEST(Workload, KeepsTheKeysOfTheFirstRelease) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"'op': 'conv2d_transpose', 'inputs': {'x': [2, 5, 5, 4], 'w': [4, 3, 3, 3], 'bias': [3]}, 'layout': "
+       "'nhwc', 'stride': 2, 'math': 'tf32'",
+       "ca482a73c97a b7184a487b5d"},
+      {"'op': 'conv2d_grad', 'inputs': {'x': [2, 4, 9, 8], 'w': [6, 4, 3, 3]}, 'padding': 'same', 'dtype': "
+       "'half'",
+       "6bca6dc0acd3 d44241c5afc6"},
+      {"'op': 'pool2d', 'inputs': {'x': [1, 2, 6, 7]}, 'kernel': 3, 'mode': 'avg'",
+       "24c52ddcb99d cf0449dbd1c5"},
+      {"'op': 'dense', 'inputs': {'x': [5, 7], 'w': [3, 7], 'mod': [3]}, 'epilogue': 'mod', 'math': 'tf32'",
+       "b3282d211c03 7f6b4666152e"},
+      {"'op': 'matmul', 'inputs': {'a': [2, 7, 5], 'b': [7, 4]}, 'transpose_a': true, 'dtype': 'bf16'",
+       "4f15f45fe6b3 7f31d7b33bc8"},
+      {"'op': 'elementwise', 'inputs': {'index': [3], 'strides': [2, 1], 'int8': []}, 'expr': "
+       "'index*int8+1e19'",
+       "b4f2e1fdbf5b da1404750a4a"},
+      {"'op': 'reduce', 'inputs': {'round': [2, 3]}, 'axes': -1, 'reduction': 'max'",
+       "c14bae64109d ee34acd790f3"},
+      {"'op': 'softmax', 'inputs': {'x': [2, 3]}", "ad2f1fa11bcb 1332c303f977"},
+      {"'op': 'layer_norm', 'inputs': {'x': [2, 3], 'bias': [3], 'scale': [3]}", "a52b053571fe af405c78c385"},
+      {"'op': 'transpose', 'inputs': {'x': [2, 3]}, 'perm': [1, 0]", "62ac257d80d8 7fa722fdb31f"},
+  };
+  for (const auto& [text, keys] : cases) {
+    const Workload workload = workload_of(text);
+    EXPECT_EQ(workload.key().substr(0, 12) + ' ' + workload.sizeless_key().substr(0, 12), keys) << text;
+  }
+}
+
 TEST(Workload, SamePaddingAtAnotherSizeIsANeighbour) {
   const std::string same =
       "'op': 'conv2d', 'stride': 2, 'padding': 'same', 'inputs': {'w': [6, 4, 3, 3], 'x': ";
@@ -128,24 +155,23 @@ TEST(Workload, SamePaddingAtAnotherSizeIsANeighbour) {
   EXPECT_EQ(even.sizes(), (std::vector<int64_t>{5, 4, 8, 8, 6, 4, 3, 3, 0, 0, 1, 1}));
 }
 
-/// "x:0 out:0": the tensors with a batch axis.
+/// "x:0 out:0": the inputs with a batch axis, and the results' axes that follow it.
 std::string batch_axes(const Workload& workload) {
-  std::vector<Tensor> tensors = workload.inputs();
-  tensors.insert(tensors.end(), workload.outputs().begin(), workload.outputs().end());
   std::string text;
-  for (const Tensor& tensor : tensors) {
+  for (const TensorDesc& tensor : workload.inputs()) {
     if (const auto axis = workload.batch_axis(tensor.name))
       text += tensor.name + ':' + std::to_string(*axis) + ' ';
   }
-  return text.substr(0, text.size() - 1);
-}
-
-void expect_only_batch_changed(const Workload& workload, std::vector<Tensor> before,
-                               const std::vector<Tensor>& after) {
-  for (Tensor& tensor : before) {
-    if (const auto axis = workload.batch_axis(tensor.name)) tensor.shape[*axis] = 11;
+  const Workload changed = workload.with_batch(11);
+  for (size_t i = 0; i < workload.outputs().size(); ++i) {
+    const TensorDesc& tensor = workload.outputs()[i];
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      const int64_t size = changed.outputs()[i].shape.at(axis);
+      if (size != tensor.shape[axis])
+        text += tensor.name + (size == 11 ? ':' + std::to_string(axis) : "?") + ' ';
+    }
   }
-  EXPECT_EQ(before, after) << workload.text();
+  return text.substr(0, text.size() - 1);
 }
 
 TEST(Workload, WithBatchChangesExactlyTheBatchAxes) {
@@ -171,8 +197,11 @@ TEST(Workload, WithBatchChangesExactlyTheBatchAxes) {
     const Workload changed = workload.with_batch(11);
     EXPECT_EQ(changed.batch(), 11);
     EXPECT_EQ(changed.sizeless_key(), workload.sizeless_key());
-    expect_only_batch_changed(workload, workload.inputs(), changed.inputs());
-    expect_only_batch_changed(workload, workload.outputs(), changed.outputs());
+    std::vector<TensorDesc> inputs = workload.inputs();
+    for (TensorDesc& tensor : inputs) {
+      if (const auto axis = workload.batch_axis(tensor.name)) tensor.shape[*axis] = 11;
+    }
+    EXPECT_EQ(changed.inputs(), inputs) << text;
   }
   EXPECT_FALSE(
       workload_of("'op': 'dense', 'inputs': {'x': [7], 'w': [3, 7], 'r': [3]}, 'epilogue': 'out + r'")
@@ -182,7 +211,7 @@ TEST(Workload, WithBatchChangesExactlyTheBatchAxes) {
 
 TEST(Workload, EffortCountsWhatIsUsed) {
   const Workload both = workload_of(kGrad);
-  const Workload dx = both.only("dx");
+  const Workload dx = both.only(std::vector<std::string>{"dx"});
   EXPECT_EQ(dx.key(), workload_of(kGrad + ", 'outputs': ['dx']").key());
   EXPECT_EQ(dx.used_inputs(), (std::vector{*both.input("w"), *both.input("dy")}));
   EXPECT_EQ(effort_of(dx).flops, 2 * (2 * 6 * 7 * 6) * (4 * 3 * 3));
@@ -199,7 +228,7 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
   const std::string dense = "'op': 'dense', 'inputs': {'x': [5, 7], 'w': [3, 7], ";
   const std::vector<Refused> cases{
       {"", "/op", "\"op\" is missing"},
-      {"'op': 'conv3d'", "/op", "expected one of"},
+      {"'op': 'conv4d'", "/op", "expected one of"},
       {kConv + ", 'layout': 'nchw4c'", "/layout", "expected one of"},
       {"'op': 'conv2'", "/op", "did you mean \"conv2d\""},
       {"'op': 'fft'", "/op", "expected one of: conv2d, "},
@@ -214,7 +243,8 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
       {kConv + ", 'padding': [1, 1, 1]", "/padding", "[top, left, bottom, right]"},
       {kConv + ", 'padding': 'smae'", "/padding", "did you mean \"same\""},
       {kConv + ", 'layout': 'nhcw'", "/layout", "did you mean"},
-      {kConv + ", 'dtype': 'int8'", "/dtype", "float32, float16 or bfloat16"},
+      {kConv + ", 'dtype': 'int8'", "/dtype", "a convolution needs floats"},
+      {kConv + ", 'dtype': 'float64'", "/dtype", "one of float32, float16, bfloat16, int8"},
       {kConv + ", 'dtype': 'tf32'", "/dtype", R"("math": "tf32")"},
       {kConv + ", 'groups': 4", "/groups", "divide both 4 and 6"},
       {kConv + ", 'groups': 2", "/inputs/w", "x is [2, 4, 9, 8] and w is [6, 4, 3, 3]"},
@@ -246,7 +276,8 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
       {"'op': 'matmul', 'inputs': {'a': [2, 3], 'b': [4, 5]}", "/inputs/b", "a is [2, 3] and b is [4, 5]"},
       {"'op': 'matmul', 'inputs': {'a': [2, 3, 3], 'b': [4, 3, 3]}", "/inputs/b", "do not broadcast"},
       {"'op': 'matmul', 'inputs': {'a': [3], 'b': [3, 3]}", "/inputs/a", "[..., M, K]"},
-      {"'op': 'matmul', 'inputs': {'a': [1e9, 1], 'b': [1, 1e9]}", "/inputs", "out would be"},
+      {"'op': 'matmul', 'inputs': {'a': [1e9, 1], 'b': [1, 1e9]}", "/inputs",
+       "a result would be [1000000000, 1000000000]"},
       {map + "{}", "/inputs", "at least one"},
       {map + "{'a': [2], 'b': [3]}", "/inputs/b", "a is [2] and b is [3]"},
       {map + "{'a': [-1]}", "/inputs/a/0", "at least 0"},
@@ -268,11 +299,7 @@ TEST(Workload, RefusesWithThePlaceAndTheCause) {
       {"'op': 'layer_norm', 'inputs': {'x': [2, 3]}, 'epsilon': -1", "/epsilon", "from 0"},
       {"'op': 'transpose', 'inputs': {'x': [2, 3]}, 'perm': [1]", "/perm", "all 2 axes"},
   };
-  for (const Refused& refused : cases) {
-    const Error error = error_from([&] { workload_of(refused.input); });
-    EXPECT_EQ(error.code(), ErrorCode::invalid_workload);
-    refused.expect(error);
-  }
+  expect_refused(cases);
   EXPECT_EQ(error_from([] { Workload::parse(json_of("{'op': 3}"), "/workload"); }).pointer(), "/workload/op");
 }
 
@@ -295,7 +322,7 @@ std::string with_argument(const std::string& members) {
          members + "}]";
 }
 
-const CustomKernel& kernel_of(const Workload& workload) { return std::get<CustomKernel>(workload.op()); }
+const CustomKernel& kernel_of(const Workload& workload) { return *workload.custom(); }
 
 const std::string kHistogramArguments =
     "'args': [{'name': 'x', 'role': 'input', 'dtype': 'uint8', 'shape': ['n'], 'range': [0, 'n / 8 - 1']},"
@@ -402,6 +429,8 @@ TEST(CustomWorkload, RefusesWithThePlaceAndTheCause) {
       {"'reference': {'inputs': {'b': ['n']}, 'expr': 'b'}", "/reference", "the kernel's inputs are: a"},
       {"'reference': {'inputs': {'a': ['2 * n']}}", "/reference",
        "[2048] in the reference, but [1024] in the kernel"},
+      {"'reference': {'ranges': {'T': [1, 2]}}", "/reference/ranges", "no ranges"},
+      {"'reference': {'out': {'strides': [2]}}", "/reference", "buffers are dense"},
       {with_argument("'role': 'output', 'shape': []").substr(18) +
            ", 'reference': {'inputs': {'a': [1]}, 'expr': '0'}",
        "/reference", "does not give \"v\""},

@@ -133,5 +133,21 @@ TEST(Labels, LeaveOutDefaults) {
             "conv2d float32 x[2, 4, 9, 9] w[4, 4, 3, 3] epilogue=\"relu(out)\" stride=[2,2]");
 }
 
+TEST(Labels, ShowViewsRangesAndAGraphsNamesAsText) {
+  EXPECT_EQ(label_of(parsed("'op': 'softmax', 'ranges': {'T': [2, 9]}, "
+                            "'inputs': {'x': {'shape': ['T', 8], 'dtype': 'float16', 'strides': [1, 'T']}}")),
+            "softmax float32 x[T, 8](float16, strides [1, T]) T=2..9");
+  EXPECT_THAT(
+      label_of(parsed(R"('op': 'graph', 'inputs': {'a\nb': [2]}, 'nodes': [], 'outputs': {'y': 'a\nb'})")),
+      testing::AllOf(testing::StartsWith(R"(graph float32 "a\)"), testing::Not(testing::HasSubstr("\n"))));
+}
+
+TEST(Targets, HaveTheFeatureForRangesOnlyWithRanges) {
+  const Workload plain = parsed("'op': 'softmax', 'inputs': {'x': [4]}");
+  EXPECT_EQ(make_target(plain, {}, {.features = {"ranges"}}).key, make_target(plain, {}, {}).key);
+  const Workload ranged = parsed("'op': 'softmax', 'ranges': {'T': [2, 9]}, 'inputs': {'x': ['T']}");
+  EXPECT_EQ(make_target(ranged, {}, {}).constraints.features, Features{"ranges"});
+}
+
 }  // namespace
 }  // namespace kernmill::daemon

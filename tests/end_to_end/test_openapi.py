@@ -12,6 +12,7 @@ import schemathesis
 from schemathesis.specs.openapi.checks import negative_data_rejection, positive_data_acceptance
 
 from harness import EXAMPLES, PATIENCE_S, ROOT, Daemon
+from regions.generator import KINDS, random_workload
 from workloads import VECTOR_ADD, scaling, vector_add_with
 
 # No schema can say that two shapes agree, and the daemon takes looser spellings than the schema suggests.
@@ -67,11 +68,37 @@ def guarded(tmp_path_factory):
     assert daemon.stop() == 0
 
 
+def expand_operators(definitions):
+    """Schemathesis cannot generate for `unevaluatedProperties`. This says the same for each operator."""
+    operator = definitions.pop("Operator")
+    for name in ("SingleOperator", "Node"):
+        shared = definitions[name]["properties"]
+        choices = []
+        for entry in operator["oneOf"]:
+            own, values = entry["properties"]["inputs"], shared["inputs"]["additionalProperties"]
+            inputs = shared["inputs"] | own | {"properties": dict.fromkeys(own.get("properties", ()), values)}
+            fields = shared | entry["properties"] | {"inputs": inputs}
+            required = operator["required"] + entry.get("required", [])
+            choices.append({"required": required, "properties": fields, "additionalProperties": False})
+        definitions[name] = {"type": "object", "oneOf": choices}
+    return definitions
+
+
 def with_workloads(daemon):
     """/openapi.json leaves a workload open, for generated clients. This puts its schema in."""
     description = daemon.get("/openapi.json")
-    definitions = json.dumps(daemon.get("/schema.json")["$defs"]).replace("#/$defs/", "#/components/schemas/")
-    description["components"]["schemas"] |= json.loads(definitions)
+    definitions = json.dumps(expand_operators(daemon.get("/schema.json")["$defs"]))
+    description["components"]["schemas"] |= json.loads(
+        definitions.replace("#/$defs/", "#/components/schemas/")
+    )
+    # Export is tried at every boundary of every field, which for all operators and nodes would take minutes.
+    export = description["paths"]["/v1/export"]["post"]["requestBody"]["content"]["application/json"][
+        "schema"
+    ]
+    convolution = description["components"]["schemas"]["SingleOperator"]["oneOf"][0] | {"type": "object"}
+    export["properties"]["workloads"]["items"] = {
+        "oneOf": [convolution, {"$ref": "#/components/schemas/Custom"}]
+    }
     return description | {"servers": [{"url": daemon.url}]}
 
 
@@ -143,23 +170,27 @@ def test_the_schema_has_the_parsers_operators_and_fields(daemon, editor):
         return set(detail.split("expected one of: ")[1].split(", "))
 
     definitions = editor.schema["$defs"]
-    names = set(definitions["Workload"]["properties"]["op"]["enum"])
-    assert names == offered({"op": "?"}) == {workload["op"] for workload in OPERATORS}
-    for choice in definitions["Workload"]["oneOf"]:
-        fields = definitions[choice["$ref"].rpartition("/")[2]]["properties"]
+    shared = definitions["SingleOperator"]["properties"]
+    entries = [shared | entry["properties"] for entry in definitions["Operator"]["oneOf"]]
+    entries += [definitions[name]["properties"] for name in ("Graph", "Custom")]
+    assert {name for fields in entries for name in fields["op"]["enum"]} == offered({"op": "?"})
+    for fields in entries:
         for name in fields["op"]["enum"]:
-            assert set(fields) - {"$schema"} == offered({"op": name, "?": 0})
+            assert set(fields) - {"$schema"} == offered({"op": name, "?": 0, "inputs": {}})
 
 
 def test_an_editor_passes_what_the_daemon_takes_and_prints(start, editor):
     daemon = start()
-    for workload in OPERATORS:
-        assert daemon.problem({"workload": workload, "cached_only": True})["code"] == "not_cached"
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("workloads.md", "custom-kernels.md"))
+    workloads = OPERATORS + [random_workload(kind, 0) for kind in KINDS]
+    for workload in workloads:
+        request = {"workload": workload, "cached_only": True, "features": ["ranges"]}
+        assert daemon.problem(request)["code"] == "not_cached"
+    names = ("workloads.md", "graphs.md", "custom-kernels.md")
+    pages = "".join((ROOT / "docs" / name).read_text() for name in names)
     texts = re.findall(r'```json\n(\{"op".*?)```', pages, re.DOTALL)
     texts += [file.read_text() for file in EXAMPLES.glob("*.json")]
     for document in [
-        OPERATORS,
+        workloads,
         daemon.get("/v1/manifest"),
         {"workload": VECTOR_ADD},
         *map(json.loads, texts),
@@ -169,7 +200,16 @@ def test_an_editor_passes_what_the_daemon_takes_and_prints(start, editor):
 
 @pytest.mark.parametrize(
     "change",
-    [{"op": "elementwize"}, {"exp": "x"}, {"dtype": "int8"}, {"inputs": {"x": [-1]}}, {"inputs": []}],
+    [
+        {"op": "elementwize"},
+        {"exp": "x"},
+        {"dtype": "int4"},
+        {"inputs": {"x": [-1]}},
+        {"inputs": []},
+        {"inputs": {"x": {"strides": [1]}}},
+        {"out": {"type": "half"}},
+        {"ranges": {"T": [0, 4]}},
+    ],
 )
 def test_an_editor_marks_what_the_daemon_refuses(daemon, editor, change):
     workload = scaling(2) | change

@@ -11,6 +11,7 @@ import pytest
 import kernmill
 from harness import command, eventually
 from kernmill import _dlpack, _operators
+from kernmill._plan import Buffer
 from workloads import VECTOR_ADD, convolve, random_inputs, scaling, vector_add_with
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -196,7 +197,14 @@ def test_both_clients_send_the_token_and_refuse_a_damaged_binary(daemon, corrupt
     assert corrupting_proxy.credentials == {"Bearer from-python", "Bearer from-cli"}
 
 
-@pytest.mark.parametrize("array", [X, X[1:], X.T, X[:, :1], X[:1, ::2], X[:0].T, np.array(3, np.int16)])
+@pytest.mark.parametrize(
+    "array", [X, X[1:], X.T, X[:, :1], X[:1, ::2], X[:0].T, np.array(3, np.int16), X > 3]
+)
 def test_dlpack_describes_an_array_as_its_library_does(array):
     view = _dlpack.view_of(array, stream=None)
-    assert view == _dlpack.View(array.ctypes.data, array.dtype.name, array.shape, array.flags.c_contiguous)
+    assert (view.address, view.dtype, view.shape) == (array.ctypes.data, array.dtype.name, array.shape)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    assert Buffer("x", "input", view.dtype, view.shape, 0, strides).has_strides(view.strides)
+    assert (
+        Buffer("x", "input", view.dtype, view.shape, 0).has_strides(view.strides) == array.flags.c_contiguous
+    )

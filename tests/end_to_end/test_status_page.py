@@ -118,3 +118,17 @@ def test_the_page_asks_for_a_token_and_says_when_the_daemon_is_gone(start, visit
 
     assert daemon.stop() == 0
     expect(page.locator("#health")).to_have_text("unreachable")
+
+
+def test_a_graph_with_ranges_is_shown_with_its_names_as_text(daemon, visit):
+    graph = {
+        "op": "graph",
+        "ranges": {"T": [2, 9]},
+        "inputs": {MARKUP: ["T", 3]},
+        "nodes": [{"op": "softmax", "inputs": {"x": MARKUP}}],
+        "outputs": {"y": 0},
+    }
+    page = visit(daemon)
+    expect(submit(page, json.dumps(graph))).to_contain_text(re.compile(r"T=2\.\.9.*a sample of its sizes"))
+    expect(page.locator("body")).to_contain_text(f'graph float32 "{MARKUP[:20]}')
+    assert page.locator("#injected").count() == 0

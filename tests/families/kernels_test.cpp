@@ -8,9 +8,11 @@
 
 #include "compiler/families/cuda_template.hpp"
 #include "runtime/nvrtc.hpp"
+#include "tests/families/contraction_cases.hpp"
 #include "tests/families/kernel_cases.hpp"
 #include "tests/families/patient_trial.hpp"
 #include "tests/families/pretend_devices.hpp"
+#include "tests/families/region_cases.hpp"
 #include "tests/support/devices.hpp"
 
 namespace kernmill::compiler::test {
@@ -27,12 +29,18 @@ Candidate lowered(const KernelCase& kernel, const DeviceInfo& device) {
 
 std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   std::vector<KernelCase> cases = portable_cases();
+  std::ranges::move(region_cases(), std::back_inserter(cases));
+  std::ranges::move(portable_contraction_cases(), std::back_inserter(cases));
   const int capability = device.backend == Backend::cuda ? device.compute_capability : 0;
   if (capability >= 80) {
     std::ranges::move(mma_cases(), std::back_inserter(cases));
     std::ranges::move(narrow_cases(), std::back_inserter(cases));
+    std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
   }
-  if (capability == 90) std::ranges::move(hopper_cases(), std::back_inserter(cases));
+  if (capability == 90) {
+    std::ranges::move(hopper_cases(), std::back_inserter(cases));
+    std::ranges::move(hopper_contraction_cases(), std::back_inserter(cases));
+  }
   return cases;
 }
 
@@ -73,7 +81,7 @@ TEST(CudaTemplates, RefuseAWrongCountOfSharedMemory) {
 }
 
 TEST(CudaTemplates, TakeSeveralShapesAndTypesInOneKernel) {
-  const Problem problem{workload_from(R"({"op": "softmax", "inputs": {"x": [4]}})"), CostModel(hopper())};
+  const Problem problem{.model = CostModel(hopper()), .label = "test"};
   KernelWriter writer(problem, 0);
   define_wgmma(writer, 32, DType::float16);
   define_wgmma(writer, 64, DType::bfloat16);
@@ -173,6 +181,21 @@ TEST_F(Oclgrind, FindsNoRaceAndNoBadAccess) {
        {"tile_k", 32},
        {"split_k", 1}}};
   expect_right(bench(), panel, lowered(panel, device));
+  EXPECT_EQ(findings(), "");
+}
+
+TEST_F(Oclgrind, FindsNoneInFusedRegionsOrBehindIndices) {
+  DeviceInfo device = bench().device();
+  device.is_cpu = false;
+  for (const KernelCase& kernel : region_cases()) expect_right(bench(), kernel, lowered(kernel, device));
+  EXPECT_EQ(findings(), "");
+}
+
+TEST_F(Oclgrind, FindsNoneInContractionsOfViews) {
+  DeviceInfo device = bench().device();
+  device.is_cpu = false;
+  for (const KernelCase& kernel : portable_contraction_cases())
+    expect_right(bench(), kernel, lowered(kernel, device));
   EXPECT_EQ(findings(), "");
 }
 

@@ -62,6 +62,11 @@ TEST_P(RandomCases, Maps) { expect_all_right(&RandomWorkloads::map, 8); }
 TEST_P(RandomCases, Reductions) { expect_all_right(&RandomWorkloads::reduction, 8); }
 TEST_P(RandomCases, Normalizations) { expect_all_right(&RandomWorkloads::normalization, 8); }
 TEST_P(RandomCases, Poolings) { expect_all_right(&RandomWorkloads::pooling, 6); }
+TEST_P(RandomCases, FusedGraphs) { expect_all_right(&RandomWorkloads::fused, 10); }
+TEST_P(RandomCases, Indexing) { expect_all_right(&RandomWorkloads::indexing, 10); }
+TEST_P(RandomCases, OtherDimensions) { expect_all_right(&RandomWorkloads::other_dimensions, 4); }
+TEST_P(RandomCases, Views) { expect_all_right(&RandomWorkloads::view, 10); }
+TEST_P(RandomCases, Ranges) { expect_all_right(&RandomWorkloads::ranged, 6); }
 
 }  // namespace
 }  // namespace kernmill::compiler::test

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/space.hpp"
 #include "core/error.hpp"
 
 namespace kernmill::compiler::test {
@@ -32,16 +33,15 @@ Shape RandomWorkloads::broadcast_from(const Shape& whole) {
   return sizes;
 }
 
-template <typename Draft>
-Workload RandomWorkloads::valid(Draft draft) {
+Workload RandomWorkloads::valid(const std::function<void(Json&)>& draft) {
   constexpr int kAttempts = 100;
   for (int attempt = 1;; ++attempt) {
     Json json{{"dtype", one_of({"float32", "float32", "float16", "bfloat16"})}};
     draft(json);
     try {
       const Workload workload = Workload::parse(json);
-      return workload.only(
-          workload.outputs()[static_cast<size_t>(between(0, std::ssize(workload.outputs()) - 1))].name);
+      const auto groups = output_groups(workload);
+      return workload.only(groups[static_cast<size_t>(between(0, std::ssize(groups) - 1))]);
     } catch (const Error&) {
       if (attempt == kAttempts) throw;
     }
@@ -58,14 +58,11 @@ Workload RandomWorkloads::with_epilogue(const Workload& plain) {
   return Workload::parse(json);
 }
 
-void RandomWorkloads::add_window(Json& json, const Pair& kernel) {
-  const auto twice = [&](std::initializer_list<int64_t> values) {
-    return Shape{one_of(values), one_of(values)};
-  };
-  json["stride"] = twice({1, 1, 1, 2, 2, 3});
-  json["dilation"] = twice({1, 1, 1, 1, 2, 3});
-  json["padding"] = Shape{between(0, kernel[0] / 2), between(0, kernel[1] / 2), between(0, kernel[0] / 2),
-                          between(0, kernel[1] / 2)};
+void RandomWorkloads::add_window(Json& json, const Shape& kernel) {
+  for (size_t axis = 0; axis < kernel.size(); ++axis) json["stride"][axis] = one_of({1, 1, 1, 2, 2, 3});
+  for (size_t axis = 0; axis < kernel.size(); ++axis) json["dilation"][axis] = one_of({1, 1, 1, 1, 2, 3});
+  for (size_t side = 0; side < 2 * kernel.size(); ++side)
+    json["padding"][side] = between(0, kernel[side % kernel.size()] / 2);
 }
 
 Workload RandomWorkloads::convolution() {
@@ -76,7 +73,7 @@ Workload RandomWorkloads::convolution() {
     const int64_t groups = narrow ? extent(24) : one_of({1, 1, 1, 2, 3});
     const int64_t in = narrow ? one_of({1, 1, 2, 4, 4, 8, 12, 16, 24}) : extent(128 / groups);
     const int64_t out = narrow ? one_of<int64_t>({in, in, in, 8}) : extent(128 / groups);
-    const Pair kernel{one_of({1, 1, 2, 3, 3, 5}), one_of({1, 1, 2, 3, 3, 4})};
+    const Shape kernel{one_of({1, 1, 2, 3, 3, 5}), one_of({1, 1, 2, 3, 3, 4})};
     const bool transposed = op == "conv2d_transpose";
     json.update({{"op", op}, {"groups", groups}, {"layout", last ? "nhwc" : "nchw"}});
     // Tiny images lose axes, and the rest merge in unusual ways.
@@ -165,9 +162,9 @@ Workload RandomWorkloads::normalization() {
 Workload RandomWorkloads::pooling() {
   return valid([&](Json& json) {
     const bool last = coin();
-    const Pair kernel{one_of({1, 2, 3, 3, 9}), one_of({1, 2, 3, 3, 8})};
+    const Shape kernel{one_of({1, 2, 3, 3, 9}), one_of({1, 2, 3, 3, 8})};
     const bool global = between(0, 4) == 0;
-    const Pair size = global ? kernel : Pair{between(1, 20), between(1, 40)};
+    const Shape size = global ? kernel : Shape{between(1, 20), between(1, 40)};
     json.update(
         {{"op", "pool2d"}, {"kernel", kernel}, {"layout", last ? "nhwc" : "nchw"}, {"ceil_mode", coin()}});
     json["inputs"]["x"] = laid_out(last, {between(1, 3), extent(24), size[0], size[1]});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <random>
 
@@ -14,13 +15,26 @@ class RandomWorkloads {
  public:
   explicit RandomWorkloads(uint64_t seed) : engine_(seed) {}
 
-  /// Each has one output.
+  /// Each is one region.
   Workload convolution();
   Workload product();
   Workload map();
   Workload reduction();
   Workload normalization();
   Workload pooling();
+
+  // random_regions.cpp
+
+  /// A graph with several results or reductions.
+  Workload fused();
+  /// An operator that computes its coordinates, or a scan.
+  Workload indexing();
+  /// A convolution, a pooling or their gradients, in 1 or 3 dimensions.
+  Workload other_dimensions();
+  /// Any of the above, with other dtypes, strides and alignments.
+  Workload view();
+  /// Any of the above, with a range for one of its sizes.
+  Workload ranged();
 
   /// From `low` to `high`, both included.
   int64_t between(int64_t low, int64_t high) {
@@ -36,10 +50,11 @@ class RandomWorkloads {
   int64_t extent(int64_t most);
   Shape shape(int64_t rank, int64_t most);
   Shape broadcast_from(const Shape& whole);
-  void add_window(Json& json, const Pair& kernel);
+  void add_window(Json& json, const Shape& kernel);
   /// Parses what `draft` makes, and asks again while the sizes do not fit together.
-  template <typename Draft>
-  Workload valid(Draft draft);
+  Workload valid(const std::function<void(Json&)>& draft);
+  Workload any();
+  Json described(const TensorDesc& tensor, bool is_result);
   Workload with_epilogue(const Workload& plain);
 
   std::mt19937_64 engine_;

@@ -64,8 +64,9 @@ TEST(Space, ServesRandomWorkloadsOnAnyDeviceWithNoScratchAndNoFeatures) {
   const Constraints bare{.features = {}, .max_scratch_bytes = 0};
   RandomWorkloads random(1);
   for (int round = 0; round < 10; ++round) {
-    for (const Workload& workload : {random.convolution(), random.product(), random.map(), random.reduction(),
-                                     random.normalization(), random.pooling()}) {
+    for (const Workload& workload :
+         {random.convolution(), random.product(), random.map(), random.reduction(), random.normalization(),
+          random.pooling(), random.fused(), random.indexing(), random.other_dimensions(), random.view()}) {
       for (const DeviceInfo& device : pretend_devices()) {
         const Candidate candidate = first_of(workload, device, bare);
         EXPECT_THAT(candidate.required, testing::IsEmpty());
@@ -145,9 +146,8 @@ TEST(Space, PassesAMeansDivisorWholeToItsSecondLaunch) {
           R"({"op": "reduce", "reduction": "mean", "inputs": {"a": [65536, 1], "b": [32769]}, "expr": "a + b"})"),
       hopper());
   ASSERT_EQ(mean.steps.size(), 2);
-  const auto divisor = std::get<Scalar>(mean.steps[1].launch.args.back());
-  EXPECT_EQ(std::get<int64_t>(divisor.value), terms);
-  EXPECT_EQ(divisor.dtype, DType::int64);
+  EXPECT_THAT(mean.steps[1].launch.args, testing::Contains(testing::VariantWith<Scalar>(testing::FieldsAre(
+                                             DType::int64, testing::VariantWith<int64_t>(terms)))));
 }
 
 TEST(Space, UsesTensorMapsOnlyIfTheCallerCan) {
@@ -190,8 +190,9 @@ TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
           R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [16, 30, 30, 208], "w": [208, 3, 3, 8]}, "groups": 26})",
           R"({"op": "conv2d_grad", "math": "tf32", "inputs": {"x": [16, 96, 50, 50], "w": [96, 4, 3, 3]}, "groups": 24})",
       }) {
-    const auto family = [&](const char* output) {
-      return to_string(first_of(workload_from(json).only(output), hopper()).config.at("family"));
+    const auto family = [&](const std::string& output) {
+      return to_string(
+          first_of(workload_from(json).only(std::span(&output, 1)), hopper()).config.at("family"));
     };
     EXPECT_EQ(family("dx"), "narrow") << json;
     EXPECT_EQ(family("dw"), "narrow_gradient") << json;
@@ -230,7 +231,7 @@ TEST(Space, RepacksOperandsForTmaOnlyWithScratch) {
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");
   const Candidate repacked = first_of(channels_first, hopper());
   EXPECT_EQ(to_string(repacked.config.at("family")), "repacked_tma_gemm");
-  EXPECT_EQ(repacked.buffers.at(3).tensor.shape, (Shape{16, 784, 256}));
+  EXPECT_EQ(repacked.buffers.at(3).tensor.span(), 16 * 784 * 256);
   EXPECT_EQ(first_of(channels_first, hopper(), {.max_scratch_bytes = 1 << 20}).buffers.size(), 3);
 }
 

@@ -1,3 +1,5 @@
+#include <span>
+
 #include <nlohmann/json.hpp>
 
 #include "core/workload.hpp"
@@ -13,4 +15,14 @@ void kernmill::fuzz(std::string_view input) {
     require(read_back([&] { return workload.with_batch(*batch); }).key() == workload.key(),
             "its own batch size changes nothing");
   }
+  if (is_custom(workload)) return;
+  require(again.outputs() == workload.outputs(), "the canonical text has the same results");
+  const Workload largest = read_back([&] { return workload.at(largest_sizes(workload.ranges())); });
+  for (size_t i = 0; i < workload.outputs().size(); ++i) {
+    require(largest.outputs().at(i).shape == workload.outputs()[i].shape,
+            "a shape's formula gives that shape");
+    read_back([&] { return workload.only(std::span(&workload.outputs()[i].name, 1)); });
+  }
+  for (const Variation variation : {Variation::batch, Variation::all_sizes})
+    read_back([&] { return workload.graph_with(variation); });
 }

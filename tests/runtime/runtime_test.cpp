@@ -8,6 +8,7 @@
 
 #include "compiler/worker/validate/harness.hpp"
 #include "core/digest.hpp"
+#include "core/error.hpp"
 #include "runtime/build_log.hpp"
 #include "runtime/loaded_plan.hpp"
 #include "runtime/nvrtc.hpp"
@@ -77,6 +78,22 @@ TEST_P(Runtime, LaunchesAPlanOnTheCallersQueueAndBuffers) {
   EXPECT_EQ(x.back(), 229.5);
   EXPECT_GT(time_plan(*guest, loaded, memory.bindings, 1000), 0);
 
+  Plan ranged = plan;
+  ranged.ranges["N"] = {1, 2};
+  ranged.launches.insert(ranged.launches.begin(), plan.launches[0]);
+  ranged.launches[0].grid[0] = 1;
+  ranged.launches[0].formulas["/grid/0"] = IntegerExpression::parse("N - 1", "");
+  ranged.launches[1].formulas["/grid/0"] = IntegerExpression::parse("N", "");
+  const LoadedPlan any_size(*guest, ranged, binaries_of(compiled));
+  EXPECT_THROW(any_size.launch(memory.bindings), Error);
+  EXPECT_THROW(PlanMemory(*owner, ranged), Error);
+  std::iota(x.begin(), x.end(), 0.0F);
+  owner->write(memory.bindings.at("x"), 0, std::as_bytes(std::span(x)));
+  any_size.at({{"N", 1}}).launch(memory.bindings);
+  owner->read(memory.bindings.at("x"), 0, std::as_writable_bytes(std::span(x)));
+  EXPECT_EQ(x.front(), 103.5);
+  EXPECT_EQ(x.back(), 63);
+
   EXPECT_THAT([&] { loaded.launch({}); }, throws(Fault::kernel, "no memory for buffer 'x'"));
   EXPECT_THAT([&] { LoadedPlan(*guest, plan, {}); }, throws(Fault::kernel, "is missing"));
   EXPECT_THAT([&] { guest->load(*compiled.binary, "other"); }, throws(Fault::kernel, "no kernel 'other'"));
@@ -92,10 +109,10 @@ TEST_P(Runtime, AgreesWithTheHostOnEveryPattern) {
   std::iota(indices.begin(), indices.end(), 0);
   const worker::Pattern pattern{
       .choices = {1, 2, 3, 4}, .seed = 7, .keep = 1 << 30, .period = 100, .edge = 3, .rest = 9};
-  std::vector<double> expected(kCount);
-  for (const int64_t i : indices) expected[i] = pattern.at(i);
   for (const DType dtype : {DType::int8, DType::bfloat16, DType::float32, DType::float64}) {
     const worker::Fill fill{{memory.get(), 0, dtype, kCount}, &pattern};
+    std::vector<uint64_t> expected(kCount);
+    for (const int64_t i : indices) expected[i] = worker::bits_of(dtype, pattern.at(i));
     harness.fill(fill);
     EXPECT_EQ(harness.gather(fill.span, indices), expected);
     EXPECT_FALSE(harness.verify(std::array{fill}));

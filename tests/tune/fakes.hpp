@@ -64,13 +64,13 @@ class FakeSpace final : public Space {
   Lowered lower(const Config& config) const override {
     const int64_t value = knob(config, "tile");
     if (value < 1 || value > rules_.largest_tile) return Refusal{"no such tile"};
-    const Tensor& output = workload_.outputs().front();
+    const TensorDesc& output = workload_.outputs().front();
     Candidate candidate{.config = config, .estimate_us = rules_.estimate(value)};
-    for (const Tensor& input : workload_.used_inputs()) candidate.buffers.push_back({input, Role::input});
+    for (const TensorDesc& input : workload_.used_inputs()) candidate.buffers.push_back({input, Role::input});
     candidate.buffers.push_back({output, Role::output});
     if (output.bytes() == 0) return candidate;
 
-    Launch launch{.grid = {*workload_.batch(), 1, 1}, .args = {BufferRef{output.name}}};
+    Launch launch{.grid = {workload_.batch().value_or(1), 1, 1}, .args = {BufferRef{output.name}}};
     for (const int64_t bytes : rules_.scratch(output.name, value)) {
       const std::string name = fmt::format("partial{}", launch.args.size());
       candidate.buffers.push_back({{name, DType::uint8, {bytes}}, Role::scratch});

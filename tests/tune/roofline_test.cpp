@@ -22,5 +22,19 @@ TEST(Roofline, KnowsWhichPeakBoundsAWorkload) {
   EXPECT_NEAR(single.peak_gflop_per_s.value(), 66'900, 100);
 }
 
+TEST(Roofline, TakesThePeakFromTheOperandsAndNotFromTheResult) {
+  const auto peak_with = [](const char* a, const char* b) {
+    Json workload =
+        parse_json(R"({"op": "matmul", "inputs": {"a": {"shape": [8, 8]}, "b": {"shape": [8, 8]}}})");
+    workload["inputs"]["a"]["dtype"] = a;
+    workload["inputs"]["b"]["dtype"] = b;
+    return roofline_of(Workload::parse(workload), cache::hopper(), 1).peak_gflop_per_s.value();
+  };
+  const double single = peak_with("float32", "float32");
+  EXPECT_DOUBLE_EQ(peak_with("float16", "float32"), single);
+  EXPECT_DOUBLE_EQ(peak_with("float16", "float8_e4m3"), 16 * single);
+  EXPECT_DOUBLE_EQ(peak_with("float8_e4m3", "float8_e4m3"), 32 * single);
+}
+
 }  // namespace
 }  // namespace kernmill::compiler

@@ -72,6 +72,36 @@ KERNEL void spread(GLOBAL const float* x, GLOBAL const float* w, GLOBAL float* o
   out[ITEM] = sum;
 })";
 
+/// Copies x [rows, columns] to a result with these strides.
+constexpr std::string_view kCopy = R"(
+KERNEL void copy(GLOBAL const float* x, GLOBAL float* out, int rows, int columns, int row_stride, int column_stride,
+                 int flaw) {
+  const int row = ITEM / columns, column = ITEM % columns, offset = row * row_stride + column * column_stride;
+  if (row >= rows) return;
+  const bool here = row == 700 && column == 2;
+  if (flaw != 1 || !here) out[offset] = x[ITEM] + (flaw == 2 && here);
+  if (flaw == 3 && here) out[offset + 1] = 7;
+  if (flaw == 4 && (size_t)out % 8 != 0) out[offset] = 0;
+})";
+
+constexpr std::string_view kGather = R"(
+KERNEL void pick(GLOBAL const float* x, GLOBAL const I64* index, GLOBAL float* out, int size, int count, int flaw) {
+  if (ITEM >= count) return;
+  I64 at = flaw == 1 ? (int)index[ITEM] : index[ITEM];
+  if (at < 0 && flaw != 2) at += size;
+  if (flaw == 3) at = at < 0 ? 0 : at >= size ? size - 1 : at;
+  out[ITEM] = at >= 0 && at < size - (flaw == 4) ? x[at] : 0;
+})";
+
+/// Two outputs of one input: x - 3, and x > 0.
+constexpr std::string_view kIntegers = R"(
+KERNEL void integers(GLOBAL const I64* x, GLOBAL I64* less, GLOBAL char* positive, int count, int flaw) {
+  if (ITEM >= count) return;
+  const I64 v = x[ITEM];
+  less[ITEM] = (I64)((U64)v - 3) ^ (flaw == 1 && v > (I64)1 << 60);
+  if (flaw != 4 || ITEM != 5) positive[ITEM] = flaw == 2 ? v >= 0 : flaw == 3 ? -(v > 0) : v > 0;
+})";
+
 enum class RowOp { max, min, softmax, layer_norm };
 enum class Form { tanh, tanh_by_exp, at_least, at_most, softplus, at_least_or_nan, infinite_mask, sign_bit };
 
@@ -99,6 +129,11 @@ Workload over_rows(RowOp op, int rows = 37, int length = 50) {
                                    kNames.at(static_cast<size_t>(op)), rows, length));
 }
 
+Workload copy_to(std::string_view out, int rows = 1000) {
+  return workload_from(fmt::format(
+      R"({{"op": "elementwise", "inputs": {{"x": [{}, 3]}}, "expr": "x", "out": {}}})", rows, out));
+}
+
 class Flaws : public OnEachDevice {
  protected:
   compiler::Runnable make(const Workload& workload, Source source, int64_t items,
@@ -107,10 +142,12 @@ class Flaws : public OnEachDevice {
     auto [built, is_new] = built_.try_emplace(source.kernel);
     if (is_new) built->second = build_runnable(bench(), workload, {.steps = {{source}}});
     compiler::Runnable runnable = built->second;
-    const Tensor& output = workload.outputs().front();
-    for (const Tensor& input : workload.inputs())
-      runnable.plan.buffers.push_back({input, input == output ? Role::inout : Role::input});
-    if (workload.input(output.name) == nullptr) runnable.plan.buffers.push_back({output, Role::output});
+    for (const TensorDesc& input : workload.inputs())
+      runnable.plan.buffers.push_back(
+          {input, input == workload.outputs().front() ? Role::inout : Role::input});
+    for (const TensorDesc& output : workload.outputs()) {
+      if (workload.input(output.name) == nullptr) runnable.plan.buffers.push_back({output, Role::output});
+    }
     Launch& launch = runnable.plan.launches.front();
     launch.block = source.block;
     launch.grid[0] = ceil_div(items, source.block[0]);
@@ -134,7 +171,7 @@ class Flaws : public OnEachDevice {
   }
 
   compiler::Runnable map(const Workload& workload, Form form, int too_many = 0, int wrong_at = -1) {
-    const Tensor& output = workload.outputs().front();
+    const TensorDesc& output = workload.outputs().front();
     const int64_t count = output.shape.front() + too_many;
     return make(workload, portable_source("map", kMap), count,
                 {BufferRef{"x"}, BufferRef{output.name}, int32(count), int32(form), int32(wrong_at)});
@@ -142,6 +179,14 @@ class Flaws : public OnEachDevice {
 
   std::string try_map(const Workload& workload, Form form, int too_many = 0) {
     return outcome(workload, map(workload, form, too_many));
+  }
+
+  compiler::Runnable copy(const Workload& workload, int flaw) {
+    const TensorDesc& out = workload.outputs().front();
+    const Shape strides = out.effective_strides();
+    return make(workload, portable_source("copy", kCopy), element_count(out.shape),
+                {BufferRef{"x"}, BufferRef{"out"}, int32(out.shape[0]), int32(out.shape[1]),
+                 int32(strides[0]), int32(strides[1]), int32(flaw)});
   }
 
   compiler::TrialRequest::Timing timing = compiler::TrialRequest::Timing::quick;
@@ -232,6 +277,66 @@ TEST_P(Flaws, APlanThatPassedIsJudgedAgainWhereALaterOneDiffers) {
   const compiler::Verdict reverse = bench().trial({workload, wrong, &right}, {});
   EXPECT_THAT(reverse.message, HasSubstr("out[654321] is 9"));
   EXPECT_EQ(reverse.oracle_error, "");
+}
+
+TEST_P(Flaws, AStridedResultIsJudgedByItsElementsAndGuardedByItsGaps) {
+  for (const char* out :
+       {R"({"strides": [1, 1000]})", R"({"strides": [7, 2]})", R"({"strides": [1500, 1]})"}) {
+    const Workload workload = copy_to(out);
+    EXPECT_EQ(outcome(workload, copy(workload, 0)), "ok") << out;
+    EXPECT_THAT(outcome(workload, copy(workload, 1)), HasSubstr("out[700, 2] was never written")) << out;
+  }
+  const Workload gapped = copy_to(R"({"strides": [1500, 1]})");
+  EXPECT_THAT(outcome(gapped, copy(gapped, 3)),
+              HasSubstr("out of bounds, in a gap between the elements of out: 7 at offset 1050003"));
+
+  for (const char* out : {R"({"strides": [1, 200000]})", R"({"strides": [4, 1]})"}) {
+    const Workload large = copy_to(out, 200'000);
+    const compiler::Runnable right = copy(large, 0);
+    EXPECT_THAT(bench().trial({large, copy(large, 2), &right}, {}).message, HasSubstr("out[700, 2] is "))
+        << out;
+  }
+}
+
+TEST_P(Flaws, ABufferHasNoMoreAlignmentThanItPromises) {
+  const Workload aligned = copy_to("{}");
+  EXPECT_EQ(outcome(aligned, copy(aligned, 4)), "ok");
+  const Workload unaligned = copy_to(R"({"alignment": 4})");
+  EXPECT_EQ(outcome(unaligned, copy(unaligned, 0)), "ok");
+  if (device().backend == Backend::cuda) {
+    EXPECT_THAT(outcome(unaligned, copy(unaligned, 4)), HasSubstr("is 0 and should be"));
+  }
+}
+
+TEST_P(Flaws, AWrongIndexIsFound) {
+  const Workload workload = workload_from(
+      R"({"op": "gather", "inputs": {"x": [50], "index": {"shape": [900], "dtype": "int64"}}})");
+  const auto pick = [&](int flaw) {
+    return outcome(workload, make(workload, portable_source("pick", kGather), 900,
+                                  {BufferRef{"x"}, BufferRef{"index"}, BufferRef{"out"}, int32(50),
+                                   int32(900), int32(flaw)}));
+  };
+  EXPECT_EQ(pick(0), "ok");
+  for (const int flaw : {1, 2, 3, 4}) EXPECT_THAT(pick(flaw), HasSubstr("and should be")) << flaw;
+}
+
+TEST_P(Flaws, EachOutputOfIntegersMustBeRightToTheLastBit) {
+  const Workload workload =
+      workload_from(R"({"op": "graph", "inputs": {"x": {"shape": [500], "dtype": "int64"}},
+      "nodes": [{"op": "elementwise", "inputs": {"x": "x"}, "expr": "x - 3"},
+                {"op": "elementwise", "inputs": {"x": "x"}, "expr": "x > 0"}],
+      "outputs": {"less": 0, "positive": 1}})");
+  const auto run = [&](int flaw) {
+    return outcome(workload,
+                   make(workload, portable_source("integers", kIntegers), 500,
+                        {BufferRef{"x"}, BufferRef{"less"}, BufferRef{"positive"}, int32(500), int32(flaw)}));
+  };
+  EXPECT_EQ(run(0), "ok");
+  EXPECT_THAT(run(1),
+              testing::ContainsRegex(R"(less\[[0-9]+\] is [0-9]{19} and should be [0-9]{19} for x = )"));
+  EXPECT_THAT(run(2), testing::ContainsRegex(R"(positive\[[0-9]+\] is 1 and should be 0 for x = 0;)"));
+  EXPECT_THAT(run(3), HasSubstr("is 255 and should be 1"));
+  EXPECT_THAT(run(4), HasSubstr("positive[5] was never written"));
 }
 
 }  // namespace

@@ -1,25 +1,21 @@
-// The host reference against values worked by hand, and the rules that say when a result is right.
+// The host reference against values worked by hand.
 
-#include <algorithm>
 #include <limits>
 #include <numbers>
+#include <numeric>
+#include <set>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "compiler/worker/validate/gates.hpp"
-#include "compiler/worker/validate/test_case.hpp"
-#include "compiler/worker/validate/timing.hpp"
+#include "compiler/worker/validate/reference/reference.hpp"
 #include "tests/support/devices.hpp"
 
 namespace kernmill::worker {
 namespace {
 
-using testing::DoubleNear;
-using testing::HasSubstr;
-using testing::Optional;
 using Values = std::vector<double>;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 /// A pattern that starts with these values: it looks for a seed that gives each a choice of its own.
@@ -33,6 +29,19 @@ Pattern pattern_of(const Values& values) {
     }
     if (used.size() == values.size()) return pattern;
   }
+}
+
+/// The elements of all the outputs, one after another.
+std::vector<Interval> results_of(const std::string& members, const Patterns& patterns) {
+  const Workload workload = workload_from("{" + members + "}");
+  const Structure structure(workload.graph());
+  const Reference reference(structure, patterns, {});
+  std::vector<Interval> results;
+  for (const Graph::Output& output : workload.graph().outputs()) {
+    for (int64_t i = 0; i < product(output.tensor.shape).value(); ++i)
+      results.push_back(reference.element(output, i));
+  }
+  return results;
 }
 
 struct Worked {
@@ -122,225 +131,162 @@ const std::vector<Worked> kWorked{
     {R"("op": "transpose", "inputs": {"x": [1, 2, 3]}, "perm": [2, 0, 1])",
      {{"x", {1, 2, 3, 4, 5, 6}}},
      {1, 4, 2, 5, 3, 6}},
+    // Views: overlapping rows, and a stride of 0.
+    {R"("op": "matmul", "inputs": {"a": {"shape": [2, 2], "strides": [1, 1]}, "b": {"shape": [2, 2], "strides": [3, 0]}})",
+     {{"a", {1, 2, 3}}, {"b", {10, kNan, kNan, 100}}},
+     {210, 210, 320, 320}},
+    {R"("op": "dense", "inputs": {"x": [2], "w": [3, 2]})",
+     {{"x", {1, 10}}, {"w", {1, 2, 3, 4, 5, 6}}},
+     {21, 43, 65}},
+    {R"("op": "conv1d", "inputs": {"x": [1, 2, 3], "w": [1, 2, 2]}, "padding": 1)",
+     {{"x", {1, 2, 3, 4, 5, 6}}, {"w", {1000, 100, 10, 1}}},
+     {104, 1245, 2356, 3060}},
+    {R"("op": "conv1d", "inputs": {"x": [1, 1, 2], "w": [1, 1, 2]}, "padding": 1)",
+     {{"x", {1, 2}}, {"w", {kInfinity, 1}}},
+     {kNan, kInfinity, kInfinity}},
+    {R"("op": "conv3d_grad", "inputs": {"x": [1, 1, 3, 1, 2], "w": [1, 1, 2, 1, 2]}, "outputs": ["dx", "dw", "dbias"])",
+     {{"x", {1, 2, 3, 4, 5, 6}}, {"w", {1, 2, 3, 4}}, {"dy", {1, 10}}},
+     {1, 2, 13, 24, 30, 40, 31, 42, 53, 64, 11}},
+    {R"("op": "pool3d", "inputs": {"x": [1, 1, 2, 2, 2]}, "kernel": [2, 1, 2], "outputs": ["out", "indices"])",
+     {{"x", {1, 7, 3, 4, 7, 6, 5, 2}}},
+     {7, 5, 1, 6}},
+    {R"("op": "pool1d_grad", "inputs": {"x": [1, 1, 4]}, "kernel": 2, "stride": 1)",
+     {{"dy", {1, 10, 100}}, {"indices", {1, 1, 3}}},
+     {0, 11, 0, 100}},
+    {R"("op": "argmax", "inputs": {"x": [3, 3]}, "axis": 1)",
+     {{"x", {1, 5, 5, 9, kNan, kNan, -0.0, 0, -1}}},
+     {1, 1, 0}},
+    {R"("op": "argmin", "inputs": {"x": [2, 2]})", {{"x", {3, 2, 1, 1}}}, {2}},
+    {R"("op": "reduce", "inputs": {"x": [2, 2]}, "axes": [1], "reduction": "min", "dtype": "int8")",
+     {{"x", {5, 7, -3, -128}}},
+     {5, -128}},
+    {R"("op": "reduce", "inputs": {"x": [2]}, "dtype": "int8")", {{"x", {100, 100}}}, {-56}},
+    {R"("op": "batch_norm", "inputs": {"x": [2, 2]}, "epsilon": 16, "outputs": ["out", "mean", "variance"])",
+     {{"x", {1, 4, 7, 4}}},
+     {-0.6, 0, 0.6, 0, 4, 4, 9, 0}},
+    {R"("op": "group_norm", "inputs": {"x": [1, 4], "bias": [4]}, "groups": 2, "epsilon": 0)",
+     {{"x", {1, 3, 8, 2}}, {"bias", {10, 20, 30, 40}}},
+     {9, 21, 31, 39}},
+    {R"("op": "cumsum", "inputs": {"x": [3, 2]}, "axis": 0)",
+     {{"x", {1, 2, 3, 4, 5, 6}}},
+     {1, 2, 4, 6, 9, 12}},
+    {R"("op": "cumsum", "inputs": {"x": [3]}, "reverse": true, "exclusive": true)",
+     {{"x", {1, 2, 4}}},
+     {6, 4, 0}},
+    {R"("op": "gather", "inputs": {"x": [3], "index": {"shape": [4], "dtype": "int64"}})",
+     {{"x", {10, 20, 30}}, {"index", {2, -3, 3, -4}}},
+     {30, 10, 0, 0}},
+    {R"("op": "scatter_add", "inputs": {"x": [3], "index": {"shape": [4], "dtype": "int32"}, "src": [4]})",
+     {{"x", {100, 200, 300}}, {"index", {2, 0, -1, 3}}, {"src", {1, 2, 4, 8}}},
+     {102, 200, 305}},
+    {R"("op": "scatter", "inputs": {"x": [3], "index": {"shape": [4], "dtype": "int32"}, "src": [4]})",
+     {{"x", {100, 200, 300}}, {"index", {2, 0, -1, 3}}, {"src", {1, 2, 4, 8}}},
+     {2, 200, 4}},
+    {R"("op": "cast", "inputs": {"x": [4]}, "to": "int8")",
+     {{"x", {-1.9, 300, kNan, -kInfinity}}},
+     {-1, 127, 0, -128}},
+    {R"("op": "graph", "inputs": {"x": [2, 3], "t": {"shape": [2, 3], "strides": [1, 2]}}, "outputs": {"a": 1, "b": 3},
+        "nodes": [{"op": "reshape", "inputs": {"x": "x"}, "shape": [3, 2]}, {"op": "reduce", "inputs": {"x": 0}, "axes": [0]},
+                  {"op": "reshape", "inputs": {"x": "t"}, "shape": [3, 2]}, {"op": "reduce", "inputs": {"x": 2}, "axes": [0]}])",
+     {{"x", {1, 2, 3, 4, 5, 6}}, {"t", {1, 2, 3, 4, 5, 6}}},
+     {9, 12, 10, 11}},
+    // A product of computed operands, of which one is an output too.
+    {R"("op": "graph", "inputs": {"x": [2, 2]}, "outputs": {"a": "sums", "b": 2},
+        "nodes": [{"op": "cumsum", "inputs": {"x": "x"}, "name": "sums"},
+                  {"op": "matmul", "inputs": {"a": "sums", "b": "sums"}},
+                  {"op": "reduce", "inputs": {"y": 1, "x": "x"}, "expr": "y - x", "axes": [1], "reduction": "max"}])",
+     {{"x", {1, 2, 3, 4}}},
+     {1, 3, 3, 7, 22, 54}},
 };
 
 TEST(Reference, GivesTheValuesWorkedByHand) {
   for (const Worked& worked : kWorked) {
-    const Workload workload = workload_from("{" + worked.workload + "}");
     Patterns patterns;
     for (const auto& [name, values] : worked.inputs) patterns[name] = pattern_of(values);
-    const Tensor& output = workload.outputs().front();
-    const Formula formula = formula_for(workload, output, patterns);
     Values found;
-    for (int64_t i = 0; i < element_count(output.shape); ++i) found.push_back(formula(i).value);
+    for (const Interval& result : results_of(worked.workload, patterns)) found.push_back(result.value);
     EXPECT_THAT(found, testing::Pointwise(testing::NanSensitiveDoubleNear(1e-9), worked.expected))
         << worked.workload;
   }
 }
 
 TEST(Reference, LetsASumOverflowOnTheWayToAFiniteTotal) {
-  const Workload workload = workload_from(R"({"op": "reduce", "inputs": {"x": [3]}, "expr": "x * 3e38"})");
-  const Patterns patterns{{"x", pattern_of({1, 1, -1})}};
-  const Interval total = formula_for(workload, workload.outputs().front(), patterns)(0);
+  const Interval total = results_of(R"("op": "reduce", "inputs": {"x": [3]}, "expr": "x * 3e38")",
+                                    {{"x", pattern_of({1, 1, -1})}})
+                             .front();
   EXPECT_TRUE(total.admits(3e38, DType::float32));
   EXPECT_TRUE(total.admits(kInfinity, DType::float32));
   EXPECT_FALSE(total.admits(kNan, DType::float32));
 }
 
-Interval bounds(std::string_view expression, const Interval& x) {
-  return evaluate(Expression::parse(expression, ""), [&](const std::string&) { return x; });
+constexpr int64_t kLarge = (int64_t{1} << 60) + 1;
+
+/// The values of pattern_of() are positions in `integers`.
+Pattern integer_pattern(const std::vector<int64_t>& integers) {
+  Values positions(integers.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  Pattern pattern = pattern_of(positions);
+  std::vector<int64_t> choices;
+  for (const double position : pattern.choices) choices.push_back(integers.at(static_cast<size_t>(position)));
+  pattern.set_integers(choices);
+  return pattern;
 }
 
-TEST(Interval, IsWideOnlyWhereFloat32IsUnsure) {
-  constexpr DType kFloat = DType::float32;
-  const Interval about_one = Interval::around(1, 1e-6);
-  EXPECT_TRUE(bounds("floor(x)", about_one).admits(0, kFloat));
-  EXPECT_FALSE(bounds("floor(x + 0.5)", about_one).admits(0, kFloat));
-  EXPECT_TRUE(bounds("x == 1", about_one).admits(1, kFloat));
-  EXPECT_TRUE(bounds("x == 1", about_one).admits(0, kFloat));
-  EXPECT_TRUE(bounds("1 / (x - 1)", about_one).admits(-kInfinity, kFloat));
-  EXPECT_TRUE(bounds("sqrt(x - 1)", about_one).admits(kNan, kFloat));
-  EXPECT_FALSE(bounds("sqrt(x)", about_one).admits(kNan, kFloat));
-  EXPECT_FALSE(bounds("sqrt(-x)", about_one).admits(0, kFloat));
-  EXPECT_TRUE(bounds("x + 1e9 - 1e9", about_one).admits(0, kFloat));
-  EXPECT_TRUE(bounds("exp(100 * x) / exp(100 * x)", about_one).admits(kNan, kFloat));
-  EXPECT_TRUE(bounds("70000 * x", about_one).admits(kInfinity, DType::float16));
-  EXPECT_FALSE(bounds("70000 * x", about_one).admits(kInfinity, DType::bfloat16));
-  EXPECT_FALSE(bounds("gelu(x)", about_one).admits(0.84119, kFloat)) << "the tanh form";
-  EXPECT_TRUE(bounds("relu(3 * x - 1)", Interval::exactly(5)).is_point());
-}
-
-TEST(Interval, TakesALiteralForTheNearestFloat32) {
-  constexpr DType kFloat = DType::float32;
-  const auto mask = [](double m) { return bounds("2 + (1 - x) * -3.4028235e38", Interval::exactly(m)); };
-  EXPECT_TRUE(mask(1).is_point());
-  EXPECT_TRUE(mask(1).admits(2, kFloat));
-  EXPECT_TRUE(mask(0).admits(std::numeric_limits<float>::lowest(), kFloat));
-  EXPECT_FALSE(mask(0).admits(-kInfinity, kFloat));
-  EXPECT_EQ(bounds("3.4028236e38", {}).low, kInfinity);
-}
-
-TEST(Interval, LetsSubnormalsBeFlushedButNotATailFallShort) {
-  constexpr DType kFloat = DType::float32;
-  for (const double found : {0, 1}) {
-    EXPECT_TRUE(bounds("x > 0", Interval::operand(0x1p-140)).admits(found, kFloat));
-    EXPECT_TRUE(bounds("x * x > 0", Interval::operand(0x1p-70)).admits(found, kFloat));
-  }
-  for (const char* gelu : {"0.5 * x * (1 + tanh(x))", "0.5 * x * (1 + erf(x))", "gelu(x)"}) {
-    EXPECT_TRUE(bounds(gelu, Interval::exactly(-1e9)).admits(0, kFloat)) << gelu;
-    EXPECT_FALSE(bounds(gelu, Interval::exactly(-1e9)).admits(-29.8, kFloat)) << gelu;
-  }
-}
-
-/// The expression as a device would compute it.
-float in_float32(const Expression& expression, float x) {
-  if (expression.op == Expression::Op::input) return x;
-  if (expression.op == Expression::Op::number) return static_cast<float>(expression.number);
-  std::array<double, 3> operands{};
-  for (size_t i = 0; i < expression.operands.size(); ++i)
-    operands.at(i) = in_float32(expression.operands[i], x);
-  return static_cast<float>(apply(expression.op, operands[0], operands[1], operands[2]));
-}
-
-TEST(Interval, AdmitsFloat32ArithmeticOnAnyValueWithinIt) {
-  for (const char* text :
-       {"log(x * x - 0.49)", "sin(1e6 * x) / cos(x * pi)", "pow(x, x * 10)", "ceil(x * 0.1 * 10)",
-        "where(x * 0.1 >= 0.07, silu(x), rsqrt(x))", "gelu(x - 0.05) - tanh(erf(x))",
-        "exp(200 * x) * sigmoid(-200 * x)", "min(1 / x, max(abs(x), 0.3))"}) {
-    const Expression expression = Expression::parse(text, "");
-    for (int tenths = -20; tenths <= 20; ++tenths) {
-      const Interval result = bounds(text, Interval::around(tenths / 10.0, 1e-5));
-      for (const double offset : {-9e-6, -1e-7, 0.0, 3e-6}) {
-        const float found = in_float32(expression, static_cast<float>(tenths / 10.0 + offset));
-        EXPECT_TRUE(result.admits(found, DType::float32)) << text << " at " << tenths / 10.0 + offset;
-      }
-    }
-  }
-}
-
-TEST(SpecialPass, AdmitsFloat32ArithmeticAndRefusesASwallowedNan) {
-  for (const std::string text :
-       {"pow(x + 1, x * nan)", "pow(-2, 1 / x)", "x * x / x - x", "sqrt(x * 1e-30) * rsqrt(x)",
-        "log(1 + exp(x))", "(floor(x / 3) * 3 == x) * x",
-        "where(x * 1e-20, sin(x), cos(x)) + silu(x) * gelu(-x)", "min(6, relu(x))"}) {
-    const Workload workload =
-        workload_from(R"({"op": "elementwise", "inputs": {"x": [4000]}, "expr": ")" + text + R"("})");
-    const Patterns patterns = patterns_for(workload, Data::special);
-    const Expectation expectation(workload, workload.outputs().front(), patterns, Data::special, 4'000'000);
-    Values found;
-    for (const int64_t i : expectation.samples())
-      found.push_back(in_float32(Expression::parse(text, ""), static_cast<float>(patterns.at("x").at(i))));
-    EXPECT_EQ(expectation.check_samples(found), std::nullopt) << text;
-    std::ranges::replace_if(found, [](double value) { return std::isnan(value); }, 0);
-    EXPECT_THAT(expectation.check_samples(found), Optional(HasSubstr("nan for x = "))) << text;
-  }
-}
-
-TEST(TestCase, IsNotConclusiveWhereAnyResultWouldPass) {
-  const auto is_conclusive = [](const std::string& text) {
-    return TestCase(
-               workload_from(R"({"op": "elementwise", "inputs": {"x": [3]}, "expr": ")" + text + R"("})"),
-               false)
-        .is_conclusive();
+TEST(Reference, IsExactOnIntegersThatNoDoubleHolds) {
+  const Patterns patterns{{"x", integer_pattern({kLarge, kLarge + 1, -kLarge})},
+                          {"w", integer_pattern({3, 1, 2})}};
+  const auto last = [&](const std::string& members) {
+    const Interval result = results_of(members + R"(, "dtype": "int64")", patterns).back();
+    EXPECT_TRUE(result.is_point()) << members;
+    return result.integer;
   };
-  EXPECT_TRUE(is_conclusive("1 / x"));
-  EXPECT_TRUE(is_conclusive("x * nan"));
-  EXPECT_FALSE(is_conclusive("where(x, 1, 1) / (sin(1) - sin(1))"));
+  EXPECT_EQ(last(R"("op": "dense", "inputs": {"x": [3], "w": [1, 3]})"), 2 * kLarge + 1);
+  EXPECT_EQ(last(R"("op": "reduce", "inputs": {"x": [3]})"), kLarge + 1);
+  EXPECT_EQ(last(R"("op": "reduce", "inputs": {"x": [3]}, "reduction": "max")"), kLarge + 1);
+  EXPECT_EQ(last(R"("op": "argmax", "inputs": {"x": [3]})"), 1);
+  EXPECT_EQ(last(R"("op": "cumsum", "inputs": {"x": [2]})"), 2 * kLarge + 1);
+  EXPECT_EQ(last(R"("op": "elementwise", "inputs": {"x": [1]}, "expr": "x * 16")"), 16);
 }
 
-TEST(Tolerance, IsNotWidenedByResultsThatOverflow) {
-  const TestCase test_case(
-      workload_from(
-          R"j({"op": "elementwise", "inputs": {"x": [999]}, "expr": "where(x > 1, exp(200 * x), x)"})j"),
-      false);
-  EXPECT_LT(test_case.passes().back().expectations.front().root_mean_square(), 2);
-}
-
-TEST(Tolerance, IsTheSameForAConvolutionAsForAnyFloat32) {
-  EXPECT_EQ(
-      tolerance_of(workload_from(R"({"op": "conv2d", "inputs": {"x": [1, 1, 3, 3], "w": [1, 1, 3, 3]}})")),
-      tolerance_of(DType::float32));
-}
-
-TEST(ExactPass, ShowsOneLostTermOfALongSumEvenInBfloat16) {
-  const TestCase test_case(
-      workload_from(R"({"op": "reduce", "inputs": {"x": [500000]}, "dtype": "bfloat16"})"), false);
-  const Pass& pass = test_case.passes().front();
-  const Pattern& x = pass.patterns.at("x");
-  const auto check = [&](int64_t first, int64_t end) {
-    double sum = 0;
-    for (int64_t i = first; i < end; ++i) sum += x.at(i);
-    return pass.expectations.front().check_samples(Values{rounded(DType::bfloat16, sum)});
+TEST(Reference, LetsEitherOfTwoCloseRealsWinAnArgmax) {
+  const auto winner = [](const Values& x) {
+    return results_of(R"j("op": "graph", "inputs": {"x": [4]}, "outputs": {"y": 1},
+        "nodes": [{"op": "elementwise", "inputs": {"x": "x"}, "expr": "tanh(x)"}, {"op": "argmax", "inputs": {"x": 0}}])j",
+                      {{"x", pattern_of(x)}})
+        .front();
   };
-  EXPECT_EQ(check(0, 500'000), std::nullopt);
-  EXPECT_THAT(check(0, 499'999), Optional(HasSubstr("out is")));
-  EXPECT_THAT(check(1, 500'000), Optional(HasSubstr("out is")));
+  EXPECT_TRUE(winner({0, 1, 2, 0}).is_point());
+  const Interval close = winner({0, 8, 9, 0});
+  EXPECT_EQ(std::tie(close.integer, close.low, close.high), std::tuple(2, 1, 2));
 }
 
-TEST(RealPass, TurnsToPositiveInputsWhereOthersGiveOnlyNan) {
-  const TestCase test_case(
-      workload_from(R"j({"op": "reduce", "inputs": {"x": [4, 99]}, "expr": "log(x)", "axes": [1]})j"), false);
-  EXPECT_EQ(test_case.passes().back().data, Data::positive);
-  EXPECT_EQ(test_case.passes().back().expectations.front().share_not_finite(), 0);
+TEST(Reference, AddsLongRowsInPartsAsItWouldInOrder) {
+  const Pattern x{.choices = {1, -2, 3, 5}, .seed = 1, .keep = 1 << 24};
+  const std::vector<Interval> sums =
+      results_of(R"("op": "cumsum", "inputs": {"x": [3000]}, "reverse": true)", {{"x", x}});
+  double sum = 0;
+  for (int64_t i = 3000; i-- > 0;) ASSERT_EQ(sums[i].value, sum += x.at(i)) << i;
+
+  // The first 5 comes in a later part than the first.
+  const Pattern rare{.choices = {5}, .seed = 4, .keep = 1 << 11};
+  int64_t first = 0;
+  while (rare.at(first) == 0) ++first;
+  ASSERT_GT(first, 1 << 20);
+  const std::string members = R"("op": "argmax", "inputs": {"x": [)" + std::to_string(first + 9) + "]}";
+  EXPECT_EQ(results_of(members, {{"x", rare}}).front().integer, first);
 }
 
-TEST(Samples, ReachTheCornersAndTileEdgesOfAHugeTensor) {
-  const Shape shape{65536, 32769};
-  const std::vector<int64_t> indices = sample_indices(shape, 2000, 1);
-  EXPECT_THAT(indices,
-              testing::IsSupersetOf({int64_t{0}, shape[1] - 1, 65535 * shape[1], element_count(shape) - 1}));
-  EXPECT_EQ(indices.back(), element_count(shape) - 1);
-  for (const int64_t row : {127, 128, 65536 - 128}) {
-    EXPECT_TRUE(std::ranges::any_of(indices, [&](int64_t index) { return index / shape[1] == row; })) << row;
+TEST(Reference, ComputesWhatTwoNodesShareOnce) {
+  // Each level reads the one before it twice.
+  std::string nodes = R"({"op": "cumsum", "inputs": {"x": "x"}})";
+  for (int level = 0; level < 50; ++level) {
+    nodes += fmt::format(R"(, {{"op": "elementwise", "inputs": {{"a": {0}}}, "expr": "-a"}},
+        {{"op": "elementwise", "inputs": {{"a": {0}, "b": {1}}}, "expr": "a - b"}})",
+                         2 * level, 2 * level + 1);
   }
-  EXPECT_THAT(sample_indices({2, 2}, 8, 1), testing::ElementsAre(0, 1, 2, 3));
-}
-
-TEST(Signature, AcceptsOnlyWhatCanHoldTheArgument) {
-  EXPECT_TRUE(accepts({"float const*"}, true, DType::float32));
-  EXPECT_TRUE(accepts({"float4*"}, true, DType::float32));
-  EXPECT_TRUE(accepts({"ushort*"}, true, DType::bfloat16));
-  EXPECT_TRUE(accepts({"unsigned long long"}, false, DType::int64));
-  EXPECT_TRUE(accepts({"Pixel*"}, true, DType::uint8));
-  EXPECT_FALSE(accepts({"__half*"}, true, DType::bfloat16));
-  EXPECT_FALSE(accepts({"double*"}, true, DType::float32));
-  EXPECT_FALSE(accepts({"int*"}, true, DType::float32));
-  EXPECT_FALSE(accepts({"long"}, true, DType::int64));
-  EXPECT_FALSE(accepts({"__local float*"}, true, DType::float32));
-  EXPECT_FALSE(accepts({.bytes = 8}, false, DType::int32));
-}
-
-TEST(RunTimeout, FollowsTheSpeedOfAGpu) {
-  const Workload product =
-      workload_from(R"({"op": "matmul", "inputs": {"a": [2000, 2000], "b": [2000, 2000]}})");
-  const auto timeout = [&](int64_t units, int64_t clock_mhz) {
-    return run_timeout_seconds(product, {.limits = {.units = units, .clock_mhz = clock_mhz}}, std::nullopt);
-  };
-  EXPECT_GT(timeout(8, 300), 80) << "an emulated GPU does 0.2 GFLOP/s";
-  EXPECT_LT(timeout(132, 1980), 10);
-}
-
-TEST(PairedBenchmark, IsWonOnlyBeyondItsOwnNoise) {
-  const DeviceInfo gpu;
-  const Values steady{100, 100.2, 99.9, 100.1, 100, 150, 100};
-  const compiler::PairedTimes clear = compare_paired_times(gpu, steady, {97, 97.1, 97, 96.9, 140, 97, 97});
-  EXPECT_TRUE(clear.candidate_wins);
-  EXPECT_THAT(clear.candidate_us, DoubleNear(97, 1e-9));
-  EXPECT_FALSE(compare_paired_times(gpu, steady, {97, 108, 90, 104, 93, 110, 96}).candidate_wins);
-  EXPECT_FALSE(compare_paired_times(gpu, steady, steady).candidate_wins);
-  EXPECT_FALSE(compare_paired_times(gpu, {0, 0}, {0, 0}).candidate_wins);
-}
-
-TEST(PairedBenchmark, OnABusyCpuIsDecidedByTheUndisturbedRuns) {
-  const DeviceInfo cpu{.is_cpu = true};
-  const Values incumbent{10, 31, 10, 22, 10, 40, 11, 25, 10, 19};
-  const compiler::PairedTimes paired =
-      compare_paired_times(cpu, incumbent, {28, 4, 17, 4.1, 35, 4, 21, 4.2, 16, 4});
-  EXPECT_TRUE(paired.candidate_wins);
-  EXPECT_EQ(paired.incumbent_us, 10);
-  EXPECT_EQ(paired.candidate_us, 4);
-  EXPECT_FALSE(
-      compare_paired_times(cpu, incumbent, {28, 9.8, 17, 10, 35, 10, 21, 9.9, 16, 10}).candidate_wins);
+  const std::string graph =
+      R"("op": "graph", "inputs": {"x": [2]}, "outputs": {"y": 100}, "nodes": [)" + nodes + "]";
+  EXPECT_EQ(results_of(graph, {{"x", pattern_of({1, 2})}}).back().value, 0x3p50);
 }
 
 }  // namespace

@@ -71,10 +71,10 @@ Scalar int32(int64_t value) { return {DType::int32, value}; }
 
 std::vector<Buffer> buffers_of(const Workload& workload) {
   std::vector<Buffer> buffers;
-  for (const Tensor& input : workload.inputs()) {
+  for (const TensorDesc& input : workload.inputs()) {
     if (std::ranges::count(workload.outputs(), input) == 0) buffers.push_back({input, Role::input});
   }
-  for (const Tensor& output : workload.outputs()) {
+  for (const TensorDesc& output : workload.outputs()) {
     buffers.push_back({output, workload.input(output.name) != nullptr ? Role::inout : Role::output});
   }
   return buffers;

@@ -66,7 +66,11 @@ class TorchArrays:
         tensor_type, ordinal = self._torch.Tensor, self._ordinal
         for index, (buffer, shape, dtype) in enumerate(self._expected):
             tensor = arrays[index]
-            if tensor is None:
+            if tensor is None and buffer.strides:
+                arrays[index] = self._torch.empty_strided(
+                    shape, buffer.strides, dtype=dtype, device=self._device
+                )
+            elif tensor is None:
                 # PyTorch parses separate sizes a microsecond faster than a tuple.
                 arrays[index] = self._torch.empty(*shape or [()], dtype=dtype, device=self._device)
             elif not (
@@ -74,7 +78,7 @@ class TorchArrays:
                 and tensor.dtype is dtype
                 and tensor.shape == shape
                 and tensor.get_device() == ordinal
-                and tensor.is_contiguous()
+                and (buffer.has_strides(tensor.stride()) if buffer.strides else tensor.is_contiguous())
             ):
                 self._refuse(buffer, tensor)
         return [tensor.data_ptr() for tensor in arrays]
@@ -84,7 +88,7 @@ class TorchArrays:
         if not _is_tensor(tensor):
             raise ArgumentError(f"`{buffer.name}` is not a PyTorch tensor, but the first array is one")
         dtype = str(tensor.dtype).removeprefix("torch.")
-        buffer.check(dtype, tuple(tensor.shape), contiguous=tensor.is_contiguous())
+        buffer.check(dtype, tuple(tensor.shape), tensor.stride())
 
 
 class DLPackArrays:
@@ -106,7 +110,7 @@ class DLPackArrays:
                 arrays[index] = self._allocate(buffer, like)
             _check_device(buffer, arrays[index], self._ordinal)
             view = view_of(arrays[index], stream or _LEGACY_STREAM)
-            buffer.check(view.dtype, view.shape, contiguous=view.contiguous)
+            buffer.check(view.dtype, view.shape, view.strides)
             found.append(view.address)
         return found
 
@@ -114,6 +118,10 @@ class DLPackArrays:
         if not hasattr(like, "__array_namespace__"):
             raise ArgumentError(
                 f"cannot make `{buffer.name}`: a {type(like).__name__} has no __array_namespace__"
+            )
+        if buffer.strides:
+            raise ArgumentError(
+                f"cannot make `{buffer.name}`: a {type(like).__name__} cannot be given strides"
             )
         library = like.__array_namespace__()
         return library.empty(buffer.shape, dtype=getattr(library, buffer.dtype), device=like.device)
@@ -126,8 +134,12 @@ class CupyArrays(DLPackArrays):
         return int(sys.modules["cupy"].cuda.get_current_stream(self._ordinal).ptr)
 
     def _allocate(self, buffer: Buffer, like: Array) -> Array:
+        cupy = sys.modules["cupy"]
         with like.device:
-            return sys.modules["cupy"].empty(buffer.shape, buffer.dtype)
+            if not buffer.strides:
+                return cupy.empty(buffer.shape, buffer.dtype)
+            strides = [stride * cupy.dtype(buffer.dtype).itemsize for stride in buffer.strides]
+            return cupy.ndarray(buffer.shape, buffer.dtype, cupy.cuda.alloc(buffer.size), strides)
 
 
 def library_of(array: Array, buffers: tuple[Buffer, ...], ordinal: int) -> ArrayLibrary:

@@ -54,7 +54,8 @@ class Client:
             "budget_s": budget_s,
             "max_scratch_bytes": max_scratch_bytes,
         }
-        request: dict[str, Any] = {"workload": dict(workload), "features": ["tensor_map"]}
+        features = ["tensor_map", "ranges"] if workload.get("ranges") else ["tensor_map"]
+        request: dict[str, Any] = {"workload": dict(workload), "features": features}
         request |= {name: value for name, value in options.items() if value is not None}
         key = repr(request)
         with self._lock:

@@ -7,7 +7,7 @@ from cuda.bindings import driver as cu
 from kernmill._arrays import ArrayLibrary, TorchArrays, cuda_ordinal, library_of
 from kernmill._cuda_program import CudaProgram, checked, device_names
 from kernmill._errors import ArgumentError, DeviceError
-from kernmill._plan import ALIGNMENT, Array, Plan
+from kernmill._plan import Array, Plan
 from kernmill._shortcut import Shortcut, torch_shortcut
 
 
@@ -57,10 +57,11 @@ class CudaLauncher:
 
     def _check_placement(self, addresses: list[int]) -> None:
         buffers = self._plan.buffers
-        for address in addresses:
-            if address % ALIGNMENT:
-                name = buffers[addresses.index(address)].name
-                raise ArgumentError(f"`{name}` does not start on a {ALIGNMENT}-byte boundary; pass a copy")
+        for buffer, address in zip(buffers, addresses, strict=True):
+            if address % buffer.alignment:
+                raise ArgumentError(
+                    f"`{buffer.name}` does not start on a {buffer.alignment}-byte boundary; pass a copy"
+                )
         for i, first_size, j, second_size in self._exclusive:
             if -first_size < addresses[i] - addresses[j] < second_size:
                 raise ArgumentError(
@@ -69,10 +70,13 @@ class CudaLauncher:
 
     def _run_on_copies(self, arrays: list[Array]) -> None:
         # NumPy is needed by those alone who pass its arrays.
-        from kernmill._host import prepare_host_arrays
+        from kernmill._host import host_spans
 
+        with host_spans(self._plan.buffers, arrays) as spans:
+            self._run_on_spans(spans)
+
+    def _run_on_spans(self, spans: list[Array]) -> None:
         buffers = self._plan.buffers
-        prepare_host_arrays(buffers, arrays)
         name = self._plan.document["device"]["name"]
         if name not in device_names():
             raise DeviceError(f"the plan is for {name}, but this machine has: {', '.join(device_names())}")
@@ -80,13 +84,13 @@ class CudaLauncher:
         program = self._programs.get(ordinal) or self._load(ordinal, 0)
         with program.context(), ExitStack() as allocations:
             addresses = []
-            for buffer, array in zip(buffers, arrays, strict=True):
+            for buffer, span in zip(buffers, spans, strict=True):
                 addresses.append(int(checked(cu.cuMemAlloc(max(buffer.size, 1)))))
                 allocations.callback(cu.cuMemFree, addresses[-1])
                 if buffer.size and buffer.role in ("input", "inout"):
-                    checked(cu.cuMemcpyHtoD(addresses[-1], array.ctypes.data, buffer.size))
+                    checked(cu.cuMemcpyHtoD(addresses[-1], span.ctypes.data, buffer.size))
             program.launch(addresses, 0)
             program.wait(0)
-            for buffer, array, address in zip(buffers, arrays, addresses, strict=True):
+            for buffer, span, address in zip(buffers, spans, addresses, strict=True):
                 if buffer.size and buffer.role in ("output", "inout"):
-                    checked(cu.cuMemcpyDtoH(array.ctypes.data, address, buffer.size))
+                    checked(cu.cuMemcpyDtoH(span.ctypes.data, address, buffer.size))

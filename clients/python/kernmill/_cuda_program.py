@@ -18,7 +18,7 @@ _MAX_TENSOR_RANK = 5
 
 # Programs that a CUDA graph has captured. Nobody tells us when a graph dies, so they stay for good.
 _captured: list["CudaProgram"] = []
-# (context, module) of collected programs. The collector may run during a capture, when unloading is
+# (context, module) of collected modules. The collector may run during a capture, when unloading is
 # forbidden, so they wait for the next load.
 _retired: list[tuple[Any, Any]] = []
 _unloading = threading.Lock()
@@ -130,6 +130,14 @@ class _TensorMap:
         self._target = address
 
 
+class _Module:
+    """A binary, loaded in the current context for as long as a program or a plan holds this."""
+
+    def __init__(self, code: bytes, context: Any) -> None:
+        self.handle = checked(cu.cuModuleLoadData(code))
+        weakref.finalize(self, _retired.append, (context, self.handle))
+
+
 class CudaProgram:
     """Thread safe. Each launch's table of arguments is built once and points into `_addresses`, so a
     call only has to write the buffers' addresses there."""
@@ -146,11 +154,11 @@ class CudaProgram:
         self._is_captured = False
         self._addresses: Any = (ctypes.c_uint64 * len(plan.buffers))()
         self._tensor_maps: list[_TensorMap] = []
-        self._storage: list[object] = []  # What the tables point at.
+        self._storage: list[object] = []  # What the launches point at.
         with self.context(), _despite_capture():
             if not checked(cu.cuStreamIsCapturing(stream)):
                 _unload_retired()
-            modules = {digest: self._load(code) for digest, code in plan.binaries.items()}
+            modules = {digest: self._load(plan, digest) for digest in plan.binaries}
             self._launches = [self._prepare(plan, each, modules[each["binary"]]) for each in plan.launches]
 
     def context(self) -> Any:
@@ -181,17 +189,19 @@ class CudaProgram:
         with self.context():
             checked(cu.cuStreamSynchronize(stream))
 
-    def _load(self, code: bytes) -> Any:
-        module = checked(cu.cuModuleLoadData(code))
-        weakref.finalize(self, _retired.append, (self._context, module))
-        return module
+    def _load(self, plan: Plan, digest: str) -> Any:
+        key = (self._context_address, digest)
+        module = plan.loaded.get(key) or _Module(plan.binaries[digest], self._context)
+        plan.loaded[key] = module
+        self._storage.append(module)
+        return module.handle
 
     def _prepare(self, plan: Plan, launch: dict[str, Any], module: Any) -> tuple[Any, ...]:
         function = checked(cu.cuModuleGetFunction(module, launch["kernel"].encode()))
         # The limit belongs to the function, which several launches may share.
         shared_bytes = max(
             other["shared_bytes"]
-            for other in plan.launches
+            for other in plan.document["launches"]
             if (other["binary"], other["kernel"]) == (launch["binary"], launch["kernel"])
         )
         if shared_bytes:

@@ -3,11 +3,12 @@
 import ctypes
 from dataclasses import dataclass
 
-from kernmill._plan import Array
+from kernmill._plan import Array, Strides
 
 # kDLCUDA and kDLCUDAManaged
 CUDA_DEVICE_TYPES = (2, 13)
-_TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_TYPES_OF_ONE_WIDTH = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 
 
 class _DLTensor(ctypes.Structure):
@@ -37,16 +38,7 @@ class View:
     address: int  # Valid while the array lives.
     dtype: str
     shape: tuple[int, ...]
-    contiguous: bool
-
-
-def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if size != 1 and stride != expected:
-            return 0 in shape
-        expected *= size
-    return True
+    strides: Strides
 
 
 def view_of(array: Array, stream: int | None) -> View:
@@ -55,9 +47,10 @@ def view_of(array: Array, stream: int | None) -> View:
     capsule = array.__dlpack__(stream=stream)
     tensor = _open_capsule(capsule, b"dltensor").contents
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    family = _TYPE_FAMILIES.get(tensor.code, "unknown")
     return View(
         address=(tensor.data or 0) + tensor.byte_offset,
-        dtype=f"{_TYPE_FAMILIES.get(tensor.code, 'unknown')}{tensor.bits}",
+        dtype=_TYPES_OF_ONE_WIDTH.get(tensor.code, f"{family}{tensor.bits}"),
         shape=shape,
-        contiguous=not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim]),
+        strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import pyopencl as cl
 
 from kernmill._errors import DeviceError
-from kernmill._host import bytes_of, prepare_host_arrays
+from kernmill._host import host_spans
 from kernmill._plan import Array, Plan, scalar_bytes
 
 
@@ -37,41 +37,39 @@ class OpenCLLauncher:
         self._lock = threading.Lock()  # An OpenCL kernel holds its arguments.
         context = self._queue.context
         try:
-            programs = {
-                digest: cl.Program(context, context.devices, [code]).build()
-                for digest, code in plan.binaries.items()
-            }
+            for digest, code in plan.binaries.items():
+                if digest not in plan.loaded:
+                    plan.loaded[digest] = cl.Program(context, context.devices, [code]).build()
             self._launches = [
-                (cl.Kernel(programs[launch["binary"]], launch["kernel"]), launch) for launch in plan.launches
+                (cl.Kernel(plan.loaded[each["binary"]], each["kernel"]), each) for each in plan.launches
             ]
         except cl.Error as failure:
             raise DeviceError(f"OpenCL could not load the plan: {failure}") from failure
 
     def __call__(self, arrays: list[Array], like: Array) -> None:
-        prepare_host_arrays(self._plan.buffers, arrays)
         try:
-            with self._lock:
-                self._run(arrays)
+            with host_spans(self._plan.buffers, arrays) as spans, self._lock:
+                self._run(spans)
         except cl.Error as failure:
             raise DeviceError(f"OpenCL could not run the plan: {failure}") from failure
 
     def shortcut_for(self, inputs: tuple[Array, ...], places: list[int]) -> None:
         """The copies take far longer than any checks."""
 
-    def _run(self, arrays: list[Array]) -> None:
+    def _run(self, spans: list[Array]) -> None:
         queue, buffers = self._queue, self._plan.buffers
         # OpenCL has no empty buffers.
         memory = {b.name: cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(b.size, 1)) for b in buffers}
-        for buffer, array in zip(buffers, arrays, strict=True):
+        for buffer, span in zip(buffers, spans, strict=True):
             if buffer.size and buffer.role in ("input", "inout"):
-                cl.enqueue_copy(queue, memory[buffer.name], bytes_of(array))
+                cl.enqueue_copy(queue, memory[buffer.name], span)
         for kernel, launch in self._launches:
             for position, argument in enumerate(launch["args"]):
                 ((kind, value),) = argument.items()
                 kernel.set_arg(position, memory[value] if kind == "buffer" else scalar_bytes(kind, value))
             threads = [blocks * size for blocks, size in zip(launch["grid"], launch["block"], strict=True)]
             cl.enqueue_nd_range_kernel(queue, kernel, threads, launch["block"])
-        for buffer, array in zip(buffers, arrays, strict=True):
+        for buffer, span in zip(buffers, spans, strict=True):
             if buffer.size and buffer.role in ("output", "inout"):
-                cl.enqueue_copy(queue, bytes_of(array), memory[buffer.name])
+                cl.enqueue_copy(queue, span, memory[buffer.name])
         queue.finish()

@@ -12,7 +12,7 @@ from kernmill._arrays import cuda_ordinal
 from kernmill._client import Client
 from kernmill._errors import ArgumentError, DeviceError
 from kernmill._kernel import Kernel
-from kernmill._plan import Array
+from kernmill._plan import LIBRARY_DTYPES, Array
 
 
 @cache
@@ -43,6 +43,7 @@ def _kernel(
     attributes: tuple[tuple[str, Any], ...],
 ) -> Kernel:
     name = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+    name = {theirs: ours for ours, theirs in LIBRARY_DTYPES.items()}.get(name, name)
     workload = {"op": op, "dtype": name, "inputs": dict(shapes), **dict(attributes)}
     return _client().compile(workload, device=device_for(_client(), ordinal))
 

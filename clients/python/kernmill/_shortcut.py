@@ -20,9 +20,9 @@ def torch_shortcut(
 ) -> Shortcut | None:
     """For calls like the example, which has run: PyTorch tensors on one device, with outputs to allocate.
     `places` has each input buffer's place among them. New tensors are aligned and overlap nothing, so
-    there is no shortcut for a plan that writes to a given one."""
+    there is no shortcut for a plan that writes to a given one. Nor is there one for views."""
     roles = [buffer.role for buffer in buffers]
-    if "inout" in roles or "input" not in roles:
+    if "inout" in roles or "input" not in roles or any(buffer.strides for buffer in buffers):
         return None
     torch = sys.modules["torch"]
     plain, empty_like = (torch.Tensor, torch.nn.Parameter), torch.empty_like

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace kernmill::compiler {
 namespace {
@@ -13,46 +14,57 @@ using Loop = Contraction::Loop;
 
 constexpr const char* kIndex = "Args args, index_t index";
 constexpr const char* kPhaseAndIndex = "Args args, index_t phase, index_t index";
-constexpr std::array kParts{&Stride::offset, &Stride::h, &Stride::w};
+constexpr std::array kParts{&Stride::offset, &Stride::d, &Stride::h, &Stride::w};
 
-std::string coordinate_code(KernelWriter& writer, const Axes& axes) {
-  std::array<std::string, 3> parts;
-  for (size_t part = 0; part < 3; ++part) parts[part] = offset_code(writer, axes, "index", kParts[part]);
-  return fmt::format("coordinate_at({}, {}, {})", parts[0], parts[1], parts[2]);
+using Parts = std::array<std::string, kParts.size()>;
+
+std::string coordinate_code(const Parts& parts) {
+  return fmt::format("coordinate_at({})", fmt::join(parts, ", "));
 }
 
-/// The entry for the running `phase` in a list by the phases of one image axis.
+std::string coordinate_code(KernelWriter& writer, const Axes& axes) {
+  Parts parts;
+  for (size_t part = 0; part < parts.size(); ++part)
+    parts[part] = offset_code(writer, axes, "index", kParts[part]);
+  return coordinate_code(parts);
+}
+
+/// The entry for the running `phase` in a list by the phases of one image axis, times `scale`.
 std::string by_phase(KernelWriter& writer, const Contraction& contraction, size_t axis,
-                     const std::vector<int64_t>& values) {
-  if (std::ranges::count(values, values.front()) == std::ssize(values)) return writer.code(values.front());
-  return fmt::format("{}[phase {} {}]", writer.table(values), axis == 0 ? '/' : '%',
-                     contraction.phase_taps[1].size());
+                     std::vector<int64_t> values, const Size& scale = 1) {
+  if (scale.is(0) || std::ranges::count(values, values.front()) == std::ssize(values))
+    return writer.code(scale * values.front());
+  for (int64_t& value : values) value *= scale.varies() ? 1 : scale.value();
+  std::string index = "phase";
+  if (contraction.phases(axis + 1) > 1) index += fmt::format(" / {}", contraction.phases(axis + 1));
+  if (contraction.phases() > contraction.phases(axis)) index += fmt::format(" % {}", values.size());
+  const std::string entry = fmt::format("{}[{}]", writer.table(values), index);
+  return scale.varies() ? fmt::format("{} * {}", entry, writer.code(scale)) : entry;
 }
 
 InlineFunction origin_function(KernelWriter& writer, const Contraction& contraction,
                                const Contraction::Operand& operand, const Axes& batch) {
-  std::array<std::string, 3> origin;
-  for (size_t part = 0; part < 3; ++part) {
+  Parts origin;
+  for (size_t part = 0; part < origin.size(); ++part) {
     origin[part] = writer.code(operand.origin.*kParts[part]);
-    for (size_t axis = 0; axis < 2; ++axis) {
-      std::vector<int64_t> values;
-      for (const Stride& stride : operand.phase_origins[axis])
-        values.push_back((stride.*kParts[part]).value());
-      if (!values.empty()) origin[part] += " + " + by_phase(writer, contraction, axis, values);
+    for (size_t axis = 0; axis < kPixelAxes; ++axis) {
+      const auto& [step, counts] = operand.phase_origins[axis];
+      if (!counts.empty())
+        origin[part] += " + " + by_phase(writer, contraction, axis, counts, step.*kParts[part]);
     }
   }
   return {"Coordinate", "origin", kPhaseAndIndex,
-          fmt::format("plus(coordinate_at({}, {}, {}), {})", origin[0], origin[1], origin[2],
-                      coordinate_code(writer, batch))};
+          fmt::format("plus({}, {})", coordinate_code(origin), coordinate_code(writer, batch))};
 }
 
 InlineFunction inside_function(const Contraction::Operand& operand) {
-  const auto bound = [&](size_t axis) {
-    return operand.image[axis] == 0
-               ? "true"
-               : fmt::format("within(coordinate.{}, {})", "hw"[axis], operand.image[axis]);
-  };
-  return {"bool", "inside", "Coordinate coordinate", fmt::format("{} & {}", bound(0), bound(1))};
+  std::vector<std::string> bounds;
+  for (size_t axis = 0; axis < kPixelAxes; ++axis) {
+    if (operand.image[axis] != 0)
+      bounds.push_back(fmt::format("within(coordinate.{}, {})", "dhw"[axis], operand.image[axis]));
+  }
+  return {"bool", "inside", "Coordinate coordinate",
+          bounds.empty() ? "true" : fmt::to_string(fmt::join(bounds, " & "))};
 }
 
 }  // namespace

@@ -14,33 +14,40 @@ using Loop = Contraction::Loop;
 /// Whether every offset where a run may start, apart from the run's own axes, is aligned to `width`.
 bool starts_are_aligned(const Contraction::Operand& operand, const Axes& batch, const Axes& other,
                         int64_t width) {
-  const auto aligned = [&](const Stride& stride) { return stride.offset.multiple_of(width); };
-  return aligned(operand.origin) && steps_are_aligned(batch, width) && steps_are_aligned(other, width) &&
-         std::ranges::all_of(operand.phase_origins[0], aligned) &&
-         std::ranges::all_of(operand.phase_origins[1], aligned);
+  const auto phases_are_aligned = [&](const Contraction::PhaseOrigins& origins) {
+    return std::ranges::all_of(
+        origins.counts, [&](int64_t count) { return (origins.step.offset * count).multiple_of(width); });
+  };
+  return operand.origin.offset.multiple_of(width) && steps_are_aligned(batch, width) &&
+         steps_are_aligned(other, width) && std::ranges::all_of(operand.phase_origins, phases_are_aligned);
 }
 
 int64_t widest_vector(const Contraction::Operand& operand, const Axes& batch, const Axes& along,
                       const Axes& other, int64_t most) {
+  if (operand.memory.alignment < kFullAlignment) most = std::min(most, operand.memory.widest_vector());
   while (!is_vector(along, most) || !starts_are_aligned(operand, batch, other, most)) most /= 2;
   return most;
 }
 
 int64_t magnitude(const Stride& stride) {
-  return std::max({std::abs(stride.offset.value()), std::abs(stride.h.value()), std::abs(stride.w.value())});
+  int64_t most = 0;
+  for (const Size* part : {&stride.offset, &stride.d, &stride.h, &stride.w})
+    most = std::max({most, part->high(), -part->low()});
+  return most;
 }
 
 void drop_idle_bounds(Contraction& contraction, Contraction::Operand& operand, Stride Loop::* tensor) {
   Contraction::Loops all = contraction.rows;
   all.insert(all.end(), contraction.columns.begin(), contraction.columns.end());
   all.insert(all.end(), contraction.k.begin(), contraction.k.end());
-  for (size_t axis = 0; axis < 2; ++axis) {
+  for (size_t axis = 0; axis < kPixelAxes; ++axis) {
+    if (operand.image[axis] == 0) continue;
     const auto [lowest, highest] = pixel_range(operand, all, tensor, axis);
     if (lowest < 0 || highest >= operand.image[axis]) continue;
-    const auto part = axis == 0 ? &Stride::h : &Stride::w;
+    const auto part = kPixelParts[axis];
     operand.image[axis] = 0;
     operand.origin.*part = 0;
-    for (Stride& origin : operand.phase_origins[axis]) origin.*part = 0;
+    operand.phase_origins[axis].step.*part = 0;
     for (Contraction::Loops* loops : {&contraction.rows, &contraction.columns, &contraction.k}) {
       for (Loop& loop : *loops) loop.*tensor.*part = 0;
     }
@@ -51,15 +58,14 @@ void drop_idle_bounds(Contraction& contraction, Contraction::Operand& operand, S
 
 Pair pixel_range(const Contraction::Operand& operand, const Contraction::Loops& loops, Stride Loop::* tensor,
                  size_t axis) {
-  const auto part = axis == 0 ? &Stride::h : &Stride::w;
+  const auto part = kPixelParts[axis];
   Pair range{(operand.origin.*part).value(), (operand.origin.*part).value()};
-  if (const auto& origins = operand.phase_origins[axis]; !origins.empty()) {
-    const auto [lowest, highest] =
-        std::ranges::minmax(origins, {}, [&](const Stride& stride) { return (stride.*part).value(); });
-    range = {range[0] + (lowest.*part).value(), range[1] + (highest.*part).value()};
+  if (const auto& [step, counts] = operand.phase_origins[axis]; !counts.empty()) {
+    const auto [lowest, highest] = std::ranges::minmax(counts);
+    range = {range[0] + (lowest * (step.*part).value()), range[1] + (highest * (step.*part).value())};
   }
   for (const Loop& loop : loops) {
-    const int64_t travel = (loop.*tensor.*part).value() * (loop.extent.value() - 1);
+    const int64_t travel = (loop.*tensor.*part).value() * (loop.extent.high() - 1);
     range[travel < 0 ? 0 : 1] += travel;
   }
   return range;
@@ -72,15 +78,32 @@ Contraction without_idle_bounds(Contraction contraction, std::optional<size_t> k
   return contraction;
 }
 
-int64_t Contraction::phases() const {
-  return std::max<int64_t>(1, std::ssize(phase_taps[0])) * std::max<int64_t>(1, std::ssize(phase_taps[1]));
+void keep_one_axis(Contraction& contraction, size_t side) {
+  Contraction::Loops& loops = side == 0 ? contraction.rows : contraction.columns;
+  const auto tensor = side == 0 ? &Loop::a : &Loop::b;
+  if (loops.empty()) return;
+  auto first = loops.end() - 1;
+  while (first != loops.begin() && first[-1].*tensor == (*first).*tensor * first->extent) --first;
+  contraction.batch.insert(contraction.batch.end(), loops.begin(), first);
+  loops.erase(loops.begin(), first);
+  // In the order of the result, where loops are most likely to merge.
+  std::ranges::stable_sort(contraction.batch, std::greater(), [](const Loop& loop) {
+    return std::pair(loop.out.offset.high(), loop.extent.high());
+  });
+}
+
+int64_t Contraction::phases(size_t first) const {
+  int64_t count = 1;
+  for (size_t axis = first; axis < kPixelAxes; ++axis)
+    count *= std::max<int64_t>(1, std::ssize(phase_taps[axis]));
+  return count;
 }
 
 double Contraction::mean_k() const {
   double mean = 1;
   for (const Loop& loop : k) {
     if (!loop.phase_axis) {
-      mean *= static_cast<double>(loop.extent.value());
+      mean *= static_cast<double>(loop.extent.high());
       continue;
     }
     const std::vector<int64_t>& taps = phase_taps[*loop.phase_axis];
@@ -90,15 +113,17 @@ double Contraction::mean_k() const {
 }
 
 int64_t Contraction::reach() const {
-  int64_t most = std::max({extent_of(rows).value(), extent_of(columns).value(), extent_of(k).value()});
+  int64_t most = std::max({extent_of(rows).high(), extent_of(columns).high(), extent_of(k).high()});
   for (const auto& [operand, tensor] :
        {std::pair{&a, &Loop::a}, std::pair{&b, &Loop::b}, std::pair{&out, &Loop::out}}) {
     int64_t sum = magnitude(operand->origin);
-    for (const auto& origins : operand->phase_origins) {
-      if (!origins.empty()) sum += magnitude(std::ranges::max(origins, {}, magnitude));
+    for (const auto& [step, counts] : operand->phase_origins) {
+      int64_t farthest = 0;
+      for (const int64_t count : counts) farthest = std::max(farthest, std::abs(count));
+      sum += magnitude(step) * farthest;
     }
     for (const Loops* loops : {&batch, &rows, &columns, &k}) {
-      for (const Loop& loop : *loops) sum += magnitude(loop.*tensor) * (loop.extent.value() - 1);
+      for (const Loop& loop : *loops) sum += magnitude(loop.*tensor) * (loop.extent.high() - 1);
     }
     most = std::max(most, sum);
   }
@@ -137,6 +162,7 @@ int64_t GemmOperand::stride(bool along_k) const {
 
 bool GemmOperand::along_k() const {
   if (outer.empty() || k.empty()) return outer.empty();
+  if (stride(true) == 0 || stride(false) == 0) return stride(false) == 0;
   // Where both are neighbours in memory, as a window's taps and its positions are, the longer run wins.
   if (stride(true) == stride(false)) return k.back().extent.value() >= outer.back().extent.value();
   // A few taps lie side by side, but a run of them ends far sooner than a run of strided pixels.

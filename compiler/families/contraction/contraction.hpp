@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/families/axes.hpp"
-#include "compiler/families/contraction/storage.hpp"
+#include "compiler/region/region.hpp"
 
 namespace kernmill::compiler {
 
@@ -27,28 +27,39 @@ struct Contraction {
   /// The slowest first.
   using Loops = std::vector<Loop>;
 
+  /// For each of kPixelParts.
+  using Bounds = std::array<int64_t, kPixelAxes>;
+
+  /// What the phase along one image axis adds to an origin: so many steps.
+  struct PhaseOrigins {
+    Stride step;
+    std::vector<int64_t> counts;  ///< By phase. Empty if nothing is added.
+  };
+
+  /// The result has no memory: its offsets are flat indices over the region's kept loops.
   struct Operand {
     Memory memory;
-    Sizes shape;  ///< As it is stored.
     Stride origin;
     /// A pixel outside this reads as zero, or is not written. Zero along an axis that is never left.
-    Pair image{0, 0};
-    /// For each image axis and phase, what is added to the origin. Empty if nothing is.
-    std::array<std::vector<Stride>, 2> phase_origins;
+    Bounds image{};
+    std::array<PhaseOrigins, kPixelAxes> phase_origins;
+    std::optional<Size> dense_elements;  ///< If it fills the start of its buffer, with its axes in any order.
+    Sizes nhwc;  ///< The shape of the image under the window, if that is dense, flat and channels last.
   };
 
   Loops batch;
   Loops rows;
-  Loops columns;  ///< They end with the result's fastest axis.
+  Loops columns;  ///< They end with the result's fastest axis, where they can.
   Loops k;
   Operand a;
   Operand b;
   Operand out;
-  bool channels_last = false;  ///< Of the images among the operands.
+  bool pixels_are_k = false;  ///< As in a filter gradient.
   /// For each image axis, the number of taps in each phase. There is one phase unless a gradient is strided.
-  std::array<std::vector<int64_t>, 2> phase_taps;
+  std::array<std::vector<int64_t>, kPixelAxes> phase_taps;
 
-  int64_t phases() const;
+  /// Of the image axes from `first` on.
+  int64_t phases(size_t first = 0) const;
   /// The K of the average phase.
   double mean_k() const;
   /// A bound on every index and coordinate.
@@ -65,11 +76,17 @@ struct GemmOperand {
 
   /// Whether neighbours in memory are neighbours along K, rather than along the outer index.
   bool along_k() const;
-  /// The widest aligned vector along that index, up to `most`.
+  /// The widest aligned vector along that index, up to `most`. None needs more than kFullAlignment.
   int64_t vector(bool along_k, int64_t most) const;
   /// The elements between neighbours along that index.
   int64_t stride(bool along_k) const;
-  bool is_padded() const { return tensor->image != Pair{0, 0}; }
+  bool is_padded() const { return tensor->image != Contraction::Bounds{}; }
+  bool is_padded_in_depth() const { return tensor->image[0] != 0; }
+  /// The registers that hold one of its Coordinates.
+  int64_t coordinate_registers() const { return is_padded_in_depth() ? 4 : (is_padded() ? 3 : 1); }
+  int64_t element_bytes() const { return tensor->memory.element_bytes(); }
+  /// The elements in 16 bytes.
+  int64_t chunk() const { return kFullAlignment / element_bytes(); }
 };
 
 /// They point into the contraction.
@@ -89,7 +106,11 @@ Pair pixel_range(const Contraction::Operand& operand, const Contraction::Loops& 
 /// The operand `kept`, 0 or 1, stays as it is.
 Contraction without_idle_bounds(Contraction contraction, std::optional<size_t> kept = std::nullopt);
 
-/// Empty if the problem is no contraction.
-std::optional<Contraction> contraction_of(const Problem& problem, const Storage& storage);
+/// Leaves a GEMM's rows (side 0) or columns (side 1) only the loops that make one axis of their operand. The
+/// slower ones join the batch.
+void keep_one_axis(Contraction& contraction, size_t side);
+
+/// For a region that is a GEMM or a convolution.
+Contraction contraction_of(const Region& region);
 
 }  // namespace kernmill::compiler

@@ -7,12 +7,15 @@
 namespace kernmill::compiler {
 namespace {
 
+/// The floats in a vector register.
+int64_t width_of(const CostModel& model) {
+  return widest_dividing(std::max<int64_t>(4, model.limits().vector_width), 16);
+}
+
 class CpuGemm final : public MainLoop {
  public:
-  CpuGemm(const Problem& problem, const Contraction& contraction)
-      : MainLoop(problem, contraction),
-        width_(widest_dividing(std::max<int64_t>(4, model().limits().vector_width), 16)),
-        out_vector_(result_vector(contraction, width_)) {
+  explicit CpuGemm(const ContractionProblem& posed)
+      : MainLoop(posed, width_of(posed.problem.model)), width_(width_of(model())) {
     for (size_t side = 0; side < 2; ++side) {
       along_k_[side] = operands()[side].along_k();
       vectors_[side] = operands()[side].vector(along_k_[side], width_);
@@ -62,7 +65,7 @@ class CpuGemm final : public MainLoop {
                       ((turns ? 3 : 1) +
                        ((operands()[side].is_padded() ? 6 : 3) / static_cast<double>(vector(knobs, side))));
     }
-    instructions += sides[0] * (sides[1] * result_instructions(out_vector_, splits) +
+    instructions += sides[0] * (sides[1] * result_instructions(splits) +
                                 static_cast<double>(knobs["column_strips"] * vectors));
     return split_k().estimate(splits) + model().time_us({.blocks = splits * tiles(tile[0], tile[1]),
                                                          .instructions = instructions,
@@ -72,16 +75,17 @@ class CpuGemm final : public MainLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const int64_t splits = knobs["split_k"];
     const Pair tile = tile_of(knobs);
-    KernelWriter writer = start_portable(splits, out_vector_);
+    KernelWriter writer = start_portable(splits);
     for (size_t side = 0; side < 2; ++side) {
       define_tile(writer, operands()[side], tile[side], along_k_[side], vector(knobs, side));
     }
     writer.define("TILE_K", knobs["tile_k"]);
     writer.define("WIDTH", width_);
+    writer.define("HAS_DEPTH", std::ranges::any_of(operands(), &GemmOperand::is_padded_in_depth) ? 1 : 0);
     writer.define("MICRO_ROWS", knobs["micro_rows"]);
     writer.define("MICRO_VECTORS", knobs["micro_vectors"]);
     candidate.steps.push_back(
-        std::move(writer).finish("contraction/cpu_gemm.cl", splits * tiles(tile[0], tile[1]), 1));
+        std::move(writer).finish("contraction/cpu_gemm.cl", splits * launched_tiles(tile[0], tile[1]), 1));
     split_k().emit(splits, candidate);
   }
 
@@ -97,15 +101,14 @@ class CpuGemm final : public MainLoop {
   }
 
   int64_t width_;
-  int64_t out_vector_;
   std::array<bool, 2> along_k_{};
   Pair vectors_{};
 };
 
 }  // namespace
 
-void offer_cpu_gemm(const Problem& problem, const Contraction& contraction, Families& families) {
-  if (problem.model.is_cpu()) families.push_back(std::make_unique<CpuGemm>(problem, contraction));
+void offer_cpu_gemm(const ContractionProblem& posed, Families& families) {
+  if (posed.problem.model.is_cpu()) families.push_back(std::make_unique<CpuGemm>(posed));
 }
 
 }  // namespace kernmill::compiler

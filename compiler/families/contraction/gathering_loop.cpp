@@ -25,13 +25,13 @@ double lines_touched(Axes axes, int64_t count, int64_t element_bytes) {
                   (close ? (1 + runs) / 2 : runs) * (1 + ((run - 1) * stride / 128)));
 }
 
-Route route_of(const GemmOperand& operand, const Problem& problem, bool splits_floats) {
-  const int64_t chunk = problem.widest_vector();
-  const int64_t element = problem.element_bytes();
+Route route_of(const GemmOperand& operand, bool splits_floats) {
+  const int64_t chunk = operand.chunk();
+  const int64_t element = operand.element_bytes();
   const bool linear =
       operand.outer.empty() || (operand.outer.size() == 1 && !operand.outer[0].step.crosses_pixels());
   const double coordinate = linear ? 1 : operand.is_padded() ? 7 : 3;
-  const double coordinate_registers = linear ? 0 : operand.is_padded() ? 3 : 1;
+  const double coordinate_registers = linear ? 0 : static_cast<double>(operand.coordinate_registers());
   const double parts = splits_floats ? 2 : 1;
   const double converting = splits_floats ? 22 : element == 4 ? 4 : 0;
 
@@ -84,18 +84,17 @@ Route route_of(const GemmOperand& operand, const Problem& problem, bool splits_f
 
 /// Whether an operand is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all
 /// queue at a few lines of L2.
-bool is_reread(const GemmOperand& operand, const GemmOperand& other, int64_t element_bytes) {
+bool is_reread(const GemmOperand& operand, const GemmOperand& other) {
   constexpr int64_t kSmallBytes = 32 << 10;
-  const Size bytes = extent_of(operand.outer) * extent_of(operand.k) * element_bytes;
+  const Size bytes = extent_of(operand.outer) * extent_of(operand.k) * operand.element_bytes();
   return !bytes.varies() && bytes.value() <= kSmallBytes && extent_of(other.outer).varies();
 }
 
 }  // namespace
 
-GatheringLoop::GatheringLoop(const Problem& problem, const Contraction& contraction)
-    : TensorCoreLoop(problem, contraction),
-      routes_{route_of(operands()[0], problem, splits_floats()),
-              route_of(operands()[1], problem, splits_floats())} {}
+GatheringLoop::GatheringLoop(const ContractionProblem& posed)
+    : TensorCoreLoop(posed),
+      routes_{route_of(operands()[0], splits_floats()), route_of(operands()[1], splits_floats())} {}
 
 std::vector<Knob> GatheringLoop::tile_knobs(const CostModel& model) {
   return {{"tile_m", {64, 128, 256}}, {"tile_n", {8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 256}},
@@ -139,8 +138,7 @@ KernelWriter GatheringLoop::start_gathering(const Tiling& tiling) const {
     config.add_int("vector", route.vector);
     config.add_bool("linear", route.linear);
     config.add_bool("even", route.even);
-    config.add_bool("reread",
-                    route.copied && is_reread(operand, operands()[1 - side], problem().element_bytes()));
+    config.add_bool("reread", route.copied && is_reread(operand, operands()[1 - side]));
     config.add_size("outer_stride", writer.code(stride(operand.outer, route.linear)));
     config.add_size("k_stride", writer.code(stride(operand.k, route.even)));
   }

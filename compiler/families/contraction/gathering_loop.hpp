@@ -24,7 +24,7 @@ struct Route {
 /// A main loop on tensor cores whose threads fill the stages: the host's side of gather_loader.cuh.
 class GatheringLoop : public TensorCoreLoop {
  public:
-  GatheringLoop(const Problem& problem, const Contraction& contraction);
+  explicit GatheringLoop(const ContractionProblem& posed);
 
  protected:
   /// What each of the threads that fill one stage needs.

@@ -9,10 +9,10 @@ namespace {
 
 class Gemv final : public MainLoop {
  public:
-  Gemv(const Problem& problem, const Contraction& contraction)
-      : MainLoop(problem, contraction),
-        vector_(std::min(operands()[0].vector(true, problem.widest_vector()),
-                         operands()[1].vector(true, problem.widest_vector()))),
+  explicit Gemv(const ContractionProblem& posed)
+      : MainLoop(posed, 1),
+        vector_(std::min(operands()[0].vector(true, operands()[0].chunk()),
+                         operands()[1].vector(true, operands()[1].chunk()))),
         lanes_adjacent_(operands()[is_taller() ? 0 : 1].along_k()) {}
 
   std::string_view name() const override { return "gemv"; }
@@ -36,12 +36,11 @@ class Gemv final : public MainLoop {
     const std::array sides{knobs["team_rows"], knobs["team_columns"]};
     const int64_t results = sides[0] * sides[1];
     const int64_t splits = knobs["split_k"];
-    const Team layout = team(knobs);
+    const Team layout = team(knobs, k_extent());
     const int64_t staged = (sides[0] + sides[1]) * vector_ * layout.unroll;
     if (results > 36 || results + staged > (model().is_cpu() ? 48 : 160)) return "too many registers";
     if (layout.shared_bytes(results) > model().static_shared_bytes()) return "too little shared memory";
 
-    const auto element = static_cast<double>(problem().element_bytes());
     const auto width = static_cast<double>(vector_);
     double step_instructions = static_cast<double>(results) * width;
     double step_cycles = 0;
@@ -49,16 +48,18 @@ class Gemv final : public MainLoop {
     for (size_t side = 0; side < 2; ++side) {
       const GemmOperand& operand = operands()[side];
       const auto loads = static_cast<double>(sides[side]);
-      step_instructions += (4 * static_cast<double>(operand.k.size())) +
-                           (loads * (3 + (operand.is_padded() ? 4 : 0) + (element < 4 ? width : 0)));
+      step_instructions +=
+          (4 * static_cast<double>(operand.k.size())) +
+          (loads * (3 + (operand.is_padded() ? 4 : 0) + (operand.element_bytes() < 4 ? width : 0)));
       step_cycles += loads * load_cycles(layout, side, side == varying);
     }
     const auto steps = static_cast<double>(layout.steps.value());
     const auto block_steps = steps * static_cast<double>(layout.threads);
     // The teams of a block share one operand through L1.
-    const double fresh_loads =
-        static_cast<double>(sides[varying]) +
-        (static_cast<double>(sides[1 - varying]) / static_cast<double>(layout.teams()));
+    const double fresh_bytes =
+        static_cast<double>(sides[varying] * operands()[varying].element_bytes()) +
+        (static_cast<double>(sides[1 - varying] * operands()[1 - varying].element_bytes()) /
+         static_cast<double>(layout.teams()));
     return split_k().estimate(splits) +
            model().time_us(
                {.blocks = blocks(knobs),
@@ -66,25 +67,26 @@ class Gemv final : public MainLoop {
                 .registers = 24 + (2 * results) + staged,
                 .shared_bytes = layout.shared_bytes(results),
                 .instructions = 60 + (steps * step_instructions) + layout.combining_instructions(results) +
-                                (static_cast<double>(results) * result_instructions(1, splits)),
+                                (static_cast<double>(results) * result_instructions(splits)),
                 .round_trips = steps / static_cast<double>(layout.unroll),
                 .l1_cycles = block_steps / 32 * step_cycles,
-                .cache_bytes =
-                    static_cast<double>(blocks(knobs)) * block_steps * fresh_loads * width * element,
+                .cache_bytes = static_cast<double>(blocks(knobs)) * block_steps * fresh_bytes * width,
                 .memory_bytes = memory_bytes(splits)});
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const int64_t splits = knobs["split_k"];
-    const Team layout = team(knobs);
+    const Team layout = team(knobs, extent_of(contraction().k));
+    const Size teams = splits * launched_tiles(knobs["team_rows"], knobs["team_columns"]);
     KernelWriter writer = start_portable(
-        splits, 1, std::max(all_teams(knobs), splits * layout.steps.value() * layout.lanes * vector_));
+        splits, std::max(all_teams(knobs), splits * layout.steps.high() * layout.lanes * vector_));
     layout.define(writer);
     writer.define("TEAM_ROWS", knobs["team_rows"]);
     writer.define("TEAM_COLUMNS", knobs["team_columns"]);
     writer.define("VECTOR", vector_);
-    writer.define("ALL_TEAMS", Size::varying(all_teams(knobs)));
-    candidate.steps.push_back(std::move(writer).finish("contraction/gemv.cl", blocks(knobs), layout.threads));
+    writer.define("ALL_TEAMS", teams.as_argument());
+    candidate.steps.push_back(
+        std::move(writer).finish("contraction/gemv.cl", ceil_div(teams, layout.teams()), layout.threads));
     split_k().emit(splits, candidate);
   }
 
@@ -104,7 +106,7 @@ class Gemv final : public MainLoop {
 
   double load_cycles(const Team& layout, size_t side, bool varies) const {
     const GemmOperand& operand = operands()[side];
-    const auto element = static_cast<double>(problem().element_bytes());
+    const auto element = static_cast<double>(operand.element_bytes());
     const double bytes = element * static_cast<double>(vector_);
     const auto lanes = static_cast<double>(lanes_adjacent_ ? std::min<int64_t>(32, layout.lanes)
                                                            : std::max<int64_t>(1, 32 / layout.teams()));
@@ -117,9 +119,9 @@ class Gemv final : public MainLoop {
                                        lines(32 / lanes, team_stride)));
   }
 
-  Team team(const KnobValues& knobs) const {
+  Team team(const KnobValues& knobs, const Size& k) const {
     Team layout{knobs["threads"], knobs["lanes"], lanes_adjacent_, knobs["unroll"]};
-    layout.cover(ceil_div(ceil_div(extent_of(contraction().k), vector_), splits_size(knobs["split_k"])));
+    layout.cover(ceil_div(ceil_div(k, vector_), splits_size(knobs["split_k"])));
     return layout;
   }
 
@@ -136,8 +138,8 @@ class Gemv final : public MainLoop {
 
 }  // namespace
 
-void offer_gemv(const Problem& problem, const Contraction& contraction, Families& families) {
-  families.push_back(std::make_unique<Gemv>(problem, contraction));
+void offer_gemv(const ContractionProblem& posed, Families& families) {
+  families.push_back(std::make_unique<Gemv>(posed));
 }
 
 }  // namespace kernmill::compiler

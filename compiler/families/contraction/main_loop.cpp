@@ -6,7 +6,9 @@
 #include <fmt/core.h>
 
 #include "compiler/families/contraction/address_code.hpp"
+#include "compiler/families/contraction/repacking.hpp"
 #include "compiler/families/cuda_template.hpp"
+#include "compiler/families/float_operand.hpp"
 
 namespace kernmill::compiler {
 
@@ -14,19 +16,30 @@ std::string macro_of(const GemmOperand& operand, std::string_view name) {
   return fmt::format("{}{}{}", operand.name == "a" ? 'A' : 'B', name.empty() ? "" : "_", name);
 }
 
-MainLoop::MainLoop(const Problem& problem, Contraction contraction)
-    : problem_(problem),
-      contraction_(std::move(contraction)),
+ContractionProblem::Shared::Shared(const Problem& problem)
+    : epilogue(problem.region),
+      split_k(problem),
+      tensor_bytes(problem.region.bytes()),
+      epilogue_streams(epilogue.read_bytes() > 64e3) {}
+
+MainLoop::MainLoop(ContractionProblem posed, int64_t most_results)
+    : problem_(posed.problem),
+      contraction_(std::move(posed.contraction)),
       operands_(operands_of(contraction_)),
-      epilogue_(epilogue_of(problem)),
-      split_k_(problem),
-      planes_(contraction_.phases() * extent_of(contraction_.batch).value()),
-      rows_(extent_of(contraction_.rows).value()),
-      columns_(extent_of(contraction_.columns).value()),
-      k_extent_(extent_of(contraction_.k).value()),
-      mean_share_(std::max(contraction_.mean_k(), 1.0) / static_cast<double>(k_extent_)),
-      tensor_bytes_(effort_of(problem.workload).bytes),
-      epilogue_streams_(epilogue_.bytes(problem) > 64e3) {}
+      shared_(std::move(posed.shared)),
+      out_vector_(result_vector(contraction_, most_results)),
+      epilogue_instructions_(epilogue().instructions(out_vector_)),
+      planes_(contraction_.phases() * extent_of(contraction_.batch).high()),
+      rows_(extent_of(contraction_.rows).high()),
+      columns_(extent_of(contraction_.columns).high()),
+      k_extent_(extent_of(contraction_.k).high()),
+      mean_share_(std::max(contraction_.mean_k(), 1.0) / static_cast<double>(k_extent_)) {}
+
+Size MainLoop::launched_tiles(int64_t tile_rows, int64_t tile_columns) const {
+  return contraction_.phases() * extent_of(contraction_.batch) *
+         ceil_div(extent_of(contraction_.rows), tile_rows) *
+         ceil_div(extent_of(contraction_.columns), tile_columns);
+}
 
 int64_t MainLoop::tiles(int64_t tile_rows, int64_t tile_columns) const {
   return planes_ * ceil_div(rows_, tile_rows) * ceil_div(columns_, tile_columns);
@@ -47,31 +60,31 @@ double MainLoop::mean_steps(int64_t step, int64_t splits) const {
 }
 
 double MainLoop::memory_bytes(int64_t splits) const {
-  return tensor_bytes_ + (splits > 1 ? 4 * static_cast<double>(splits * split_k_.elements().value()) : 0);
+  return shared_->tensor_bytes + split_k().partial_bytes(splits);
 }
 
-double MainLoop::result_instructions(int64_t vector, int64_t splits) const {
-  return 1 + ((8 + (splits > 1 ? 0 : epilogue_.instructions(vector))) / static_cast<double>(vector));
+double MainLoop::result_instructions(int64_t splits) const {
+  return 1 + ((8 + (splits > 1 ? 0 : epilogue_instructions_)) / static_cast<double>(out_vector_));
 }
 
 KernelWriter MainLoop::empty_writer(int64_t splits, int64_t reach) const {
-  return {problem_, std::max({reach, contraction_.reach(), splits * split_k_.elements().value()})};
+  return {problem_, std::max({reach, contraction_.reach(), splits * problem_.region.rows().high()})};
 }
 
-KernelWriter MainLoop::start_template(int64_t splits, int64_t out_vector) const {
+KernelWriter MainLoop::start_template(int64_t splits) const {
   KernelWriter writer = empty_writer(splits, 0);
   ConfigStruct& config = writer.config();
   config.add_function(k_extent_function(writer, contraction_));
   for (size_t side = 0; side < 2; ++side) {
     ConfigStruct& operand = operand_config(writer, side);
-    add_operand(writer, operand, operands_[side].tensor->memory, problem_.workload.dtype());
+    add_operand(writer, operand, operands_[side].tensor->memory);
     for (const InlineFunction& function : operand_functions(writer, contraction_, operands_[side]))
       operand.add_function(function);
   }
   for (const InlineFunction& function : result_functions(writer, contraction_))
     config.nested("Result").add_function(function);
-  ConfigStruct& result = add_result(writer, first_epilogue(splits), first_output(splits), out_vector);
-  result.add_size("elements", writer.code(split_k_.elements()));
+  split_k().define_epilogue(writer, splits, out_vector_);
+  add_result(writer, out_vector_).add_size("elements", writer.code(problem_.region.rows()));
   config.add_int("phases", contraction_.phases());
   config.add_size("batches", writer.code(extent_of(contraction_.batch)));
   operand_config(writer, 0).add_size("extent", writer.code(extent_of(contraction_.rows)));
@@ -80,23 +93,20 @@ KernelWriter MainLoop::start_template(int64_t splits, int64_t out_vector) const 
   return writer;
 }
 
-KernelWriter MainLoop::start_portable(int64_t splits, int64_t out_vector, int64_t reach) const {
+KernelWriter MainLoop::start_portable(int64_t splits, int64_t reach) const {
   KernelWriter writer = empty_writer(splits, reach);
   writer.add(k_extent_function(writer, contraction_).code());
   for (const GemmOperand& operand : operands_) {
-    writer.define(macro_of(operand, ""), writer.read(operand.tensor->memory));
+    define_float_operand(writer, macro_of(operand, ""), operand.tensor->memory);
     for (const InlineFunction& function : operand_functions(writer, contraction_, operand))
       writer.add(function.code(fmt::format("{}_", operand.name)));
   }
   for (const InlineFunction& function : result_functions(writer, contraction_))
     writer.add(function.code("out_"));
-  define_pointwise(writer, "epilogue", first_epilogue(splits), out_vector);
+  split_k().define_epilogue(writer, splits, out_vector_);
 
-  const Memory out = first_output(splits);
-  writer.define("OUT", writer.write(out));
-  writer.define("STORE", out.store());
-  writer.define("OUT_ELEMENTS", split_k_.elements());
-  writer.define("OUT_VECTOR", out_vector);
+  writer.define("OUT_ELEMENTS", problem_.region.rows());
+  writer.define("OUT_VECTOR", out_vector_);
   writer.define("PHASES", contraction_.phases());
   writer.define("BATCHES", extent_of(contraction_.batch));
   writer.define("ROWS", extent_of(contraction_.rows));
@@ -114,22 +124,26 @@ void MainLoop::define_tile(KernelWriter& writer, const GemmOperand& operand, int
 }
 
 void offer_contractions(const Problem& problem, Families& families) {
-  const std::optional<Contraction> contraction = contraction_of(problem, Storage(problem));
-  if (!contraction) return;
-  const Contraction plain = without_idle_bounds(*contraction);
-  for (const auto offer :
-       {offer_gemv, offer_simt_gemm, offer_cpu_gemm, offer_multistage_gemm, offer_warp_specialized_gemm})
-    offer(problem, plain, families);
-  offer_tma_gemm(problem, *contraction, families);
+  if (!problem.region.gemm && !problem.region.is_convolution()) return;
+  const ContractionProblem bounded{problem, contraction_of(problem.region),
+                                   std::make_shared<const ContractionProblem::Shared>(problem)};
+  const ContractionProblem plain = bounded.with(without_idle_bounds(bounded.contraction));
+  for (const auto offer : {offer_gemv, offer_simt_gemm, offer_cpu_gemm}) offer(plain, families);
 
-  // Floats that must be split go through registers whatever their layout is.
-  const Storage repacked = Storage::repacked(problem);
-  if (!repacked.has_copies() || problem.needs_exact_floats()) return;
-  const Contraction aligned = *contraction_of(problem, repacked);
+  if (problem.model.cuda_capability() < 80) return;
+  if (tensor_cores_take(plain.contraction.a.memory.dtype, plain.contraction.b.memory.dtype)) {
+    offer_multistage_gemm(plain, families);
+    offer_warp_specialized_gemm(plain, families);
+    offer_tma_gemm(bounded, families);
+  }
+
+  const std::optional<Repacking> repacking = Repacking::of(problem);
+  if (!repacking) return;
+  const ContractionProblem aligned = bounded.with(contraction_of(repacking->region()));
   Families after_copies;
-  offer_multistage_gemm(problem, without_idle_bounds(aligned), after_copies);
-  offer_tma_gemm(problem, aligned, after_copies);
-  for (auto& family : after_copies) families.push_back(repacked.before(std::move(family)));
+  offer_multistage_gemm(aligned.with(without_idle_bounds(aligned.contraction)), after_copies);
+  offer_tma_gemm(aligned, after_copies);
+  for (auto& family : after_copies) families.push_back(repacking->before(std::move(family)));
 }
 
 }  // namespace kernmill::compiler

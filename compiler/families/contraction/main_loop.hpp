@@ -1,17 +1,40 @@
 #pragma once
 
 #include <array>
+#include <memory>
+#include <utility>
 
 #include "compiler/families/contraction/contraction.hpp"
+#include "compiler/families/epilogue.hpp"
 #include "compiler/families/family.hpp"
-#include "compiler/families/reduction.hpp"
+#include "compiler/families/split_k.hpp"
 
 namespace kernmill::compiler {
+
+/// A problem as a contraction: what a main loop is asked to solve.
+struct ContractionProblem {
+  /// What all main loops of a problem share, since finding it takes walks over the region's expressions.
+  struct Shared {
+    explicit Shared(const Problem& problem);
+
+    Epilogue epilogue;
+    SplitK split_k;
+    double tensor_bytes;
+    bool epilogue_streams;
+  };
+
+  const Problem& problem;
+  Contraction contraction;
+  std::shared_ptr<const Shared> shared;
+
+  ContractionProblem with(Contraction other) const { return {problem, std::move(other), shared}; }
+};
 
 /// A family that solves contractions. This is the part that they share: operands, the epilogue and split-K.
 class MainLoop : public Family {
  public:
-  MainLoop(const Problem& problem, Contraction contraction);
+  /// The kernel finishes up to `most_results` neighbouring results at a time.
+  MainLoop(ContractionProblem posed, int64_t most_results);
   MainLoop(const MainLoop&) = delete;
   MainLoop& operator=(const MainLoop&) = delete;
 
@@ -20,8 +43,11 @@ class MainLoop : public Family {
   const CostModel& model() const { return problem_.model; }
   const Contraction& contraction() const { return contraction_; }
   const std::array<GemmOperand, 2>& operands() const { return operands_; }
-  const SplitK& split_k() const { return split_k_; }
+  const SplitK& split_k() const { return shared_->split_k; }
+  const Epilogue& epilogue() const { return shared_->epilogue; }
+  int64_t out_vector() const { return out_vector_; }
 
+  /// These three, and tiles(), are the largest that the ranges allow.
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   int64_t k_extent() const { return k_extent_; }
@@ -29,6 +55,8 @@ class MainLoop : public Family {
   double mean_share() const { return mean_share_; }
   /// How many tiles of this size there are, over all batches and phases.
   int64_t tiles(int64_t tile_rows, int64_t tile_columns) const;
+  /// The same for a launch.
+  Size launched_tiles(int64_t tile_rows, int64_t tile_columns) const;
   /// Whether so many `parts` of each tile's K are plainly pointless: the tiles already fill the device
   /// several times over, or a part would not have a whole `step`.
   bool oversplit(int64_t tiles, int64_t parts, int64_t step) const;
@@ -39,55 +67,49 @@ class MainLoop : public Family {
   /// The bytes of the workload's tensors and of the partial sums.
   double memory_bytes(int64_t splits) const;
   /// About how many instructions it takes to finish and store one result.
-  double result_instructions(int64_t vector, int64_t splits) const;
+  double result_instructions(int64_t splits) const;
   /// Whether finishing a result reads a tensor too large to stay in L1, as a residual is.
-  bool epilogue_streams(int64_t splits) const { return splits == 1 && epilogue_streams_; }
+  bool epilogue_streams(int64_t splits) const { return splits == 1 && shared_->epilogue_streams; }
 
   /// A writer whose Config has the contraction's sizes, its operands' addresses and its Result.
-  KernelWriter start_template(int64_t splits, int64_t out_vector) const;
+  KernelWriter start_template(int64_t splits) const;
   /// Config::A or Config::B.
   static ConfigStruct& operand_config(KernelWriter& writer, size_t side) {
     return writer.config().nested(side == 0 ? "A" : "B");
   }
 
   /// A writer that has all that work.cl is given. `reach` bounds the kernel's own indices.
-  KernelWriter start_portable(int64_t splits, int64_t out_vector, int64_t reach = 0) const;
+  KernelWriter start_portable(int64_t splits, int64_t reach = 0) const;
   /// Defines the TILE, EXTENT, VECTOR and ALONG_K of an operand.
   void define_tile(KernelWriter& writer, const GemmOperand& operand, int64_t tile, bool along_k,
                    int64_t vector) const;
 
  private:
   KernelWriter empty_writer(int64_t splits, int64_t reach) const;
-  /// With split-K the first launch stores plain partial sums, and the second has the epilogue.
-  Pointwise first_epilogue(int64_t splits) const { return splits == 1 ? epilogue_ : unchanged(); }
-  Memory first_output(int64_t splits) const {
-    return splits == 1 ? contraction_.out.memory : SplitK::memory();
-  }
 
   const Problem& problem_;
   Contraction contraction_;
   std::array<GemmOperand, 2> operands_;
-  Pointwise epilogue_;
-  SplitK split_k_;
+  std::shared_ptr<const ContractionProblem::Shared> shared_;
+  int64_t out_vector_;
+  double epilogue_instructions_;
   int64_t planes_;
   int64_t rows_;
   int64_t columns_;
   int64_t k_extent_;
   double mean_share_;
-  double tensor_bytes_;
-  bool epilogue_streams_;
 };
 
 /// "A_TILE" for the operand "a" and "TILE".
 std::string macro_of(const GemmOperand& operand, std::string_view name);
 
 // Each of these adds its main loop if the device and the contraction suit it.
-void offer_gemv(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_simt_gemm(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_cpu_gemm(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_warp_specialized_gemm(const Problem& problem, const Contraction& contraction, Families& families);
-void offer_multistage_gemm(const Problem& problem, const Contraction& contraction, Families& families);
+void offer_gemv(const ContractionProblem& posed, Families& families);
+void offer_simt_gemm(const ContractionProblem& posed, Families& families);
+void offer_cpu_gemm(const ContractionProblem& posed, Families& families);
+void offer_warp_specialized_gemm(const ContractionProblem& posed, Families& families);
+void offer_multistage_gemm(const ContractionProblem& posed, Families& families);
 /// This one needs the bounds of all pixels, idle or not.
-void offer_tma_gemm(const Problem& problem, const Contraction& bounded, Families& families);
+void offer_tma_gemm(const ContractionProblem& bounded, Families& families);
 
 }  // namespace kernmill::compiler

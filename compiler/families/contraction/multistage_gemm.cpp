@@ -45,8 +45,8 @@ class MultistageGemm final : public GatheringLoop {
     const Tiling tiling = tiling_for(knobs);
     KernelWriter writer = start_gathering(tiling);
     writer.config().add_bool("wgmma", tiling.wgmma);
-    finish(std::move(writer), "contraction/multistage_gemm.cu", "MultistageGemm", tiling, usage_for(tiling),
-           candidate);
+    finish(std::move(writer), "contraction/multistage_gemm.cu", "MultistageGemm", tiling,
+           launched_blocks(tiling), usage_for(tiling), candidate);
   }
 
  private:
@@ -85,9 +85,9 @@ class MultistageGemm final : public GatheringLoop {
 
 }  // namespace
 
-void offer_multistage_gemm(const Problem& problem, const Contraction& contraction, Families& families) {
-  if (problem.model.cuda_capability() >= 80)
-    families.push_back(std::make_unique<MultistageGemm>(problem, contraction));
+void offer_multistage_gemm(const ContractionProblem& posed, Families& families) {
+  if (posed.problem.model.cuda_capability() >= 80)
+    families.push_back(std::make_unique<MultistageGemm>(posed));
 }
 
 }  // namespace kernmill::compiler

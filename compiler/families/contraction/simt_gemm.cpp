@@ -10,6 +10,7 @@ namespace {
 
 /// One float32 accumulator takes a whole share of K, and loses accuracy beyond this many terms.
 constexpr int64_t kLongestChain = 16384;
+constexpr int64_t kShortestStep = 8;
 
 /// How the threads of a block load one operand's tile.
 struct Loader {
@@ -24,11 +25,11 @@ struct Loader {
 
 class SimtGemm final : public MainLoop {
  public:
-  SimtGemm(const Problem& problem, const Contraction& contraction)
-      : MainLoop(problem, contraction), out_vector_(result_vector(contraction, 4)) {
+  explicit SimtGemm(const ContractionProblem& posed) : MainLoop(posed, 4) {
     for (size_t side = 0; side < 2; ++side) {
       along_k_[side] = operands()[side].along_k();
-      vectors_[side] = operands()[side].vector(along_k_[side], problem.widest_vector());
+      vectors_[side] =
+          operands()[side].vector(along_k_[side], std::min(kShortestStep, operands()[side].chunk()));
     }
   }
 
@@ -37,7 +38,7 @@ class SimtGemm final : public MainLoop {
   std::vector<Knob> knobs() const override {
     return {{"tile_rows", {16, 32, 64, 96, 128, 192, 256}},
             {"tile_columns", {16, 32, 64, 96, 128, 256}},
-            {"tile_k", {8, 16, 32}},
+            {"tile_k", {kShortestStep, 16, 32}},
             {"thread_results", {16, 32, 64}},
             split_k_knob()};
   }
@@ -71,7 +72,7 @@ class SimtGemm final : public MainLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Shape shape = shape_of(knobs);
     const int64_t splits = knobs["split_k"];
-    KernelWriter writer = start_portable(splits, out_vector_);
+    KernelWriter writer = start_portable(splits);
     for (size_t side = 0; side < 2; ++side) {
       const Loader load = loader(shape, side);
       define_tile(writer, operands()[side], shape.tile[side], load.along_k, load.vector);
@@ -82,8 +83,8 @@ class SimtGemm final : public MainLoop {
     writer.define("THREAD_COLUMNS", shape.thread[1]);
     const ResourceUsage usage = usage_for(shape, splits);
     writer.define("RESIDENT_BLOCKS", model().resident_blocks(usage));
-    candidate.steps.push_back(
-        std::move(writer).finish("contraction/simt_gemm.cl", usage.blocks, shape.threads));
+    candidate.steps.push_back(std::move(writer).finish(
+        "contraction/simt_gemm.cl", splits * launched_tiles(shape.tile[0], shape.tile[1]), shape.threads));
     split_k().emit(splits, candidate);
   }
 
@@ -121,7 +122,7 @@ class SimtGemm final : public MainLoop {
     int64_t count = 16 + (shape.thread[0] * shape.thread[1]) + (3 * (shape.thread[0] + shape.thread[1]) / 2);
     for (size_t side = 0; side < 2; ++side) {
       const Loader load = loader(shape, side);
-      count += (load.loads() * load.vector) + (load.outer_loads * (operands()[side].is_padded() ? 3 : 1));
+      count += (load.loads() * load.vector) + (load.outer_loads * operands()[side].coordinate_registers());
     }
     return count;
   }
@@ -129,13 +130,15 @@ class SimtGemm final : public MainLoop {
   ResourceUsage usage_for(const Shape& shape, int64_t splits) const {
     const auto results = static_cast<double>(shape.thread[0] * shape.thread[1]);
     const auto shared_reads = static_cast<double>(shape.k * (shape.thread[0] + shape.thread[1])) / 4;
-    const auto element = static_cast<double>(problem().element_bytes());
     double instructions = 12 + (1.1 * results * static_cast<double>(shape.k)) + shared_reads;
     double l1_cycles = 2 * shared_reads;
     double setup = 100;
+    double step_bytes = 0;
     for (size_t side = 0; side < 2; ++side) {
       const GemmOperand& operand = operands()[side];
       const Loader load = loader(shape, side);
+      const auto element = static_cast<double>(operand.element_bytes());
+      step_bytes += element * static_cast<double>(shape.k * shape.tile[side]);
       const auto loads = static_cast<double>(load.loads());
       const auto width = static_cast<double>(load.vector);
       instructions += (5 * static_cast<double>(load.k_loads * std::ssize(operand.k))) +
@@ -148,30 +151,27 @@ class SimtGemm final : public MainLoop {
     }
     const double steps = mean_steps(shape.k, splits);
     const int64_t blocks = splits * tiles(shape.tile[0], shape.tile[1]);
-    return {
-        .blocks = blocks,
-        .threads = shape.threads,
-        .registers = registers(shape),
-        .shared_bytes = shared_bytes(shape),
-        .instructions = setup + (steps * instructions) + (results * result_instructions(out_vector_, splits)),
-        // A step's loads are hidden behind the step before it, as far as that lasts.
-        .round_trips = 2 + (steps * std::max(0.2, 1 - (instructions / 400))),
-        .l1_cycles = static_cast<double>(shape.threads) / 32 *
-                     ((steps * l1_cycles) + (results * 4 / static_cast<double>(out_vector_))),
-        .cache_bytes = static_cast<double>(blocks) * steps *
-                       static_cast<double>(shape.k * (shape.tile[0] + shape.tile[1])) * element,
-        .memory_bytes = memory_bytes(splits)};
+    return {.blocks = blocks,
+            .threads = shape.threads,
+            .registers = registers(shape),
+            .shared_bytes = shared_bytes(shape),
+            .instructions = setup + (steps * instructions) + (results * result_instructions(splits)),
+            // A step's loads are hidden behind the step before it, as far as that lasts.
+            .round_trips = 2 + (steps * std::max(0.2, 1 - (instructions / 400))),
+            .l1_cycles = static_cast<double>(shape.threads) / 32 *
+                         ((steps * l1_cycles) + (results * 4 / static_cast<double>(out_vector()))),
+            .cache_bytes = static_cast<double>(blocks) * steps * step_bytes,
+            .memory_bytes = memory_bytes(splits)};
   }
 
-  int64_t out_vector_;
   std::array<bool, 2> along_k_{};
   Pair vectors_{};
 };
 
 }  // namespace
 
-void offer_simt_gemm(const Problem& problem, const Contraction& contraction, Families& families) {
-  if (!problem.model.is_cpu()) families.push_back(std::make_unique<SimtGemm>(problem, contraction));
+void offer_simt_gemm(const ContractionProblem& posed, Families& families) {
+  if (!posed.problem.model.is_cpu()) families.push_back(std::make_unique<SimtGemm>(posed));
 }
 
 }  // namespace kernmill::compiler

@@ -10,8 +10,12 @@ namespace {
 
 constexpr int64_t kBarrierBytes = 16;
 constexpr int64_t kOutlierFlagBytes = 4;
+constexpr int64_t kMostResults = 8;
 
 }  // namespace
+
+TensorCoreLoop::TensorCoreLoop(const ContractionProblem& posed)
+    : MainLoop(posed, std::min(kMostResults, posed.shared->epilogue.widest_vector())) {}
 
 TensorCoreLoop::Tiling TensorCoreLoop::tiling_of(const KnobValues& knobs) {
   return {.m = knobs["tile_m"],
@@ -83,16 +87,15 @@ TensorCoreLoop::Cost TensorCoreLoop::staging(const Tiling& tiling) {
 }
 
 TensorCoreLoop::Cost TensorCoreLoop::storing(const Tiling& tiling, int64_t storers) const {
-  const int64_t row_vectors = tiling.side(1) / out_vector_;
+  const int64_t row_vectors = tiling.side(1) / out_vector();
   const auto active =
       static_cast<double>(storers < row_vectors ? storers : storers / row_vectors * row_vectors);
   const auto tile = static_cast<double>(tiling.m * tiling.n);
   const auto cluster = static_cast<double>(tiling.cluster);
-  const auto vector = static_cast<double>(out_vector_);
+  const auto vector = static_cast<double>(out_vector());
   const double results = tile / cluster;
-  const double instructions =
-      results * (result_instructions(out_vector_, tiling.splits) + (4 * cluster / vector));
-  const double bytes = results * static_cast<double>(tiling.splits > 1 ? 4 : problem().element_bytes());
+  const double instructions = results * (result_instructions(tiling.splits) + (4 * cluster / vector));
+  const double bytes = results * static_cast<double>(tiling.splits > 1 ? 4 : result_bytes_);
   const double batch_cycles =
       rates::kStoreBatchCycles + (epilogue_streams(tiling.splits) ? latency_cycles(tiling) : 0);
   const double exchange =
@@ -142,7 +145,7 @@ double TensorCoreLoop::base_build_seconds(const Tiling& tiling) const {
 
 KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
                                           const std::array<bool, 2>& outer_major) const {
-  KernelWriter writer = start_template(tiling.splits, out_vector_);
+  KernelWriter writer = start_template(tiling.splits);
   for (size_t side = 0; side < 2; ++side) {
     operand_config(writer, side).add_int("tile", tiling.side(side));
     operand_config(writer, side).add_bool("outer_major", outer_major[side]);
@@ -154,14 +157,19 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   config.add_bool("swapped", tiling.swapped);
   config.add_bool("split_floats", splits_floats());
   config.add_bool("results_apart", tiling.results_apart);
-  if (tiling.wgmma) define_wgmma(writer, tiling.n, problem().workload.dtype());
+  if (tiling.wgmma) define_wgmma(writer, tiling.n, dtype());
   return writer;
 }
 
+Size TensorCoreLoop::launched_blocks(const Tiling& tiling) const {
+  return tiling.splits * tiling.cluster * launched_tiles(tiling.side(0), tiling.side(1));
+}
+
 void TensorCoreLoop::finish(KernelWriter writer, std::string_view file, std::string_view kernel,
-                            const Tiling& tiling, const ResourceUsage& usage, Candidate& candidate) const {
+                            const Tiling& tiling, const Size& blocks, const ResourceUsage& usage,
+                            Candidate& candidate) const {
   writer.define("RESIDENT_BLOCKS", model().resident_blocks(usage));
-  candidate.steps.push_back(std::move(writer).instantiate(file, kernel, usage));
+  candidate.steps.push_back(std::move(writer).instantiate(file, kernel, blocks, usage));
   split_k().emit(tiling.splits, candidate);
 }
 

@@ -9,7 +9,8 @@ namespace kernmill::compiler {
 /// What the GEMMs on tensor cores share: the host's side of stage.cuh, shared_layout.cuh and epilogue.cuh.
 class TensorCoreLoop : public MainLoop {
  public:
-  using MainLoop::MainLoop;
+  /// Both operands must have one dtype, which the tensor cores take.
+  explicit TensorCoreLoop(const ContractionProblem& posed);
 
   static constexpr int64_t kRowBytes = 128;
 
@@ -47,10 +48,11 @@ class TensorCoreLoop : public MainLoop {
   /// Reads the knobs tile_m, tile_n, swapped, stages, cluster and split_k.
   static Tiling tiling_of(const KnobValues& knobs);
 
+  DType dtype() const { return contraction().a.memory.dtype; }
   /// Elements of K in a stage.
-  int64_t step() const { return kRowBytes / problem().element_bytes(); }
+  int64_t step() const { return step_; }
   /// Whether float32 must stay exact, and so is split into two tf32 parts.
-  bool splits_floats() const { return problem().needs_exact_floats(); }
+  bool splits_floats() const { return dtype() == DType::float32 && !problem().allows_tf32; }
   /// Of a consumer thread. Split floats have a step's accumulators beside the totals.
   int64_t accumulator_registers(const Tiling& tiling) const {
     return (splits_floats() ? 2 : 1) * tiling.accumulators();
@@ -73,18 +75,23 @@ class TensorCoreLoop : public MainLoop {
 
   /// A writer whose Config has all but what the loader and the kernel itself need.
   KernelWriter start_tiling(const Tiling& tiling, const std::array<bool, 2>& outer_major) const;
+  /// One for each tile and each share of its K.
+  Size launched_blocks(const Tiling& tiling) const;
   /// Adds the launch of the template `kernel` in `file`, and the one that sums its splits.
   void finish(KernelWriter writer, std::string_view file, std::string_view kernel, const Tiling& tiling,
-              const ResourceUsage& usage, Candidate& candidate) const;
+              const Size& blocks, const ResourceUsage& usage, Candidate& candidate) const;
 
  private:
   int64_t stages_bytes(const Tiling& tiling) const {
     return tiling.stages * (splits_floats() ? 2 : 1) * (tiling.m + tiling.n) * kRowBytes;
   }
   /// How many times more cache lines the results touch than they would side by side.
-  double scattering() const { return contraction().columns.back().out.offset.is(1) ? 1 : 2; }
+  double scattering() const {
+    return contraction().columns.empty() || contraction().columns.back().out.offset.is(1) ? 1 : 2;
+  }
 
-  int64_t out_vector_ = result_vector(contraction(), problem().widest_vector());
+  int64_t step_ = kRowBytes / size_of(dtype());
+  int64_t result_bytes_ = epilogue().result_bytes();
 };
 
 }  // namespace kernmill::compiler

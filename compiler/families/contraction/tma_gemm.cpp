@@ -15,8 +15,8 @@ constexpr int64_t kProducerThreads = 32;
 
 class TmaGemm final : public TensorCoreLoop {
  public:
-  TmaGemm(const Problem& problem, const Contraction& contraction, std::array<TmaView, 2> views, Size k_run)
-      : TensorCoreLoop(problem, contraction), views_(std::move(views)), k_run_(k_run) {}
+  TmaGemm(const ContractionProblem& posed, std::array<TmaView, 2> views, Size k_run)
+      : TensorCoreLoop(posed), views_(std::move(views)), k_run_(std::move(k_run)) {}
 
   std::string_view name() const override { return "tma_gemm"; }
 
@@ -62,11 +62,13 @@ class TmaGemm final : public TensorCoreLoop {
     ConfigStruct& config = writer.config();
     config.add_size("k_run", writer.code(k_run_));
     config.add_int("epilogue_threads", knobs["epilogue_threads"]);
-    if (tiling.results_apart)
-      config.add_size("tiles",
-                      writer.code(Size::varying(tiling.splits * tiles(tiling.side(0), tiling.side(1)))));
-    finish(std::move(writer), "contraction/tma_gemm.cu", "TmaGemm", tiling,
-           usage_for(tiling, knobs["epilogue_threads"]), candidate);
+    const ResourceUsage usage = usage_for(tiling, knobs["epilogue_threads"]);
+    Size blocks = launched_blocks(tiling);
+    if (tiling.results_apart) {
+      config.add_size("tiles", writer.code(blocks.as_argument()));
+      blocks = min(blocks, usage.blocks);
+    }
+    finish(std::move(writer), "contraction/tma_gemm.cu", "TmaGemm", tiling, blocks, usage, candidate);
   }
 
  private:
@@ -94,7 +96,7 @@ class TmaGemm final : public TensorCoreLoop {
   }
 
   ResourceUsage usage_for(const Tiling& tiling, int64_t epilogue_threads) const {
-    const int64_t all_steps = k_extent() / k_run_.value() * ceil_div(k_run_.value(), step());
+    const int64_t all_steps = k_extent() / k_run_.high() * ceil_div(k_run_.high(), step());
     const double steps =
         static_cast<double>(ceil_div(all_steps, tiling.splits * tiling.cluster)) * mean_share();
     const auto stage_rows = static_cast<double>(tiling.m + tiling.n);
@@ -128,28 +130,50 @@ class TmaGemm final : public TensorCoreLoop {
   Size k_run_;
 };
 
-}  // namespace
-
-void offer_tma_gemm(const Problem& problem, const Contraction& bounded, Families& families) {
-  // TMA's coordinates have 32 bits.
-  if (problem.model.cuda_capability() != 90 || problem.needs_exact_floats() ||
-      !problem.constraints.features.contains(kTensorMapFeature) || bounded.reach() > (int64_t{1} << 30)) {
-    return;
+std::unique_ptr<Family> for_gemm(const ContractionProblem& posed) {
+  Contraction contraction = posed.contraction;
+  keep_one_axis(contraction, 0);
+  const Size k = extent_of(contraction.k);
+  std::array<std::optional<TmaView>, 2> views;
+  for (size_t side = 0; side < 2; ++side) {
+    views[side] = TmaView::tiled(operands_of(contraction)[side], k);
+    if (!views[side]) views[side] = TmaView::strided(contraction, side);
   }
-  // In a filter gradient K is pixels, over which TMA walks by itself.
-  const Size k_run = problem.output().name == "dw" ? extent_of(bounded.k) : bounded.k.back().extent;
+  if (!views[0] || !views[1]) return nullptr;
+  return std::make_unique<TmaGemm>(posed.with(std::move(contraction)), std::array{*views[0], *views[1]}, k);
+}
+
+std::unique_ptr<Family> for_convolution(const ContractionProblem& posed) {
+  const Contraction& bounded = posed.contraction;
+  // TMA walks over pixels by itself.
+  const Size k_run = bounded.pixels_are_k ? extent_of(bounded.k) : bounded.k.back().extent;
   const Contraction plain = without_idle_bounds(bounded);
   std::array<std::optional<TmaView>, 2> views;
   std::optional<size_t> image;
   for (size_t side = 0; side < 2; ++side) {
-    views[side] = TmaView::tiled(problem, operands_of(plain)[side], k_run);
+    views[side] = TmaView::tiled(operands_of(plain)[side], k_run);
     if (views[side]) continue;
-    views[side] = TmaView::image(problem, bounded, side);
-    if (!views[side]) return;
+    views[side] = TmaView::image(bounded, side);
     image = side;
   }
-  families.push_back(std::make_unique<TmaGemm>(problem, without_idle_bounds(bounded, image),
-                                               std::array{*views[0], *views[1]}, k_run));
+  if (!views[0] || !views[1]) return nullptr;
+  return std::make_unique<TmaGemm>(posed.with(without_idle_bounds(bounded, image)),
+                                   std::array{*views[0], *views[1]}, k_run);
+}
+
+}  // namespace
+
+void offer_tma_gemm(const ContractionProblem& bounded, Families& families) {
+  const Problem& problem = bounded.problem;
+  const bool splits_floats = bounded.contraction.a.memory.dtype == DType::float32 && !problem.allows_tf32;
+  // TMA's coordinates have 32 bits.
+  if (problem.model.cuda_capability() != 90 || splits_floats ||
+      !problem.constraints.features.contains(kTensorMapFeature) ||
+      bounded.contraction.reach() > (int64_t{1} << 30)) {
+    return;
+  }
+  if (auto family = problem.region.gemm ? for_gemm(bounded) : for_convolution(bounded))
+    families.push_back(std::move(family));
 }
 
 }  // namespace kernmill::compiler

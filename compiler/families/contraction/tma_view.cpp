@@ -1,6 +1,10 @@
 #include "compiler/families/contraction/tma_view.hpp"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
+#include <span>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -28,112 +32,189 @@ MapDataType data_type(DType dtype) {
 /// offsets that never go back, and a pitch that is the tensor's own. A single line has none, so it must be
 /// one run.
 bool is_matrix(const GemmOperand& operand) {
-  const auto goes_back = [](const Axis& axis) { return axis.step.offset.value() < 0; };
+  const auto goes_back = [](const Axis& axis) { return axis.step.offset.low() < 0; };
   if (operand.is_padded() || operand.k.empty() || std::ranges::any_of(operand.k, goes_back)) return false;
   return operand.outer.size() == 1 || (operand.outer.empty() && operand.k.size() == 1);
 }
 
-}  // namespace
-
-TmaView::TmaView(const Problem& problem, const Memory& memory, bool outer_major, const Sizes& dims)
-    : map_{.buffer = memory.buffer,
-           .data_type = static_cast<int>(data_type(problem.workload.dtype())),
-           .element_strides = {1, 1, 1, 1},
-           .swizzle = static_cast<int>(MapSwizzle::bytes_128),
-           .l2_promotion = static_cast<int>(MapL2Promotion::bytes_256)},
-      outer_major_(outer_major),
-      row_elements_(TensorCoreLoop::kRowBytes / problem.element_bytes()),
-      dims_(dims) {
-  int64_t stride = problem.element_bytes();
-  for (const Size dim : dims) {
-    if (!map_.global_dim.empty()) map_.global_strides.push_back(stride);
-    map_.global_dim.push_back(dim.value());
-    stride *= dim.value();
-  }
+/// Empty if there is a remainder. A size that only varies is judged by the value that it has.
+std::optional<Size> quotient(const Size& a, const Size& b) {
+  if (b.low() < 1) return std::nullopt;
+  if (a == b) return 1;
+  if (a.is_ranged() || b.is_ranged()) return exact_quotient(a, b);
+  return a.value() % b.value() == 0 ? std::optional(a / b) : std::nullopt;
 }
 
-std::optional<TmaView> TmaView::tiled(const Problem& problem, const GemmOperand& operand, Size k_run) {
-  if (!is_matrix(operand)) return std::nullopt;
+std::vector<Image::Dim> dense_dims(const Sizes& extents) {
+  std::vector<Image::Dim> dims;
+  for (const Size& extent : extents)
+    dims.push_back({extent, dims.empty() ? 1 : dims.back().stride * dims.back().extent});
+  return dims;
+}
+
+/// Adds a dim for each of `parts`, and makes each loop's step one along such a dim. False if they are too
+/// few.
+bool map_loops(Contraction::Loops& loops, Stride Loop::* tensor, std::span<Size Stride::* const> parts,
+               std::vector<Image::Dim>& dims) {
+  const size_t first = dims.size();
+  for (Loop& loop : std::views::reverse(loops)) {
+    const Size step = std::exchange(loop.*tensor, {}).offset;
+    if (step.is(0)) continue;
+    if (dims.size() == first || step != dims.back().stride * dims.back().extent) {
+      if (dims.size() == first + parts.size()) return false;
+      dims.push_back({1, step});
+    }
+    loop.*tensor.*parts[dims.size() - first - 1] = dims.back().extent;
+    dims.back().extent = dims.back().extent * loop.extent;
+  }
+  // Any stride would do for what has one element, so it is as in a dense tensor.
+  while (dims.size() < first + parts.size()) {
+    const Size dense = dims.back().stride * dims.back().extent;
+    dims.push_back({1, dims.size() > 1 ? dense : ceil_div(dense, kFullAlignment) * kFullAlignment});
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<TmaView> TmaView::of(Kind kind, const Memory& memory, bool outer_major, const Dims& dims) {
+  // Only the instructions for 16-bit types can transpose.
+  if (memory.alignment < kFullAlignment || (outer_major && memory.element_bytes() != 2)) return std::nullopt;
+  TmaView view;
+  view.kind_ = kind;
+  view.outer_major_ = outer_major;
+  view.row_elements_ = TensorCoreLoop::kRowBytes / memory.element_bytes();
+  view.map_ = {.buffer = memory.buffer,
+               .data_type = static_cast<int>(data_type(memory.dtype)),
+               .element_strides = {1, 1, 1, 1},
+               .swizzle = static_cast<int>(MapSwizzle::bytes_128),
+               .l2_promotion = static_cast<int>(MapL2Promotion::bytes_256)};
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    const auto& [extent, stride] = dims[axis];
+    if (extent.low() < 1) return std::nullopt;
+    view.extents_.push_back(extent);
+    view.map_.global_dim.push_back(note_size(view.formulas_, fmt::format("/global_dim/{}", axis), extent));
+    if (axis == 0) continue;
+    const Size bytes = stride * memory.element_bytes();
+    if (bytes.low() < 1 || !bytes.multiple_of(kFullAlignment)) return std::nullopt;
+    view.map_.global_strides.push_back(
+        note_size(view.formulas_, fmt::format("/global_strides/{}", axis - 1), bytes));
+  }
+  return view;
+}
+
+std::optional<TmaView> TmaView::tiled(const GemmOperand& operand, const Size& k_run) {
+  const std::optional<Size>& elements = operand.tensor->dense_elements;
+  if (!elements || !is_matrix(operand)) return std::nullopt;
   const bool along_k = operand.along_k();
-  const int64_t chunk = problem.widest_vector();
-  if (operand.vector(along_k, chunk) != chunk || (!along_k && problem.element_bytes() != 2))
+  const int64_t chunk = kFullAlignment / operand.tensor->memory.element_bytes();
+  if (operand.vector(along_k, chunk) != chunk || !quotient(operand.k.back().extent, k_run))
     return std::nullopt;
-  if (operand.k.back().extent.value() % k_run.value() != 0) return std::nullopt;
 
   const Axis outer = operand.outer.empty() ? Axis{1, {extent_of(operand.k)}} : operand.outer[0];
   const Size length = along_k ? k_run : outer.extent;
   const Size lines = along_k ? outer.extent : k_run;
   const Size pitch = (along_k ? outer : operand.k.back()).step.offset;
-  const Size elements = product(operand.tensor->shape);
-  const int64_t plane = pitch.value() * lines.value();
-  if (!length.multiple_of(chunk) || pitch.value() % length.value() != 0 || elements.value() % plane != 0)
-    return std::nullopt;
+  const Size plane = pitch * lines;
+  const std::optional<Size> gap = quotient(pitch, length);
+  const std::optional<Size> rest = quotient(*elements, plane);
+  if (!gap || !rest) return std::nullopt;
   // Whether there is a rest must not hang on the batch's size, so it follows from the loops.
-  const bool has_rest =
-      std::ranges::any_of(operand.batch,
-                          [&](const Axis& axis) { return axis.step.offset.value() >= plane; }) ||
-      std::ranges::any_of(operand.k, [&](const Axis& axis) {
-        return axis.step.offset.value() >= plane && &axis != &operand.k.back();
-      });
-  if (!has_rest && elements.value() != plane) return std::nullopt;
-  const Size gap = pitch.value() == length.value() ? 1 : ceil_div(pitch, length);
-  return TmaView(problem, operand.tensor->memory, !along_k,
-                 {length, gap, lines, has_rest ? Size::varying(elements.value() / plane) : 1});
+  const auto leaves_plane = [&](const Axis& axis) { return axis.step.offset.high() >= plane.high(); };
+  const bool has_rest = std::ranges::any_of(operand.batch, leaves_plane) ||
+                        std::any_of(operand.k.begin(), operand.k.end() - 1, leaves_plane);
+  if (!has_rest && !rest->is(1)) return std::nullopt;
+  return of(Kind::tiled, operand.tensor->memory, !along_k,
+            dense_dims({length, *gap, lines, has_rest ? rest->as_argument() : 1}));
 }
 
-std::optional<TmaView> TmaView::image(const Problem& problem, const Contraction& contraction, size_t side) {
-  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
+std::optional<TmaView> TmaView::image(const Contraction& contraction, size_t side) {
   const Contraction::Operand& operand = side == 0 ? contraction.a : contraction.b;
-  if (convolution == nullptr || !contraction.channels_last || operand.image[0] == 0) return std::nullopt;
+  const Sizes& shape = operand.nhwc;
+  if (shape.empty()) return std::nullopt;
 
-  const bool pixels_are_k = problem.output().name == "dw";
+  const bool pixels_are_k = contraction.pixels_are_k;
   const auto tensor = side == 0 ? &Loop::a : &Loop::b;
   const Contraction::Loops& outer = side == 0 ? contraction.rows : contraction.columns;
   const Contraction::Loops& pixels = pixels_are_k ? contraction.k : outer;
   const Contraction::Loops& taps = pixels_are_k ? outer : contraction.k;
-  const Sizes& shape = operand.shape;
-  TmaView view(problem, operand.memory, pixels_are_k, {shape[3], shape[2], shape[1], shape[0]});
+  std::optional<TmaView> view =
+      of(Kind::image, operand.memory, pixels_are_k, dense_dims({shape.rbegin(), shape.rend()}));
+  if (!view) return std::nullopt;
 
   // TMA pads only at the end of all channels, and not where a group or a tap's columns end.
-  const bool whole_rows = taps.back().extent.multiple_of(view.row_elements_);
-  if (!shape[3].multiple_of(problem.widest_vector()) ||
-      (!whole_rows && (convolution->groups > 1 || pixels_are_k)) ||
-      (pixels_are_k && problem.element_bytes() != 2)) {
-    return std::nullopt;
-  }
-  for (const size_t axis : {size_t{1}, size_t{0}}) {
-    const Loop& positions = pixels[1 + axis];
-    const int64_t stride = (axis == 0 ? (positions.*tensor).h : (positions.*tensor).w).value();
+  const bool whole_rows = taps.back().extent.multiple_of(view->row_elements_);
+  if (!whole_rows && (!extent_of(contraction.batch).is(1) || pixels_are_k)) return std::nullopt;
+  for (const size_t axis : {size_t{2}, size_t{1}}) {
+    const Loop& positions = pixels[axis];
+    const int64_t stride = (positions.*tensor.*kPixelParts[axis]).value();
     const auto [lower, highest] = pixel_range(operand, taps, tensor, axis);
     const int64_t upper = lower + ((positions.extent.value() - 1) * stride) - (operand.image[axis] - 1);
     if (stride > 8 || std::min(lower, upper) < -128 || std::max(lower, upper) > 127 || highest - lower > 255)
       return std::nullopt;
-    view.map_.element_strides[2 - axis] = stride;
-    view.map_.lower_corner.push_back(lower);
-    view.map_.upper_corner.push_back(upper);
+    view->map_.element_strides[3 - axis] = stride;
+    view->map_.lower_corner.push_back(lower);
+    view->map_.upper_corner.push_back(upper);
   }
+  return view;
+}
+
+std::optional<TmaView> TmaView::strided(Contraction& contraction, size_t side) {
+  const GemmOperand loops = operands_of(contraction)[side];
+  const bool along_k = loops.along_k();
+  const Axes& run = along_k ? loops.k : loops.outer;
+  const Axes& lines = along_k ? loops.outer : loops.k;
+  const Memory& memory = loops.tensor->memory;
+  const Size& offset = loops.tensor->origin.offset;
+  const bool has_lines = !lines.empty();
+  if (run.size() != 1 || lines.size() > 1 || !run[0].step.offset.is(1) ||
+      (has_lines && lines[0].step.offset.low() < 1) ||
+      !(offset * memory.element_bytes()).multiple_of(kFullAlignment)) {
+    return std::nullopt;
+  }
+
+  Contraction mapped = contraction;
+  const auto tensor = side == 0 ? &Loop::a : &Loop::b;
+  Contraction::Loops& outer = side == 0 ? mapped.rows : mapped.columns;
+  Dims dims{{run[0].extent, 1}};
+  if (!map_loops(along_k ? outer : mapped.k, tensor, std::array{&Stride::w}, dims) ||
+      !map_loops(mapped.batch, tensor, std::array{&Stride::h, &Stride::d}, dims)) {
+    return std::nullopt;
+  }
+  // A map begins where its buffer does, and so takes in what lies before the operand. No box goes there.
+  Stride& origin = (side == 0 ? mapped.a : mapped.b).origin;
+  origin.w = offset.is(0) || !has_lines ? 0 : offset / dims[1].stride;
+  origin.offset = offset - origin.w * dims[1].stride;
+  dims[0].extent = dims[0].extent + max(origin.offset, 0);
+  dims[1].extent = dims[1].extent + origin.w;
+
+  std::optional<TmaView> view = of(Kind::strided, memory, !along_k, dims);
+  if (view) contraction = std::move(mapped);
   return view;
 }
 
 void TmaView::define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const {
   TensorMap map = map_;
   const int64_t lines = outer_major_ ? row_elements_ : tile;
-  std::string view;
-  if (map.lower_corner.empty()) {
+  std::string view = "{}";
+  if (kind_ == Kind::tiled) {
     operand.add_type("View", "TiledView");
     map.box_dim = {row_elements_, 1, lines, 1};
-    const std::string length = writer.code(dims_[0]);
-    const std::string gap = writer.code(dims_[1]);
-    view = fmt::format("{{{}, {}, {}, {}}}", length, gap, writer.code(dims_[2]), !dims_[3].is(1));
+    const std::string length = writer.code(extents_[0]);
+    const std::string gap = writer.code(extents_[1]);
+    view = fmt::format("{{{}, {}, {}, {}}}", length, gap, writer.code(extents_[2]), !extents_[3].is(1));
+  } else if (kind_ == Kind::strided) {
+    operand.add_type("View", "StridedView");
+    map.box_dim = {row_elements_, lines, 1, 1};
   } else {
     operand.add_type("View", "Im2colView");
     map.channels_per_pixel = row_elements_;
     map.pixels_per_column = lines;
-    view = fmt::format("{{{}, {}, {}, {}, {}, {}}}", dims_[2].value(), dims_[1].value(), dims_[0].value(),
-                       map.lower_corner[1], map.lower_corner[0], outer_major_);
+    view = fmt::format("{{{}, {}, {}, {}, {}, {}}}", extents_[2].value(), extents_[1].value(),
+                       extents_[0].value(), map.lower_corner[1], map.lower_corner[0], outer_major_);
   }
   operand.add_function({"View", "view", "Args args", std::move(view)});
-  writer.tensor_map(name, std::move(map));
+  writer.tensor_map(name, std::move(map), formulas_);
 }
 
 }  // namespace kernmill::compiler

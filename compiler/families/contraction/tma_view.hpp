@@ -2,19 +2,23 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "compiler/families/contraction/contraction.hpp"
 
 namespace kernmill::compiler {
 
-/// How Hopper's TMA sees one operand: the host's side of kernels/contraction/tma_loader.cuh.
+/// How Hopper's TMA sees one operand: the host's side of kernels/contraction/tma_loader.cuh. A view is given
+/// only if it holds over the whole of the sizes' ranges.
 class TmaView {
  public:
-  /// Empty if the operand is no plain matrix in its tensor. `k_run` is the length of K's fastest
-  /// axis.
-  static std::optional<TmaView> tiled(const Problem& problem, const GemmOperand& operand, Size k_run);
+  /// Empty if the operand is no plain matrix in a dense tensor. `k_run` is the length of K's fastest axis.
+  static std::optional<TmaView> tiled(const GemmOperand& operand, const Size& k_run);
   /// Empty unless the operand is an image with its channels last. It must still have its pixels' bounds.
-  static std::optional<TmaView> image(const Problem& problem, const Contraction& contraction, size_t side);
+  static std::optional<TmaView> image(const Contraction& contraction, size_t side);
+  /// For the operand of a GEMM, if its lines and at most two axes of its batch lie multiples of 16 bytes
+  /// apart. Then it changes the operand's strides in the contraction, to lead to the map's coordinates.
+  static std::optional<TmaView> strided(Contraction& contraction, size_t side);
 
   bool outer_major() const { return outer_major_; }
   /// Of the pieces that TMA fetches, which lie this far apart.
@@ -23,12 +27,19 @@ class TmaView {
   void define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const;
 
  private:
-  TmaView(const Problem& problem, const Memory& memory, bool outer_major, const Sizes& dims);
+  enum class Kind { tiled, image, strided };
+  /// The fastest first.
+  using Dims = std::vector<Image::Dim>;
 
+  static std::optional<TmaView> of(Kind kind, const Memory& memory, bool outer_major, const Dims& dims);
+  TmaView() = default;
+
+  Kind kind_ = Kind::tiled;
   TensorMap map_;
-  bool outer_major_;
-  int64_t row_elements_;
-  Sizes dims_;  ///< The fastest first.
+  Formulas formulas_;
+  bool outer_major_ = false;
+  int64_t row_elements_ = 0;
+  Sizes extents_;
 };
 
 }  // namespace kernmill::compiler

@@ -64,8 +64,8 @@ class WarpSpecializedGemm final : public GatheringLoop {
     config.add_int("consumer_registers", consumer);
     config.add_int("producer_registers",
                    share((equal * usage.threads) - (consumer * tiling.consumers()), kGroupThreads * groups));
-    finish(std::move(writer), "contraction/warp_specialized_gemm.cu", "WarpSpecializedGemm", tiling, usage,
-           candidate);
+    finish(std::move(writer), "contraction/warp_specialized_gemm.cu", "WarpSpecializedGemm", tiling,
+           launched_blocks(tiling), usage, candidate);
   }
 
  private:
@@ -110,9 +110,9 @@ class WarpSpecializedGemm final : public GatheringLoop {
 
 }  // namespace
 
-void offer_warp_specialized_gemm(const Problem& problem, const Contraction& contraction, Families& families) {
-  if (problem.model.cuda_capability() == 90)
-    families.push_back(std::make_unique<WarpSpecializedGemm>(problem, contraction));
+void offer_warp_specialized_gemm(const ContractionProblem& posed, Families& families) {
+  if (posed.problem.model.cuda_capability() == 90)
+    families.push_back(std::make_unique<WarpSpecializedGemm>(posed));
 }
 
 }  // namespace kernmill::compiler

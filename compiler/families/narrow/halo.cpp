@@ -40,7 +40,7 @@ Halo::Halo(const NarrowShape& shape, const KnobValues& knobs)
       patch_(patch_of(knobs)) {
   for (size_t axis = 0; axis < 2; ++axis) {
     size_[axis] = ((patch_[axis] - 1) * step(axis)) +
-                  ((shape.window.kernel[axis] - 1) * shape.window.dilation[axis]) + 1;
+                  ((shape.window[axis].kernel - 1) * shape.window[axis].dilation) + 1;
   }
 }
 
@@ -110,10 +110,10 @@ void Halo::configure(ConfigStruct& config) const {
     ConfigStruct& window = config.nested(axis == 0 ? "H" : "W");
     window.add_int("halo", size_[axis]);
     window.add_index("patch", patch_[axis]);
-    window.add_index("taps", shape_.window.kernel[axis]);
-    window.add_index("stride", shape_.window.stride[axis]);
-    window.add_index("dilation", shape_.window.dilation[axis]);
-    window.add_index("pad", shape_.window.pad_begin[axis]);
+    window.add_index("taps", shape_.window[axis].kernel);
+    window.add_index("stride", shape_.window[axis].stride);
+    window.add_index("dilation", shape_.window[axis].dilation);
+    window.add_index("pad", shape_.window[axis].pad_begin);
   }
 }
 

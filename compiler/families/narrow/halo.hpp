@@ -36,6 +36,7 @@ class Halo {
   int64_t octets() const { return ceil_div(out_.part, 8); }
   int64_t patch_pixels() const { return patch_[0] * patch_[1]; }
   Size patches() const { return shape_.patches(patch_); }
+  int64_t most_patches() const { return shape_.most_patches(patch_); }
   int64_t bytes() const { return size_[0] * row_bytes(); }
 
   BlockWork copying_halo() const { return copying(in_, size_); }
@@ -49,7 +50,7 @@ class Halo {
   void configure(ConfigStruct& config) const;
 
  private:
-  int64_t step(size_t axis) const { return shape_.transposed ? 1 : shape_.window.stride[axis]; }
+  int64_t step(size_t axis) const { return shape_.transposed ? 1 : shape_.window[axis].stride; }
   int64_t row_bytes() const;
   BlockWork copying(const Slab& slab, Pair pixels) const;
 

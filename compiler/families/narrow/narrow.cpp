@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "compiler/families/cuda_template.hpp"
+#include "compiler/families/epilogue.hpp"
 #include "compiler/families/narrow/halo.hpp"
-#include "compiler/families/pointwise.hpp"
+#include "compiler/families/transposed_sum.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -13,8 +14,12 @@ constexpr int64_t kStepPixels = 32;
 
 class Narrow final : public Family {
  public:
-  Narrow(const NarrowShape& shape, std::string input)
-      : problem_(shape.problem), shape_(shape), input_(std::move(input)), epilogue_(epilogue_of(problem_)) {}
+  explicit Narrow(const NarrowShape& shape)
+      : problem_(shape.problem),
+        shape_(shape),
+        epilogue_(problem_.region),
+        single_instructions_(epilogue_.instructions(1)),
+        chunk_instructions_(epilogue_.instructions(shape.chunk)) {}
 
   std::string_view name() const override { return "narrow"; }
   std::vector<Knob> knobs() const override { return shape_.knobs(); }
@@ -27,29 +32,30 @@ class Narrow final : public Family {
                            halo.multiplying(steps * kStepPixels) +
                            (finishing_step(halo) * static_cast<double>(steps)) +
                            BlockWork{.cache_bytes = halo.copying_patch().cache_bytes};
-    return halo.estimate(work, {.blocks = blocks(halo),
+    return halo.estimate(work, {.blocks = halo.most_patches() * halo.out().count(),
                                 .registers = 32 + ((halo.pieces() + 8) * halo.octets()),
                                 .shared_bytes = shared_bytes(halo),
-                                .memory_bytes = effort_of(problem_.workload).bytes});
+                                .memory_bytes = shape_.tensor_bytes});
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Halo halo(shape_, knobs);
     KernelWriter writer(problem_, std::max(shape_.reach(), shape_.filter_elements()));
     ConfigStruct& config = writer.config();
-    add_operand(writer, config.nested("In"), {input_}, problem_.workload.dtype());
-    add_operand(writer, config.nested("Filter"), {"w"}, problem_.workload.dtype());
-    add_result(writer, epilogue_, {problem_.output().name}, out_vector(halo));
+    add_operand(writer, config.nested("In"), shape_.in.memory);
+    add_operand(writer, config.nested("Filter"), shape_.second_operand());
+    if (shape_.transposed) TransposedSum::note_zeros_between_pixels(writer);
+    epilogue_.define(writer, out_vector(halo));
+    add_result(writer, out_vector(halo));
     config.add_index("groups", shape_.groups);
     config.add_int("result_pitch", result_pitch(halo));
     halo.configure(config);
-    candidate.steps.push_back(std::move(writer).instantiate(
-        "narrow/narrow.cu", "Narrow",
-        {.blocks = blocks(halo), .threads = halo.threads(), .shared_bytes = shared_bytes(halo)}));
+    candidate.steps.push_back(
+        std::move(writer).instantiate("narrow/narrow.cu", "Narrow", halo.patches() * halo.out().count(),
+                                      {.threads = halo.threads(), .shared_bytes = shared_bytes(halo)}));
   }
 
  private:
-  static int64_t blocks(const Halo& halo) { return halo.patches().value() * halo.out().count(); }
   static int64_t out_vector(const Halo& halo) { return halo.out().has_vectors() ? halo.out().chunk : 1; }
 
   /// In floats. An odd number of octets keeps the rows of a fragment in different banks.
@@ -74,24 +80,23 @@ class Narrow final : public Family {
     const Slab& out = halo.out();
     const int64_t stores = ceil_div(out.part, out_vector(halo));
     return {.instructions = static_cast<double>(20 + (8 * halo.octets()) + (16 * out.part_chunks())) +
-                            (static_cast<double>(stores) * (4 + epilogue_.instructions(out_vector(halo)))),
+                            (static_cast<double>(stores) *
+                             (4 + (out.has_vectors() ? chunk_instructions_ : single_instructions_))),
             .l1_cycles = static_cast<double>(out.parts * ((3 * out.padded_part()) + (4 * stores)))};
   }
 
   const Problem& problem_;
   NarrowShape shape_;
-  std::string input_;
-  Pointwise epilogue_;
+  Epilogue epilogue_;
+  double single_instructions_;  ///< Of the epilogue, for one result and for a chunk of them.
+  double chunk_instructions_;
 };
 
 }  // namespace
 
 void offer_narrow(const Problem& problem, Families& families) {
-  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
-  if (convolution == nullptr || problem.output().name == "dw") return;
-  const std::string input = convolution->kind == Convolution::Kind::gradient ? "dy" : "x";
-  if (const auto shape = NarrowShape::of(problem, *convolution, input, problem.output().name))
-    families.push_back(std::make_unique<Narrow>(*shape, input));
+  if (const auto shape = NarrowShape::of(problem); shape && !shape->is_filter_gradient())
+    families.push_back(std::make_unique<Narrow>(*shape));
 }
 
 }  // namespace kernmill::compiler

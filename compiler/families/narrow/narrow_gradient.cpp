@@ -4,7 +4,7 @@
 
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/narrow/halo.hpp"
-#include "compiler/families/reduction.hpp"
+#include "compiler/families/split_k.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -26,14 +26,13 @@ class NarrowGradient final : public Family {
     const Halo halo(shape_, knobs);
     if (const auto reason = halo.objection()) return *reason;
     const int64_t splits = knobs["splits"];
-    const auto patches = static_cast<double>(ceil_div(halo.patches().value(), splits));
+    const auto patches = static_cast<double>(ceil_div(halo.most_patches(), splits));
     const auto partial_bytes = static_cast<double>(4 * splits * shape_.filter_elements());
-    return split_k_.estimate(splits) +
-           halo.estimate((adding_patch(halo) * patches) + storing(halo),
-                         {.blocks = splits * halo.out().count(),
-                          .registers = 48 + accumulators(halo),
-                          .shared_bytes = shared_bytes(halo),
-                          .memory_bytes = effort_of(problem_.workload).bytes + partial_bytes});
+    return split_k_.estimate(splits) + halo.estimate((adding_patch(halo) * patches) + storing(halo),
+                                                     {.blocks = splits * halo.out().count(),
+                                                      .registers = 48 + accumulators(halo),
+                                                      .shared_bytes = shared_bytes(halo),
+                                                      .memory_bytes = shape_.tensor_bytes + partial_bytes});
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
@@ -41,23 +40,23 @@ class NarrowGradient final : public Family {
     const int64_t splits = knobs["splits"];
     KernelWriter writer(problem_, std::max(shape_.reach(), splits * shape_.filter_elements()));
     ConfigStruct& config = writer.config();
-    add_operand(writer, config.nested("In"), {"x"}, problem_.workload.dtype());
-    add_operand(writer, config.nested("Out"), {"dy"}, problem_.workload.dtype());
-    add_result(writer, unchanged(), splits == 1 ? Memory{"dw"} : SplitK::memory(),
-               filter_length(halo) % 4 == 0 ? 4 : 1);
+    add_operand(writer, config.nested("In"), shape_.in.memory);
+    add_operand(writer, config.nested("Out"), shape_.second_operand());
+    const int64_t vector = filter_length(halo) % 4 == 0 ? 4 : 1;
+    split_k_.define_epilogue(writer, splits, vector);
+    add_result(writer, vector);
     config.add_size("patches", writer.code(halo.patches()));
     config.add_size("splits", writer.code(splits_size(splits)));
     config.add_int("filter_pitch", filter_pitch(halo));
     halo.configure(config);
-    candidate.steps.push_back(std::move(writer).instantiate("narrow/narrow_gradient.cu", "NarrowGradient",
-                                                            {.blocks = splits * halo.out().count(),
-                                                             .threads = halo.threads(),
-                                                             .shared_bytes = shared_bytes(halo)}));
+    candidate.steps.push_back(std::move(writer).instantiate(
+        "narrow/narrow_gradient.cu", "NarrowGradient", splits * halo.out().count(),
+        {.threads = halo.threads(), .shared_bytes = shared_bytes(halo)}));
     split_k_.emit(splits, candidate);
   }
 
  private:
-  int64_t step_pixels() const { return 2 * problem_.widest_vector(); }
+  int64_t step_pixels() const { return 2 * shape_.chunk; }
   int64_t steps(const Halo& halo) const { return ceil_div(halo.patch_pixels(), step_pixels()); }
   int64_t fragments(const Halo& halo) const { return ceil_div(shape_.taps() * halo.in().padded_part(), 16); }
   int64_t accumulators(const Halo& halo) const { return 4 * fragments(halo) * halo.octets(); }
@@ -74,7 +73,7 @@ class NarrowGradient final : public Family {
   BlockWork adding_patch(const Halo& halo) const {
     // Floats are loaded one at a time.
     const int64_t step_instructions =
-        problem_.element_bytes() == 2 ? 16 + fragments(halo) : 24 + (6 * fragments(halo));
+        shape_.in.memory.element_bytes() == 2 ? 16 + fragments(halo) : 24 + (6 * fragments(halo));
     return halo.copying_halo() + halo.copying_patch() + halo.multiplying(steps(halo) * step_pixels()) +
            BlockWork{.instructions = static_cast<double>(30 + (steps(halo) * step_instructions)),
                      .round_trips = 1};
@@ -96,9 +95,7 @@ class NarrowGradient final : public Family {
 }  // namespace
 
 void offer_narrow_gradients(const Problem& problem, Families& families) {
-  const auto* convolution = std::get_if<Convolution>(&problem.workload.op());
-  if (convolution == nullptr || problem.output().name != "dw") return;
-  if (const auto shape = NarrowShape::of(problem, *convolution, "x", "dy"))
+  if (const auto shape = NarrowShape::of(problem); shape && shape->is_filter_gradient())
     families.push_back(std::make_unique<NarrowGradient>(*shape));
 }
 

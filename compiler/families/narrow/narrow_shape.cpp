@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/families/cuda_template.hpp"
+
 namespace kernmill::compiler {
 namespace {
 
@@ -21,18 +23,21 @@ Knob patch_knob(std::string_view name, int64_t extent, std::initializer_list<int
 
 }  // namespace
 
-std::optional<NarrowShape> NarrowShape::of(const Problem& problem, const Convolution& convolution,
-                                           std::string_view input, std::string_view output) {
-  if (problem.model.cuda_capability() < 80 || problem.needs_exact_floats()) return std::nullopt;
-  const Window& window = convolution.window;
-  if (std::max(std::ranges::max(window.stride), std::ranges::max(window.dilation)) > kLongestStep)
-    return std::nullopt;
+std::optional<NarrowShape> NarrowShape::of(const Problem& problem) {
+  if (problem.model.cuda_capability() < 80 || !problem.region.is_convolution()) return std::nullopt;
+  const std::optional<WindowShape> dense = WindowShape::of(problem.region);
+  const auto is_sparse = [](const WindowAxis& axis) {
+    return std::max(axis.stride, axis.dilation) > kLongestStep;
+  };
+  if (!dense || std::ranges::any_of(dense->window, is_sparse)) return std::nullopt;
 
-  const bool transposed = convolution.kind == Convolution::Kind::transpose || output == "dx";
-  const NarrowShape shape{{problem, input, output, convolution.layout, window, transposed},
-                          problem,
-                          convolution.groups,
-                          convolution.layout == Layout::nhwc};
+  const Memory& image = dense->in.memory;
+  const NarrowShape shape{*dense, problem, dense->sliding.groups, image.widest_vector(),
+                          problem.region.bytes()};
+  if (!tensor_cores_take(image.dtype, shape.second_operand().dtype) ||
+      (image.dtype == DType::float32 && !problem.allows_tf32)) {
+    return std::nullopt;
+  }
   const Slab in = shape.input_slab(1);
   const Slab out = shape.output_slab(1);
   // Single elements move with a pixel for each thread, which follows memory only if a pixel is small.
@@ -62,14 +67,14 @@ std::vector<Knob> NarrowShape::knobs() const {
 
 Slab NarrowShape::input_slab(int64_t warps) const {
   const int64_t channels = in.c.extent.value();
-  return {channels, std::min(warps, groups), channels / groups, problem.widest_vector(), channels_last};
+  return {channels, std::min(warps, groups), channels / groups, chunk, channels_last};
 }
 
 Slab NarrowShape::output_slab(int64_t warps) const {
   const int64_t channels = out.c.extent.value();
   const int64_t part =
       groups > 1 ? channels / groups : std::min(channels, round_up(ceil_div(channels, warps), 8));
-  return {channels, warps, part, problem.widest_vector(), channels_last};
+  return {channels, warps, part, chunk, channels_last};
 }
 
 }  // namespace kernmill::compiler

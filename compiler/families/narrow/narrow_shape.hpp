@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "compiler/families/window_shape.hpp"
 
@@ -30,12 +29,14 @@ struct NarrowShape : WindowShape {
 
   const Problem& problem;
   int64_t groups;
-  bool channels_last;
+  int64_t chunk;        ///< The channels in 16 bytes.
+  double tensor_bytes;  ///< Of the whole region.
 
-  /// From the image `input` to the image `output`. Empty if they cannot take it on this device.
-  static std::optional<NarrowShape> of(const Problem& problem, const Convolution& convolution,
-                                       std::string_view input, std::string_view output);
+  /// Empty unless the problem is a convolution that they can take on its device.
+  static std::optional<NarrowShape> of(const Problem& problem);
 
+  /// The operand beside `in`.
+  const Memory& second_operand() const { return is_filter_gradient() ? out.memory : sliding.w.memory; }
   std::vector<Knob> knobs() const;
   /// A group for each warp, or the only group for them all.
   Slab input_slab(int64_t warps) const;

@@ -2,8 +2,8 @@
 // one work-item. For each step of K it packs both operands into panels that stay in the core's cache,
 // then sweeps a micro-tile of registers over them.
 //
-// Given: TILE_K, WIDTH (floats in a vector register), MICRO_ROWS, MICRO_VECTORS, and what panel_packer.cl
-// needs.
+// Given: TILE_K, WIDTH (floats in a vector register), MICRO_ROWS, MICRO_VECTORS, HAS_DEPTH (whether an
+// operand is padded along a third axis), and what panel_packer.cl needs.
 
 #include "contraction/work.cl"
 
@@ -26,16 +26,19 @@ typedef JOIN(float, WIDTH) Vector;
 
 // Separate arrays let the compiler fill and read them with vector code.
 typedef struct {
-  index_t offset[MOST_COORDINATES], h[MOST_COORDINATES], w[MOST_COORDINATES];
+  index_t offset[MOST_COORDINATES], d[HAS_DEPTH ? MOST_COORDINATES : 1], h[MOST_COORDINATES],
+      w[MOST_COORDINATES];
   bool unbroken[MOST_COORDINATES];
 } Coordinates;
 
 INLINE Coordinate get_coordinate(const Coordinates* coordinates, int i) {
-  return coordinate_at(coordinates->offset[i], coordinates->h[i], coordinates->w[i]);
+  return coordinate_at(coordinates->offset[i], HAS_DEPTH ? coordinates->d[i] : 0, coordinates->h[i],
+                       coordinates->w[i]);
 }
 INLINE void set_coordinate(Coordinates* coordinates, int i, Coordinate coordinate) {
   coordinates->offset[i] = coordinate.offset, coordinates->h[i] = coordinate.h,
   coordinates->w[i] = coordinate.w;
+  if (HAS_DEPTH) coordinates->d[i] = coordinate.d;
 }
 
 // A run of vectors is unbroken if they follow each other in memory, and in one row of an image. Then all of
@@ -46,8 +49,8 @@ INLINE void mark_runs(Coordinates* coordinates, int runs, int vectors, int vecto
     for (int i = run * vectors + 1; i < (run + 1) * vectors; ++i) {
       const Coordinate before = get_coordinate(coordinates, i - 1),
                        coordinate = get_coordinate(coordinates, i);
-      unbroken &=
-          coordinate.offset == before.offset + vector && coordinate.h == before.h && coordinate.w >= before.w;
+      unbroken &= coordinate.offset == before.offset + vector && coordinate.d == before.d &&
+                  coordinate.h == before.h && coordinate.w >= before.w;
     }
     coordinates->unbroken[run] = unbroken;
   }

@@ -2,7 +2,7 @@
 // scattered fragments into whole vectors along the output, and lets the blocks of a cluster add up their
 // shares in a fixed order with no second launch.
 //
-// Config::Result: vector, elements(), row(), column(), inside(), epilogue() and store().
+// Config::Result: vector, elements(), row(), column(), inside(), Results, epilogue() and store().
 
 #include "cluster.cuh"
 #include "contraction/shared_layout.cuh"
@@ -73,9 +73,11 @@ class Epilogue {
                              : -1;
         read_sums(staged(in_tile ? row : 0, column), offsets[i] >= 0, values[i]);
       }
-      FOR(i, BATCH) Result::epilogue(args, index_max(offsets[i], 0), values[i]);
+      typename Result::Results results[BATCH];
+      FOR(i, BATCH) Result::epilogue(args, index_max(offsets[i], 0), values[i], &results[i]);
       FOR(i, BATCH) {
-        if (offsets[i] >= 0) Result::store(args, work.split * Result::elements(args) + offsets[i], values[i]);
+        if (offsets[i] >= 0)
+          Result::store(args, work.split * Result::elements(args) + offsets[i], &results[i]);
       }
     }
   }

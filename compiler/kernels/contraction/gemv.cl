@@ -17,11 +17,11 @@ INLINE void add_products(Args args, const Work* work, const Coordinate* rows, co
   float b[TEAM_COLUMNS][VECTOR];
   FOR(r, TEAM_ROWS) {
     const Coordinate coordinate = plus(rows[r], a_step);
-    load_or_zero(A + coordinate.offset, k < work->k_extent && a_inside(coordinate), VECTOR, a[r]);
+    a_load_or_zero(A + coordinate.offset, k < work->k_extent && a_inside(coordinate), VECTOR, a[r]);
   }
   FOR(c, TEAM_COLUMNS) {
     const Coordinate coordinate = plus(columns[c], b_step);
-    load_or_zero(B + coordinate.offset, k < work->k_extent && b_inside(coordinate), VECTOR, b[c]);
+    b_load_or_zero(B + coordinate.offset, k < work->k_extent && b_inside(coordinate), VECTOR, b[c]);
   }
   FOR(r, TEAM_ROWS)
   FOR(c, TEAM_COLUMNS) FOR(i, VECTOR) accumulators[r * TEAM_COLUMNS + c] += a[r][i] * b[c][i];

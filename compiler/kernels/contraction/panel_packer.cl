@@ -35,7 +35,7 @@ INLINE void lower(copy_run)(Args args, Coordinate base, const Coordinates* coord
   if ((RUN_VECTORS == 1 || coordinates->unbroken[run]) && lower(inside)(first) && lower(inside)(last)) {
     float values[RUN];
     FOR(v, RUN_VECTORS) {
-      load_elements(OPERAND + first.offset + v * UPPER(VECTOR), UPPER(VECTOR), values + v * UPPER(VECTOR));
+      UPPER(LOAD)(OPERAND + first.offset + v * UPPER(VECTOR), UPPER(VECTOR), values + v * UPPER(VECTOR));
     }
     FOR(i, RUN) to[i * pitch] = values[i];
     return;
@@ -43,7 +43,7 @@ INLINE void lower(copy_run)(Args args, Coordinate base, const Coordinates* coord
   FOR(v, RUN_VECTORS) {
     const Coordinate coordinate = plus(base, get_coordinate(coordinates, run * RUN_VECTORS + v));
     float values[UPPER(VECTOR)];
-    load_or_zero(OPERAND + coordinate.offset, lower(inside)(coordinate), UPPER(VECTOR), values);
+    lower(load_or_zero)(OPERAND + coordinate.offset, lower(inside)(coordinate), UPPER(VECTOR), values);
     FOR(i, UPPER(VECTOR)) to[(v * UPPER(VECTOR) + i) * pitch] = values[i];
   }
 }

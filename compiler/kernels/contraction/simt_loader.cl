@@ -38,8 +38,8 @@ INLINE void lower(fetch)(Args args, lower(loader) * loader, index_t phase, index
     const Coordinate step = lower(k)(args, phase, k);
     FOR(o, OUTER_LOADS) {
       const Coordinate coordinate = plus(loader->coordinates[o], step);
-      load_or_zero(OPERAND + coordinate.offset, IN_TILE(o, d) && k < end && lower(inside)(coordinate),
-                   UPPER(VECTOR), loader->values[d][o]);
+      lower(load_or_zero)(OPERAND + coordinate.offset, IN_TILE(o, d) && k < end && lower(inside)(coordinate),
+                          UPPER(VECTOR), loader->values[d][o]);
     }
   }
 }

@@ -1,13 +1,31 @@
 // Fills one operand's tile of a stage by TMA. One thread asks; zeros come for all that lies outside the
 // tensor, so padding and ragged edges need no code.
 //
-// Config::A and B: extent(), outer(), k(), and view(), which returns a View: a TiledView or an Im2colView.
+// Config::A and B: extent(), outer(), k(), and view(), which returns a View: one of the three below.
 
 INLINE void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// The tensor is seen as [rest, lines, gap, length], of which a box takes a part of the lines and of the
+INLINE void load_box(const TensorMap* map, const int (&at)[4], unsigned to, unsigned barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
+      : "memory");
+}
+
+// A matrix with any strides. The parts of a Coordinate are the map's own: the place in a line, the line, and
+// two axes of the batch.
+struct StridedView {
+  INLINE void load(const TensorMap* map, Coordinate origin, Coordinate outer, Coordinate k, unsigned to,
+                   unsigned barrier) const {
+    const Coordinate at = plus(plus(origin, outer), k);
+    load_box(map, {(int)at.offset, (int)at.w, (int)at.h, (int)at.d}, to, barrier);
+  }
+};
+
+// A dense tensor, seen as [rest, lines, gap, length], of which a box takes a part of the lines and of the
 // length.
 struct TiledView {
   index_t length, gap, lines;
@@ -19,11 +37,7 @@ struct TiledView {
     int at[4] = {};
     add_digits(origin.offset + outer.offset, at);
     add_digits(k.offset, at);
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
-        : "memory");
+    load_box(map, at, to, barrier);
   }
 
   INLINE void add_digits(index_t offset, int* at) const {

@@ -1,8 +1,8 @@
 // A tile's work and its results, for the portable contractions.
 //
-// Given: PHASES, BATCHES, ROWS, COLUMNS, SPLITS, k_extent(); for a and b, the buffer and _origin(), _outer(),
-// _k() and _inside(); for the result OUT, STORE, OUT_ELEMENTS, OUT_VECTOR, out_origin(), out_row(),
-// out_column(), out_inside() and epilogue().
+// Given: PHASES, BATCHES, ROWS, COLUMNS, SPLITS, k_extent(); for a and b, the buffer, its _TYPE and _LOAD,
+// and _origin(), _outer(), _k() and _inside(); for the result OUT_ELEMENTS, OUT_VECTOR, out_origin(),
+// out_row(), out_column(), out_inside() and finish().
 
 #include "contraction/tile_order.cl"
 
@@ -16,12 +16,15 @@ INLINE Work work_at(Args args, index_t index, index_t row_tiles, index_t column_
   return work;
 }
 
-INLINE void load_or_zero(GLOBAL const element_t* from, bool exists, int count, float* to) {
-  FOR(i, count) to[i] = 0.0f;
-  if (exists) load_elements(from, count, to);
-}
+#define DEFINE_LOAD_OR_ZERO(name, type, load)                                    \
+  INLINE void name(GLOBAL const type* from, bool exists, int count, float* to) { \
+    FOR(i, count) to[i] = 0.0f;                                                  \
+    if (exists) load(from, count, to);                                           \
+  }
+DEFINE_LOAD_OR_ZERO(a_load_or_zero, A_TYPE, A_LOAD)
+DEFINE_LOAD_OR_ZERO(b_load_or_zero, B_TYPE, B_LOAD)
 
-// The offset of a result in the output, or -1 if the tile has run past it.
+// The flat index of a result, or -1 if the tile has run past the output.
 INLINE index_t result_offset(Args args, const Work* work, index_t row, index_t column) {
   const Coordinate coordinate = plus(plus(work->out, out_row(args, row)), out_column(args, column));
   return row < ROWS && column < COLUMNS && out_inside(coordinate) ? coordinate.offset : -1;
@@ -30,7 +33,5 @@ INLINE index_t result_offset(Args args, const Work* work, index_t row, index_t c
 // Ends the work on OUT_VECTOR neighbouring results of a row, if they exist.
 INLINE void store_results(Args args, const Work* work, index_t row, index_t column, float* values) {
   const index_t offset = result_offset(args, work, row, column);
-  if (offset < 0) return;
-  epilogue(args, offset, values);
-  STORE(OUT + work->split * OUT_ELEMENTS + offset, OUT_VECTOR, values);
+  if (offset >= 0) finish(args, work->split * OUT_ELEMENTS + offset, values);
 }

@@ -1,7 +1,7 @@
 // A convolution with few channels in a group, its transpose and its data gradient. A warp holds its filters
 // in registers, and multiplies them with 32 pixels at each step.
 //
-// Config: groups and result_pitch; in Filter, Element and data(); in Result, vector, epilogue() and store();
+// Config: groups and result_pitch; in Filter, Element and data(); in Result, vector and finish();
 // and what halo.cuh names.
 
 #include "cuda/element.cuh"
@@ -130,9 +130,7 @@ struct Narrow {
       const float* staged = results + item.pixel * pitch + item.chunk * Element::chunk;
       FOR(quad, Element::chunk / 4) load_shared4(staged + 4 * quad, values + 4 * quad);
       FOR(e, Element::chunk / Result::vector) {
-        if (!(exists & item.has(e))) continue;
-        Result::epilogue(args, pixel + item.offset(e), values + e);
-        Result::store(args, pixel + item.offset(e), values + e);
+        if (exists & item.has(e)) Result::finish(args, pixel + item.offset(e), values + e);
       }
     }
   }

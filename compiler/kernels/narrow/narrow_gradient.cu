@@ -3,7 +3,7 @@
 // and then a second launch adds the shares.
 //
 // Config: filter_pitch, patches() and splits(); in Out, which is the output's gradient, Element and data();
-// in Result, vector, epilogue() and store(); and what halo.cuh names.
+// in Result, vector and finish(); and what halo.cuh names.
 
 #include "cuda/memory.cuh"
 #include "cuda/mma_sync.cuh"
@@ -164,8 +164,7 @@ struct NarrowGradient {
       float values[4] = {*from};
       if (VECTOR == 4) load_shared4(from, values);
       if (Output::template has<Output::part>(first, at / filter_length)) {
-        Result::epilogue(args, first * filter_length + at, values);
-        Result::store(args, (split * Output::channels + first) * filter_length + at, values);
+        Result::finish(args, (split * Output::channels + first) * filter_length + at, values);
       }
     }
   }

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "compiler/worker/validate/coordinates.hpp"
+
 namespace kernmill::worker {
 namespace {
 
@@ -38,9 +40,18 @@ void Examination::run(Poison poison) {
 
 Examination::Checksums Examination::checksums() {
   Checksums sums;
-  for (const Tensor& output : outputs())
-    sums.push_back(harness_.scan(buffers_.span(0, output.name), 0, std::nullopt).checksum);
+  for (const TensorDesc& output : outputs())
+    sums.push_back(buffers_.scan(output, poison_, std::nullopt).checksum);
   return sums;
+}
+
+std::vector<uint64_t> Examination::gather(const DeviceSpan& buffer, const TensorDesc& output,
+                                          std::vector<int64_t> indices) {
+  if (!output.strides.empty()) {
+    const Placement placement(output);
+    for (int64_t& index : indices) index = placement.offset_of(index);
+  }
+  return harness_.gather(buffer, indices);
 }
 
 Examination::Finding Examination::check_passes() {
@@ -59,13 +70,13 @@ Examination::Finding Examination::check_passes() {
 
 Examination::Finding Examination::check_outputs(const Pass& pass) {
   checksums_.clear();
-  for (const Tensor& output : outputs()) {
+  for (const TensorDesc& output : outputs()) {
     if (Finding finding = check_output(pass, output)) return finding;
   }
   return std::nullopt;
 }
 
-Examination::Finding Examination::check_output(const Pass& pass, const Tensor& output) {
+Examination::Finding Examination::check_output(const Pass& pass, const TensorDesc& output) {
   const DeviceSpan& span = buffers_.span(0, output.name);
   const TestCase::Oracle& oracle = test_case_.oracle;
   const bool has_oracle = request_.oracle != nullptr && &pass == &test_case_.baseline_pass();
@@ -74,7 +85,7 @@ Examination::Finding Examination::check_output(const Pass& pass, const Tensor& o
   if (has_oracle && oracle.on_device.contains(output.name))
     baseline = {oracle.on_device.at(output.name).get(), expectation->root_mean_square() / 8};
 
-  const ScanResult scan = harness_.scan(span, poison_bits(Poison::nan, output.dtype), baseline);
+  const ScanResult scan = buffers_.scan(output, Poison::nan, baseline);
   checksums_.push_back(scan.checksum);
   if (Finding finding = check_written(output, scan)) return finding;
   if (expectation == pass.expectations.end()) {
@@ -82,22 +93,22 @@ Examination::Finding Examination::check_output(const Pass& pass, const Tensor& o
     return compare_with_oracle(output, buffers_.download(0, output.name), oracle.on_host.at(output.name),
                                tolerance_for(test_case_.workload(), output));
   }
-  if (Finding finding = expectation->check_samples(harness_.gather(span, expectation->samples())))
+  if (Finding finding = expectation->check_samples(gather(span, output, expectation->samples())))
     return finding;
   // The device only says where the two differ, or what is not finite. The host says who is right.
   const auto check_suspects = [&](const DeviceSpan& of) {
-    return expectation->check(scan.suspects, harness_.gather(of, scan.suspects));
+    return expectation->check(scan.suspects, gather(of, output, scan.suspects));
   };
   if (baseline && oracle_error_.empty())
     oracle_error_ = check_suspects({baseline->memory, 0, span.dtype, span.count}).value_or("");
   return check_suspects(span);
 }
 
-Examination::Finding Examination::check_written(const Tensor& output, const ScanResult& scan) {
+Examination::Finding Examination::check_written(const TensorDesc& output, const ScanResult& scan) {
   std::optional<int64_t> index = scan.unwritten;
   if (!index || poison_ != Poison::nan || test_case_.workload().input(output.name) != nullptr)
     return std::nullopt;
-  if (!is_float(output.dtype)) index = first_unwritten_integer(output);
+  if (!is_float(output.dtype) || size_of(output.dtype) == 1) index = first_to_follow_poison(output);
   if (!index) return std::nullopt;
   return fmt::format(
       "{} was never written, or was computed from an output or scratch that was not{}",
@@ -105,20 +116,25 @@ Examination::Finding Examination::check_written(const Tensor& output, const Scan
       is_custom(test_case_.workload()) ? "; an output that the kernel adds to needs an `init`" : "");
 }
 
-/// Any bits may be a right integer, but only one that is never written follows the poison.
-std::optional<int64_t> Examination::first_unwritten_integer(const Tensor& output) {
-  const std::vector<std::byte> first = buffers_.download(0, output.name);
+/// Any bits may be a right integer or 8-bit float, but only one that is never written follows the poison.
+std::optional<int64_t> Examination::first_to_follow_poison(const TensorDesc& output) {
   run(Poison::huge);
-  const std::vector<std::byte> second = buffers_.download(0, output.name);
-  const size_t size = size_of(output.dtype);
-  const auto holds = [&](const std::vector<std::byte>& bytes, size_t at, Poison poison) {
-    const uint64_t bits = poison_bits(poison, output.dtype);
-    return std::memcmp(&bytes[at], &bits, size) == 0;
-  };
-  for (size_t at = 0; at < first.size(); at += size) {
-    if (holds(first, at, Poison::nan) && holds(second, at, Poison::huge)) return at / size;
-  }
+  const bool is_in_doubt = buffers_.scan(output, Poison::huge, std::nullopt).unwritten.has_value();
+  const std::vector<std::byte> with_huge =
+      is_in_doubt ? buffers_.download(0, output.name) : std::vector<std::byte>();
   run(Poison::nan);
+  if (!is_in_doubt) return std::nullopt;
+  const std::vector<std::byte> with_nan = buffers_.download(0, output.name);
+  const Placement placement(output);
+  const int64_t size = size_of(output.dtype);
+  const uint64_t nan = poison_bits(Poison::nan, output.dtype);
+  const uint64_t huge = poison_bits(Poison::huge, output.dtype);
+  for (int64_t offset = 0; offset * size < std::ssize(with_nan); ++offset) {
+    if (std::memcmp(&with_nan[offset * size], &nan, size) != 0 ||
+        std::memcmp(&with_huge[offset * size], &huge, size) != 0)
+      continue;
+    if (const std::optional<int64_t> index = placement.index_at(offset)) return index;
+  }
   return std::nullopt;
 }
 

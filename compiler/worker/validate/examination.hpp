@@ -31,16 +31,19 @@ class Examination {
   /// One for each output.
   using Checksums = std::vector<uint32_t>;
 
-  const std::vector<Tensor>& outputs() const { return test_case_.workload().outputs(); }
+  const std::vector<TensorDesc>& outputs() const { return test_case_.workload().outputs(); }
   void run(Poison poison);
   Checksums checksums();
+  /// The bits of the elements with these row-major indices, from a buffer that is laid out as `output`.
+  std::vector<uint64_t> gather(const DeviceSpan& buffer, const TensorDesc& output,
+                               std::vector<int64_t> indices);
 
   Finding check_passes();
   /// Of the last run.
   Finding check_outputs(const Pass& pass);
-  Finding check_output(const Pass& pass, const Tensor& output);
-  Finding check_written(const Tensor& output, const ScanResult& scan);
-  std::optional<int64_t> first_unwritten_integer(const Tensor& output);
+  Finding check_output(const Pass& pass, const TensorDesc& output);
+  Finding check_written(const TensorDesc& output, const ScanResult& scan);
+  std::optional<int64_t> first_to_follow_poison(const TensorDesc& output);
   Finding check_repeat(Poison poison, const Checksums& first);
   bool bits_follow(Poison poison, const Checksums& with_nan, const Checksums& with_poison);
 

@@ -6,26 +6,19 @@
 #include <string>
 #include <vector>
 
-#include "compiler/worker/validate/reference.hpp"
+#include "compiler/worker/validate/data/test_data.hpp"
+#include "compiler/worker/validate/reference/reference.hpp"
 
 namespace kernmill::worker {
-
-/// Sorted flat indices: the corners, the edges of likely tiles, and others at random. All of them, if the
-/// shape has no more than `count`.
-std::vector<int64_t> sample_indices(const Shape& shape, int64_t count, uint32_t seed);
-
-/// "out[2, 31]"
-std::string element_name(const Tensor& tensor, int64_t index);
 
 /// What one output should hold, given one set of inputs.
 class Expectation {
  public:
-  /// Computes as many samples as `budget` terms on each thread allow. `workload` has a host reference with
-  /// this output; both it and `patterns` must outlive this.
-  Expectation(const Workload& workload, const Tensor& output, const Patterns& patterns, Data data,
+  /// Computes as many samples as `budget` terms on each thread allow. `reference` must outlive this.
+  Expectation(const TestData& test, const Reference& reference, const TensorDesc& output, Data data,
               int64_t budget);
 
-  const Tensor& output() const { return output_; }
+  const TensorDesc& output() const { return output_; }
   const std::vector<int64_t>& samples() const { return samples_; }
   /// Of the samples.
   double root_mean_square() const { return root_mean_square_; }
@@ -33,37 +26,41 @@ class Expectation {
   /// Whether any sample could be found wrong, or there are no elements to be wrong.
   bool is_conclusive() const;
 
-  /// Describes the first wrong value, if there is one. `found` is what the output holds at samples().
-  std::optional<std::string> check_samples(std::span<const double> found) const;
+  /// Describes the first wrong value, if there is one. `found` is the bits of the output at samples().
+  std::optional<std::string> check_samples(std::span<const uint64_t> found) const;
   /// The same for any other elements, of which it computes as many as it can afford.
-  std::optional<std::string> check(std::span<const int64_t> indices, std::span<const double> found) const;
+  std::optional<std::string> check(std::span<const int64_t> indices, std::span<const uint64_t> found) const;
 
  private:
   std::vector<Interval> compute(std::span<const int64_t> indices) const;
   std::optional<std::string> compare(std::span<const int64_t> indices, std::span<const Interval> expected,
-                                     std::span<const double> found) const;
+                                     std::span<const uint64_t> found) const;
 
-  bool is_right(double found, const Interval& expected) const;
+  bool is_right(uint64_t bits, const Interval& expected) const;
   /// Whether the reference says nothing that this kernel can be held to.
   bool leaves_open(const Interval& expected) const;
 
-  const Workload& workload_;
-  const Patterns& patterns_;
-  Tensor output_;
-  Formula formula_;
+  const Reference& reference_;
+  const Graph::Output& result_;
+  TensorDesc output_;  ///< A user's kernel may give the result in another shape and dtype.
   Data data_;
+  bool is_for_a_user_;
+  bool compares_integers_;
   double tolerance_ = 0;
   std::vector<int64_t> samples_;
+  size_t affordable_ = 0;  ///< How many elements can be computed that share no work.
   std::vector<Interval> expected_;
   double root_mean_square_ = 0;
   double share_not_finite_ = 0;
 };
 
-/// Compares every element of an output with an oracle's. Both are given as their bytes.
-std::optional<std::string> compare_with_oracle(const Tensor& output, std::span<const std::byte> found,
+/// Compares every element of a dense output with an oracle's. Both are given as their bytes.
+std::optional<std::string> compare_with_oracle(const TensorDesc& output, std::span<const std::byte> found,
                                                std::span<const std::byte> expected, double tolerance);
 
 /// The user's own, or else that of the dtype or of the host reference.
-double tolerance_for(const Workload& workload, const Tensor& output);
+double tolerance_for(const Workload& workload, const TensorDesc& output);
+/// Needs a host reference.
+Leeway leeway_for(const Workload& workload, Data data);
 
 }  // namespace kernmill::worker

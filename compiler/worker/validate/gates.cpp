@@ -41,7 +41,7 @@ std::string describe(const runtime::Parameter& parameter) {
 
 /// Null for Kernmill's own launches, such as those that fill a user's buffers first.
 const CustomKernel* users_kernel(const Workload& workload, const Launch& launch) {
-  return launch.kernel == "kernmill_fill" ? nullptr : std::get_if<CustomKernel>(&workload.op());
+  return launch.kernel == "kernmill_fill" ? nullptr : workload.custom();
 }
 
 std::vector<std::string> argument_names(const CustomKernel* custom, const Launch& launch) {
@@ -167,11 +167,13 @@ bool accepts(const runtime::Parameter& parameter, bool is_buffer, DType dtype) {
 std::optional<std::string> check_buffers(const compiler::TrialRequest& request, const DeviceInfo& device) {
   const Workload& workload = request.workload;
   const Plan& plan = request.candidate.plan;
-  const auto among = [](const Tensor& tensor, const std::vector<Tensor>& all) {
+  const auto among = [](const TensorDesc& tensor, const std::vector<TensorDesc>& all) {
     return std::ranges::count(all, tensor) > 0;
   };
   size_t outputs = 0;
-  for (const auto& [tensor, role] : plan.buffers) {
+  for (const Buffer& buffer : plan.buffers) {
+    const TensorDesc& tensor = buffer.tensor;
+    const Role role = buffer.role;
     const bool is_read = role == Role::input || role == Role::inout;
     const bool is_result = role == Role::output || role == Role::inout;
     if ((is_read && !among(tensor, workload.inputs())) || (is_result && !among(tensor, workload.outputs()))) {

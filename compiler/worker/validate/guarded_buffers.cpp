@@ -4,7 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "compiler/worker/validate/expectation.hpp"
+#include "compiler/worker/validate/coordinates.hpp"
+#include "compiler/worker/validate/host_scan.hpp"
 
 namespace kernmill::worker {
 namespace {
@@ -19,6 +20,9 @@ constexpr uint64_t kOutputGuard = 0xA5A5A5A5A5A5A5A5;
 
 uint64_t leading(uint64_t bits, DType dtype) { return bits >> (64 - 8 * size_of(dtype)); }
 
+/// Added to an aligned address, it leaves no more alignment than the tensor promises.
+int64_t misalignment_of(const TensorDesc& tensor) { return tensor.alignment % kFullAlignment; }
+
 }  // namespace
 
 uint64_t poison_bits(Poison poison, DType dtype) {
@@ -27,8 +31,9 @@ uint64_t poison_bits(Poison poison, DType dtype) {
   return leading(kPoisons.at(static_cast<size_t>(poison)), dtype);
 }
 
-int64_t guarded_bytes(const Tensor& tensor) {
-  return round_up(tensor.bytes(), runtime::Device::kViewAlignment) + 2 * GuardedBuffers::kGuardBytes;
+int64_t guarded_bytes(const TensorDesc& tensor) {
+  return round_up(tensor.bytes() + misalignment_of(tensor), runtime::Device::kViewAlignment) +
+         2 * GuardedBuffers::kGuardBytes;
 }
 
 GuardedBuffers::GuardedBuffers(Harness& harness, Arena& arena, std::span<const Plan* const> plans,
@@ -50,9 +55,11 @@ GuardedBuffers::GuardedBuffers(Harness& harness, Arena& arena, std::span<const P
   const std::vector<Arena::Piece> pieces = arena.allocate(sizes, memory_cap);
   for (size_t i = 0; i < placed_.size(); ++i) {
     Placed& placed = placed_[i];
-    const Tensor& tensor = placed.buffer.tensor;
-    placed.span = {pieces[i].chunk.get(), pieces[i].offset + kGuardBytes, tensor.dtype,
-                   element_count(tensor.shape)};
+    const TensorDesc& tensor = placed.buffer.tensor;
+    // An OpenCL buffer cannot start at just any address.
+    const int64_t shift = harness.device().info().backend == Backend::cuda ? misalignment_of(tensor) : 0;
+    placed.span = {pieces[i].chunk.get(), pieces[i].offset + kGuardBytes + shift, tensor.dtype,
+                   tensor.span()};
     placed.view = harness.device().view(pieces[i].chunk, placed.span.offset, tensor.bytes());
   }
   fill_guards();
@@ -78,6 +85,33 @@ std::vector<std::byte> GuardedBuffers::download(size_t plan, const std::string& 
   std::vector<std::byte> bytes(from.count * size_of(from.dtype));
   harness_.device().read(from.memory, from.offset, bytes);
   return bytes;
+}
+
+ScanResult GuardedBuffers::scan(const TensorDesc& output, Poison poison,
+                                const std::optional<Baseline>& baseline) {
+  const DeviceSpan& buffer = span(0, output.name);
+  const Placement placement(output);
+  const uint64_t bits = poison_bits(poison, output.dtype);
+  ScanResult result;
+  if (placement.has_gaps()) {
+    GappedScan found = scan_on_host(harness_.device(), buffer, placement, bits,
+                                    poison_bits(poison_, output.dtype), baseline);
+    if (found.written_gap && !out_of_bounds_write_) {
+      const uint64_t written = harness_.gather(buffer, std::array{*found.written_gap}).front();
+      out_of_bounds_write_ = fmt::format(
+          "the kernel wrote out of bounds, in a gap between the elements of {}: {} at offset {}, where its "
+          "shape is {} "
+          "and its strides are {}",
+          output.name, describe_element(output.dtype, written), *found.written_gap, to_string(output.shape),
+          to_string(output.strides));
+    }
+    result = std::move(found.elements);
+  } else {
+    result = harness_.scan(buffer, bits, baseline);
+  }
+  if (result.unwritten) result.unwritten = placement.index_at(*result.unwritten);
+  for (int64_t& suspect : result.suspects) suspect = placement.index_at(suspect).value();
+  return result;
 }
 
 std::array<Fill, 2> GuardedBuffers::guards(const Placed& placed) const {
@@ -139,17 +173,21 @@ void GuardedBuffers::check_bounds(bool in_inputs_too) {
   if (!mismatch) return;
   const Fill& fill = fills[mismatch->fill];
   const Placed& placed = placed_[mismatch->fill / 3];
-  const Tensor& tensor = placed.buffer.tensor;
-  const double found = harness_.gather(fill.span, std::array{mismatch->index}).front();
+  const TensorDesc& tensor = placed.buffer.tensor;
+  const std::string found =
+      describe_element(tensor.dtype, harness_.gather(fill.span, std::array{mismatch->index}).front());
   if (fill.pattern != nullptr) {
-    out_of_bounds_write_ =
-        fmt::format("the kernel wrote to an input: {} was {:.8g} and is now {:.8g}",
-                    element_name(tensor, mismatch->index), fill.pattern->at(mismatch->index), found);
+    // An offset in a view may hold several elements, or none.
+    const std::string place = tensor.strides.empty()
+                                  ? element_name(tensor, mismatch->index)
+                                  : fmt::format("offset {} of {}", mismatch->index, tensor.name);
+    out_of_bounds_write_ = fmt::format("the kernel wrote to an input: {} was {} and is now {}", place,
+                                       fill.pattern->describe(mismatch->index, tensor.dtype), found);
     return;
   }
   const bool before = mismatch->fill % 3 == 0;
   out_of_bounds_write_ =
-      fmt::format("the kernel wrote {} of {}: {:.8g} at index {}, where it has {} elements",
+      fmt::format("the kernel wrote {} of {}: {} at index {}, where it has {} elements",
                   before ? "before the start" : "past the end", tensor.name, found,
                   mismatch->index + (before ? -fill.span.count : placed.span.count), placed.span.count);
 }

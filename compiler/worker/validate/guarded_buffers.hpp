@@ -32,13 +32,18 @@ class GuardedBuffers {
   int64_t bytes() const;
   const runtime::Bindings& bindings(size_t plan) const { return bindings_.at(plan); }
   const DeviceSpan& span(size_t plan, const std::string& name) const;
+  /// The whole buffer, with any gaps.
   std::vector<std::byte> download(size_t plan, const std::string& name) const;
+  /// Looks at every element of an output of the first plan for `poison`, and gives row-major indices. Also
+  /// checks that its gaps, which are guards, hold what the last reset() put there.
+  ScanResult scan(const TensorDesc& output, Poison poison, const std::optional<Baseline>& baseline);
 
   /// `patterns` must outlive this object, or the next call.
   void fill_inputs(const Patterns& patterns);
   /// Poisons outputs, scratch and guards, and fills `inout` buffers again.
   void reset(Poison poison);
-  /// Says which guard has been written in any run, or which input since it was filled.
+  /// Says which guard has been written in any run, or gap in any that was scanned, or which input since it
+  /// was filled.
   std::optional<std::string> find_out_of_bounds_write();
 
  private:
@@ -62,6 +67,6 @@ class GuardedBuffers {
 };
 
 /// The device memory that a buffer takes with its guards.
-int64_t guarded_bytes(const Tensor& tensor);
+int64_t guarded_bytes(const TensorDesc& tensor);
 
 }  // namespace kernmill::worker

@@ -1,7 +1,6 @@
 #include "compiler/worker/validate/harness.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 namespace kernmill::worker {
@@ -9,8 +8,6 @@ namespace kernmill::worker {
 std::string_view worker_file(std::string_view path);
 
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "an element is the low bytes of a 64-bit word");
 
 /// One launch counts its elements in 32 bits.
 constexpr int64_t kSegment = int64_t{1} << 30;
@@ -20,12 +17,6 @@ constexpr int64_t kBuckets = 32;
 
 Scalar u32(int64_t value) { return {DType::uint32, value}; }
 Scalar u64(uint64_t value) { return {DType::uint64, static_cast<int64_t>(value)}; }
-
-uint64_t bits_of(DType dtype, double value) {
-  uint64_t bits = 0;
-  store_element(dtype, value, reinterpret_cast<std::byte*>(&bits));
-  return bits;
-}
 
 int64_t block_of(const DeviceInfo& device) {
   return device.is_cpu ? 1 : std::min<int64_t>(device.limits.max_block[0], 256);
@@ -81,8 +72,7 @@ int64_t Harness::launch_fill(const Fill& fill, std::optional<int64_t> first_repo
   uint64_t rest = fill.bits;
   if (fill.pattern != nullptr) {
     std::vector<uint64_t> table(pattern.choices.size());
-    std::ranges::transform(pattern.choices, table.begin(),
-                           [&](double value) { return bits_of(span.dtype, value); });
+    for (size_t i = 0; i < table.size(); ++i) table[i] = pattern.bits_of(i, span.dtype);
     device_.write(table_.get(), 0, std::as_bytes(std::span(table)));
     rest = bits_of(span.dtype, pattern.rest);
   }
@@ -119,14 +109,16 @@ std::optional<Harness::Mismatch> Harness::verify(std::span<const Fill> fills) {
   return std::nullopt;
 }
 
+Suspicion::Suspicion(DType dtype, const std::optional<Baseline>& baseline) {
+  if (!is_float(dtype)) return;
+  infinity = bits_of(dtype, std::numeric_limits<double>::infinity());
+  if (baseline) least = std::max<uint64_t>(bits_of(dtype, baseline->least), 1);
+  slack = size_of(dtype) <= 2 ? 1 : 256;
+}
+
 ScanResult Harness::scan(const DeviceSpan& span, uint64_t poison, const std::optional<Baseline>& baseline) {
   constexpr int64_t kUsed = 1 + 2 * kBuckets;
-  const bool floats = is_float(span.dtype);
-  const uint64_t infinity =
-      floats ? bits_of(span.dtype, std::numeric_limits<double>::infinity()) : ~uint64_t{0};
-  const uint64_t least = floats && baseline ? std::max<uint64_t>(bits_of(span.dtype, baseline->least), 1) : 0;
-  // About the tolerance, in steps between neighbouring floats.
-  const uint64_t slack = !floats ? 0 : size_of(span.dtype) == 2 ? 1 : 256;
+  const auto [infinity, least, slack] = Suspicion(span.dtype, baseline);
   ScanResult scan;
   for (int64_t first = 0; first < span.count; first += kSegment) {
     clear_reports(kUsed);
@@ -145,19 +137,15 @@ ScanResult Harness::scan(const DeviceSpan& span, uint64_t poison, const std::opt
   return scan;
 }
 
-std::vector<double> Harness::gather(const DeviceSpan& span, std::span<const int64_t> indices) {
-  std::vector<double> values;
-  values.reserve(indices.size());
-  while (!indices.empty()) {
-    const std::span<const int64_t> part = indices.first(std::min<size_t>(indices.size(), kTableEntries));
-    indices = indices.subspan(part.size());
-    device_.write(table_.get(), 0, std::as_bytes(part));
-    launch(*gather_, span, 0, std::ssize(part), {BufferRef{"table"}});
-    std::vector<std::byte> words(part.size_bytes());
-    device_.read(table_.get(), 0, words);
-    for (size_t i = 0; i < part.size(); ++i) values.push_back(load_element(span.dtype, &words[8 * i]));
+std::vector<uint64_t> Harness::gather(const DeviceSpan& span, std::span<const int64_t> indices) {
+  std::vector<uint64_t> bits(indices.size());
+  for (size_t done = 0; done < indices.size(); done += kTableEntries) {
+    const size_t count = std::min<size_t>(indices.size() - done, kTableEntries);
+    device_.write(table_.get(), 0, std::as_bytes(indices.subspan(done, count)));
+    launch(*gather_, span, 0, static_cast<int64_t>(count), {BufferRef{"table"}});
+    device_.read(table_.get(), 0, std::as_writable_bytes(std::span(bits).subspan(done, count)));
   }
-  return values;
+  return bits;
 }
 
 }  // namespace kernmill::worker

@@ -33,6 +33,15 @@ struct Baseline {
   double least = 0;  ///< Elements smaller than this may differ freely: they are what cancellation left.
 };
 
+/// Which elements a scan picks out, in terms of their bits. Floats of one sign are ordered like those.
+struct Suspicion {
+  Suspicion(DType dtype, const std::optional<Baseline>& baseline);
+
+  uint64_t infinity = ~uint64_t{0};  ///< With no baseline: a magnitude of at least this.
+  uint64_t least = 0;                ///< With one: at least this magnitude in either,
+  uint64_t slack = 0;                ///< and more than so many steps apart, which is about the tolerance.
+};
+
 /// What one scan of every element of an output finds.
 struct ScanResult {
   std::optional<int64_t> unwritten;  ///< The first that is still poison.
@@ -62,7 +71,8 @@ class Harness {
   std::optional<Mismatch> verify(std::span<const Fill> fills);
 
   ScanResult scan(const DeviceSpan& span, uint64_t poison, const std::optional<Baseline>& baseline);
-  std::vector<double> gather(const DeviceSpan& span, std::span<const int64_t> indices);
+  /// The bits of those elements.
+  std::vector<uint64_t> gather(const DeviceSpan& span, std::span<const int64_t> indices);
 
  private:
   /// Launches `kernel` on a part of a span; `arguments` follow the four that say which.

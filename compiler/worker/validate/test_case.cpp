@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/worker/validate/extremes.hpp"
-
 namespace kernmill::worker {
 namespace {
 
@@ -13,10 +11,11 @@ constexpr int64_t kThoroughBudget = 4'000'000;
 
 }  // namespace
 
-TestCase::TestCase(Workload workload, bool thorough) : workload_(std::move(workload)), thorough_(thorough) {
-  if (takes_exact_data(workload_)) add_pass(Data::exact);
-  if (takes_offset_data(workload_)) add_pass(Data::offset);
-  if (takes_special_data(workload_)) add_pass(Data::special);
+TestCase::TestCase(Workload workload, bool thorough)
+    : workload_(std::move(workload)), data_(workload_), thorough_(thorough) {
+  for (const Data data : {Data::exact, Data::offset, Data::special}) {
+    if (data_.takes(data)) add_pass(data);
+  }
   const auto says_little = [](const Expectation& expectation) {
     return expectation.share_not_finite() > 0.6;
   };
@@ -28,12 +27,14 @@ TestCase::TestCase(Workload workload, bool thorough) : workload_(std::move(workl
 }
 
 const Pass& TestCase::add_pass(Data data) {
-  Pass& pass = passes_.emplace_back(Pass{data, patterns_for(workload_, data)});
+  Pass& pass = passes_.emplace_back(Pass{data, data_.patterns(data)});
   if (host_reference_of(workload_) == nullptr) return pass;
-  // Extremes show in many elements if in any.
-  const int64_t budget = (thorough_ ? kThoroughBudget : kQuickBudget) / (pass.is_extreme() ? 4 : 1);
-  for (const Tensor& output : workload_.outputs())
-    pass.expectations.emplace_back(workload_, output, pass.patterns, data, budget);
+  pass.reference = std::make_unique<Reference>(data_.structure(), pass.patterns, leeway_for(workload_, data));
+  // Extremes show in many elements if in any. Many outputs share the budget of two.
+  const int64_t shares = (pass.is_extreme() ? 4 : 1) * ceil_div(std::ssize(workload_.outputs()), 2);
+  const int64_t budget = (thorough_ ? kThoroughBudget : kQuickBudget) / shares;
+  for (const TensorDesc& output : workload_.outputs())
+    pass.expectations.emplace_back(data_, *pass.reference, output, data, budget);
   return pass;
 }
 
@@ -46,8 +47,8 @@ bool TestCase::is_conclusive() const {
 }
 
 const Pass& TestCase::baseline_pass() const {
-  const Workload* reference = host_reference_of(workload_);
-  return reference != nullptr && is_sum(*reference) ? passes_.front() : passes_.back();
+  return host_reference_of(workload_) != nullptr && data_.structure().is_sum() ? passes_.front()
+                                                                               : passes_.back();
 }
 
 }  // namespace kernmill::worker

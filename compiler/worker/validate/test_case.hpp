@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace kernmill::worker {
 struct Pass {
   Data data = Data::real;
   Patterns patterns;
+  std::unique_ptr<Reference> reference;   ///< Null if the host can compute nothing.
   std::vector<Expectation> expectations;  ///< For the outputs that the host can compute.
 
   bool is_extreme() const { return data == Data::offset || data == Data::special; }
@@ -47,8 +49,9 @@ class TestCase {
   const Pass& add_pass(Data data);
 
   Workload workload_;
+  TestData data_;
   bool thorough_;
-  std::deque<Pass> passes_;  ///< Expectations refer to their pass's patterns, which must not move.
+  std::deque<Pass> passes_;  ///< A reference refers to its pass's patterns, which must not move.
 };
 
 }  // namespace kernmill::worker

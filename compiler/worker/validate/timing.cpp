@@ -100,7 +100,7 @@ double run_timeout_seconds(const Workload& workload, const DeviceInfo& device,
   const double speed = device.is_cpu ? 1 : std::clamp(megahertz / 2400, 1.0, 50.0);
   const Effort effort = effort_of(workload);
   const double plain = (effort.flops / 1e8 + effort.bytes / 2e7) / speed;
-  const auto* custom = std::get_if<CustomKernel>(&workload.op());
+  const auto* custom = workload.custom();
   const bool unknown = custom != nullptr && effort.flops == 0;
   return (unknown ? 10 : least) + plain;
 }

@@ -10,14 +10,18 @@
 namespace kernmill::worker {
 namespace {
 
-constexpr size_t kMaxTestCases = 4;
+/// A plan for a range of sizes is tried at several of them in turn.
+constexpr size_t kMaxTestCases = 12;
+/// Only so many keep an oracle's outputs, unless those are small.
+constexpr size_t kMaxLargeOracles = 4;
+constexpr int64_t kSmallOutputBytes = int64_t{4} << 20;
 constexpr size_t kMaxKernels = 256;
 constexpr int64_t kMaxBaselineBytes = int64_t{256} << 20;
 /// A driver may compile while it loads.
 constexpr double kLoadSeconds = 120;
 
 /// Null if the device has no room.
-runtime::Memory copy_of(runtime::Device& device, const GuardedBuffers& buffers, const Tensor& output) {
+runtime::Memory copy_of(runtime::Device& device, const GuardedBuffers& buffers, const TensorDesc& output) {
   try {
     runtime::Memory copy = device.allocate(output.bytes());
     device.copy(buffers.bindings(0).at(output.name), copy.get(), output.bytes());
@@ -50,7 +54,7 @@ compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::o
       request.workload, request.timing == compiler::TrialRequest::Timing::ranking || device_->info().is_cpu);
   if (request.oracle != nullptr) {
     consult_oracle(test_case, *request.oracle, memory_cap);
-    for (const Tensor& output : request.workload.outputs()) {
+    for (const TensorDesc& output : request.workload.outputs()) {
       if (memory_cap && test_case.oracle.on_device.contains(output.name)) *memory_cap -= output.bytes();
     }
   }
@@ -94,7 +98,7 @@ compiler::PairedTimes Validator::paired_benchmark(const Workload& workload,
                                                   const compiler::Runnable& candidate,
                                                   std::optional<int64_t> memory_cap) {
   const std::array plans{load(incumbent), load(candidate)};
-  const Patterns patterns = patterns_for(workload, Data::real);
+  const Patterns patterns = TestData(workload).patterns(Data::real);
   GuardedBuffers buffers(harness_, arena_, std::array{&incumbent.plan, &candidate.plan}, memory_cap);
   buffers.fill_inputs(patterns);
   const double timeout = run_timeout_seconds(workload, device_->info(), std::nullopt);
@@ -115,7 +119,7 @@ void Validator::shrink() {
   arena_.shrink();
   for (TestCase& test_case : test_cases_) {
     const auto& outputs = test_case.workload().outputs();
-    if (std::ranges::any_of(outputs, [](const Tensor& t) { return t.bytes() > kMaxBaselineBytes / 8; })) {
+    if (std::ranges::any_of(outputs, [](const TensorDesc& t) { return t.bytes() > kMaxBaselineBytes / 8; })) {
       if (!test_case.oracle.on_device.empty()) test_case.oracle = {};
     }
   }
@@ -130,6 +134,11 @@ TestCase& Validator::test_case_for(const Workload& workload, bool thorough) {
     test_cases_.remove_if(same);
     test_cases_.emplace_front(workload, thorough);
     if (test_cases_.size() > kMaxTestCases) test_cases_.pop_back();
+  }
+  if (test_cases_.size() > kMaxLargeOracles) {
+    TestCase& older = *std::next(test_cases_.begin(), kMaxLargeOracles);
+    const auto is_large = [](const TensorDesc& output) { return output.bytes() > kSmallOutputBytes; };
+    if (std::ranges::any_of(older.workload().outputs(), is_large)) older.oracle = {};
   }
   return test_cases_.front();
 }
@@ -165,7 +174,7 @@ void Validator::consult_oracle(TestCase& test_case, const compiler::Runnable& or
   run(plan, buffers.bindings(0), 10 + run_timeout_seconds(workload, device_->info(), std::nullopt));
   int64_t room = kMaxBaselineBytes;
   if (memory_cap) room = std::min(room, *memory_cap - buffers.bytes());
-  for (const Tensor& output : workload.outputs()) {
+  for (const TensorDesc& output : workload.outputs()) {
     if (!host_judges) {
       test_case.oracle.on_host[output.name] = buffers.download(0, output.name);
     } else if (runtime::Memory copy = output.bytes() <= room ? copy_of(*device_, buffers, output) : nullptr) {

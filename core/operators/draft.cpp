@@ -1,0 +1,50 @@
+#include "core/operators/draft.hpp"
+
+namespace kernmill {
+namespace {
+
+/// Generic code comes in two kinds only, for sizes that suit every vector and for the rest.
+Size generic(const Size& size) {
+  if (size.varies() || size.value() <= 1) return size;
+  return Size::varying(size.value(), size.multiple_of(kAlignedSize) ? kAlignedSize : 1);
+}
+
+}  // namespace
+
+Draft::Draft(const Field& workload, const Options& options) : options_(options) {
+  if (const auto field = workload.find("dtype")) dtype_ = field->dtype(&DTypeInfo::for_operators);
+  if (const auto field = workload.find("ranges")) {
+    ranges = read_ranges(*field);
+    scope_ = SizeScope(ranges, options.sizes);
+    std::erase_if(ranges,
+                  [&](const auto& named) { return options.sizes || named.second.min == named.second.max; });
+    if (!ranges.empty()) canonical["ranges"] = ranges_to_json(ranges);
+  }
+}
+
+Value Draft::add_input(TensorView tensor) {
+  if (options_.variation == Variation::none) return graph.input(tensor);
+  const TensorDesc constant = tensor.desc();
+  if (const auto axis = options_.earlier->batch_axis(tensor.name)) {
+    Size& batch = tensor.shape[*axis];
+    batch = Size::varying(batch.value(), options_.variation == Variation::aligned_batch ? kAlignedSize : 1);
+  }
+  if (options_.variation == Variation::all_sizes) {
+    for (Size& size : tensor.shape) size = generic(size);
+  }
+  vary_strides(tensor, constant);
+  return graph.input(tensor);
+}
+
+void Draft::add_output(TensorView tensor, const Value& value) {
+  if (options_.variation != Variation::none) vary_strides(tensor, tensor.desc());
+  graph.add_output(std::move(tensor), value);
+}
+
+void Draft::vary_strides(TensorView& tensor, const TensorDesc& constant) const {
+  tensor.strides = strides_for(constant, tensor.shape);
+  if (options_.variation != Variation::all_sizes) return;
+  for (Size& stride : tensor.strides) stride = generic(stride);
+}
+
+}  // namespace kernmill

@@ -1,0 +1,1 @@
+"""Random workloads, their results by NumPy, and a launcher. None of it shares code with Kernmill."""

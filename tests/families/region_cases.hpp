@@ -1,0 +1,87 @@
+#pragma once
+
+#include "tests/families/kernel_cases.hpp"
+
+namespace kernmill::compiler::test {
+
+/// Typed tensors, views and fused regions, for any GPU.
+inline std::vector<KernelCase> region_cases() {
+  const auto map = [](int64_t vector) {
+    return Config{{"family", "map"}, {"threads", 64}, {"vector", vector}, {"unroll", 2}};
+  };
+  const auto reduce = [](int64_t splits) {
+    return Config{{"family", "reduce"}, {"threads", 64}, {"lanes", 8}, {"unroll", 2}, {"splits", splits}};
+  };
+  const auto rows = [](int64_t held, int64_t trimmed) {
+    return Config{{"family", "rows"}, {"threads", 64},      {"lanes", 16},
+                  {"held", held},     {"trimmed", trimmed}, {"cluster", 1}};
+  };
+  const auto scan = [](int64_t splits) {
+    return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
+  };
+  const auto scatter = [](int64_t ways) {
+    return Config{{"family", "scatter"}, {"threads", 64}, {"merge_ways", ways}};
+  };
+  return {
+      {"masked_view",
+       R"json({"op": "elementwise", "expr": "where(keep, x * scale, 0)", "out": {"dtype": "bfloat16", "strides": [40, 1]},
+           "inputs": {"x": {"shape": [9, 32], "dtype": "float16", "strides": [1, 9]}, "keep": {"shape": [32], "dtype": "bool"}, "scale": []}})json",
+       map(8)},
+      {"integers",
+       R"json({"op": "elementwise", "dtype": "int64", "inputs": {"a": [50], "b": {"shape": [50], "dtype": "int8"}, "c": {"shape": [50], "dtype": "int16"}},
+           "expr": "bit_xor(floor_div(a, b), mod(a, c)) + shift_left(b, c) * a - pow(b, 3) + philox(a, index(0))"})json",
+       map(2)},
+      {"large_terms_that_cancel",
+       R"json({"op": "elementwise", "dtype": "int64", "inputs": {"n": [16]},
+           "expr": "mod((min(max(n, 1125899906842624), 1125899906842627) - 1125899906842624) * 1048576, 7)"})json",
+       map(2)},
+      {"long_values",
+       R"json({"op": "graph", "inputs": {"x": [30]}, "outputs": {"y": 0, "positive": 1}, "nodes": [
+           {"op": "elementwise", "inputs": {"x": "x"}, "expr": "erfc(x) + asinh(x) * atan2(x, 2) - log1p(abs(x))"},
+           {"op": "elementwise", "inputs": {"y": 0}, "expr": "y > 0"}]})json",
+       map(4)},
+      {"float8",
+       R"json({"op": "elementwise", "inputs": {"a": {"shape": [64], "dtype": "float8_e5m2"}, "b": [64]}, "expr": "a * b", "out": {"dtype": "float8_e4m3"}})json",
+       map(16)},
+      {"embedding", R"({"op": "embedding", "inputs": {"w": [11, 16], "index": [3, 5]}})", map(4)},
+      {"padded_concatenation",
+       R"({"op": "graph", "inputs": {"a": [3, 8], "b": [3, 12]}, "outputs": {"y": 1}, "nodes": [
+           {"op": "concatenate", "inputs": {"p": "a", "q": "b"}, "order": ["p", "q"], "axis": 1},
+           {"op": "pad", "inputs": {"x": 0}, "pads": [[1, 0], [4, 4]], "value": 2}]})",
+       map(4)},
+      {"transposed_operand",
+       R"({"op": "elementwise", "inputs": {"a": {"shape": [20, 24], "strides": [1, 20]}, "b": [20, 24]}, "expr": "a - b"})",
+       {{"family", "transpose"}, {"threads", 64}, {"in_tile", 16}, {"out_tile", 16}}},
+      {"column_sums_beside_a_result",
+       R"json({"op": "graph", "inputs": {"dy": [70, 12], "y": [70, 12]}, "outputs": {"dx": 0, "dbias": 1, "active": 2}, "nodes": [
+           {"op": "elementwise", "inputs": {"dy": "dy", "y": "y"}, "expr": "where(y > 0, dy, 0)"},
+           {"op": "reduce", "inputs": {"x": 0}, "axes": 0},
+           {"op": "reduce", "inputs": {"y": "y"}, "expr": "y > 0", "axes": 0}]})json",
+       reduce(2)},
+      {"argmax", R"({"op": "argmax", "inputs": {"x": [3, 300]}, "axis": 1})", reduce(3)},
+      {"softmax_gradient",
+       R"json({"op": "graph", "inputs": {"dy": [5, 67], "y": [5, 67]}, "outputs": {"dx": 1}, "nodes": [
+           {"op": "reduce", "inputs": {"dy": "dy", "y": "y"}, "expr": "dy * y", "axes": 1, "keepdims": true},
+           {"op": "elementwise", "inputs": {"dy": "dy", "y": "y", "s": 0}, "expr": "y * (dy - s)"}]})json",
+       rows(1, 1)},
+      {"argmin_of_int64",
+       R"({"op": "argmin", "inputs": {"x": {"shape": [3, 70], "dtype": "int64"}}, "axis": 1})", rows(0, 0)},
+      {"batch_norm",
+       R"({"op": "batch_norm", "inputs": {"x": [3, 5, 4, 4], "scale": [5], "bias": [5]}, "outputs": ["out", "mean", "variance"]})",
+       rows(0, 0)},
+      {"group_norm", R"({"op": "group_norm", "inputs": {"x": [2, 6, 3, 4], "scale": [6]}, "groups": 3})",
+       rows(1, 0)},
+      {"cumsum", R"({"op": "cumsum", "inputs": {"x": [3, 200]}, "reverse": true})", scan(4)},
+      {"cumsum_down_columns",
+       R"({"op": "cumsum", "dtype": "int32", "inputs": {"x": [21, 10]}, "axis": 0, "exclusive": true})",
+       scan(1)},
+      {"embedding_gradient", R"({"op": "embedding_grad", "inputs": {"w": [9, 8], "index": [5, 9]}})",
+       scatter(4)},
+      {"scatter", R"({"op": "scatter", "inputs": {"x": [3, 7], "index": [3, 9], "src": [3, 9]}, "axis": 1})",
+       scatter(1)},
+      {"ranged_softmax", R"({"op": "softmax", "inputs": {"x": [2, "T"]}, "ranges": {"T": [33, 64]}})",
+       rows(1, 0)},
+  };
+}
+
+}  // namespace kernmill::compiler::test
