@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS region/*.cpp families/*.cpp tune/*.cpp)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      kernels/*.cl kernels/*.cu kernels/*.cuh)
-file(GLOB_RECURSE generators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} 
+file(GLOB_RECURSE generators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      region/*.cpp region/*.hpp families/*.cpp families/*.hpp)
 
 add_library(kernmill_compiler STATIC roofline.cpp ${sources})

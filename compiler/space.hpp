@@ -65,8 +65,8 @@ class Space {
   virtual Lowered lower(const Config& config) const = 0;
 };
 
-/// The names of a built-in workload's outputs, by the region that computes them. Each group has a space of its
-/// own: see Workload::only(). Throws Error(invalid_workload) if an output fits no region.
+/// The names of a built-in workload's outputs, by the region that computes them. Each group has a space of
+/// its own: see Workload::only(). Throws Error(invalid_workload) if an output fits no region.
 std::vector<std::vector<std::string>> output_groups(const Workload& workload);
 
 /// `workload` is a user's kernel, or has one group of outputs.

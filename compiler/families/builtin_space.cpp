@@ -136,9 +136,9 @@ class Solvers {
         variation_(variation),
         has_ranges_(has_ranges) {
     Families families;
-    for (const auto offer :
-         {offer_maps, offer_transposes, offer_reductions, offer_rows, offer_scans, offer_scatters,
-          offer_windows, offer_window_gradients, offer_narrow, offer_narrow_gradients, offer_contractions}) {
+    for (const auto offer : {offer_maps, offer_transposes, offer_reductions, offer_rows, offer_multipass,
+                             offer_scans, offer_scatters, offer_windows, offer_window_gradients, offer_narrow,
+                             offer_narrow_gradients, offer_contractions}) {
       offer(problem_, families);
     }
     for (auto& family : families) {

@@ -65,6 +65,7 @@ void offer_maps(const Problem& problem, Families& families);
 void offer_transposes(const Problem& problem, Families& families);
 void offer_reductions(const Problem& problem, Families& families);
 void offer_rows(const Problem& problem, Families& families);
+void offer_multipass(const Problem& problem, Families& families);
 void offer_scans(const Problem& problem, Families& families);
 void offer_scatters(const Problem& problem, Families& families);
 void offer_windows(const Problem& problem, Families& families);

@@ -1,4 +1,4 @@
-// The host's side of kernels/merge.cl.
+// The host's side of kernels/merge.cl and segments.cl.
 
 #include "compiler/families/key_sort.hpp"
 
@@ -29,6 +29,8 @@ KeySort::KeySort(const Problem& problem)
   const uint64_t used = region.loops_of(key);
   std::erase_if(lines_, [&](size_t loop) { return (used >> loop & 1) == 0; });
   count_ = region.extent_of(lines_) * length_;
+  targets_ = extent;
+  starts_ = region.extent_of(lines_) * extent;
   buffers_ = {problem.scratch("keys", DType::int64, count_),
               problem.scratch("merged keys", DType::int64, count_)};
 
@@ -80,6 +82,31 @@ Memory KeySort::emit(int64_t ways, Candidate& candidate) const {
     candidate.steps.push_back(std::move(writer).finish("merge.cl", ceil_div(count_, threads()), threads()));
   }
   return buffers_.at(sorted);
+}
+
+Estimate KeySort::estimate_starts() const {
+  if (starts_.high() > problem_.scratch_allowance() / 4) return "the segments' starts need too much scratch";
+  const double probes = 1 + std::log2(length_.value());
+  return problem_.model.time_us(
+      {.blocks = ceil_div(starts_.value(), threads()),
+       .threads = threads(),
+       .instructions = 30 + (12 * probes),
+       .round_trips = 1 + (probes / 8),
+       .memory_bytes = static_cast<double>((4 * starts_.value()) + (8 * count_.value()))});
+}
+
+Memory KeySort::emit_starts(const Memory& sorted, Candidate& candidate) const {
+  Memory starts = problem_.scratch("segment starts", DType::int32, starts_);
+  candidate.buffers.push_back(scratch_buffer(starts));
+  KernelWriter writer(problem_, starts_);
+  writer.define("KEYS", writer.read(sorted));
+  writer.define("STARTS", writer.write(starts));
+  writer.define("COUNT", starts_);
+  writer.define("LENGTH", length_);
+  writer.define("TARGETS", targets_);
+  writer.define("COLUMN_BITS", kColumnBits);
+  candidate.steps.push_back(std::move(writer).finish("segments.cl", ceil_div(starts_, threads()), threads()));
+  return starts;
 }
 
 }  // namespace kernmill::compiler

@@ -25,6 +25,10 @@ class KeySort {
   /// Returns the buffer of the sorted keys.
   Memory emit(int64_t ways, Candidate& candidate) const;
 
+  /// One more launch, which notes where each target's keys start in each line.
+  Estimate estimate_starts() const;
+  Memory emit_starts(const Memory& sorted, Candidate& candidate) const;
+
  private:
   int64_t threads() const;
 
@@ -32,6 +36,8 @@ class KeySort {
   Loops lines_;
   Size length_;
   Size count_;
+  Size targets_;
+  Size starts_;
   std::array<Memory, 2> buffers_;
   Region making_keys_;
   std::unique_ptr<Family> map_;

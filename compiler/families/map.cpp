@@ -51,6 +51,12 @@ class Map final : public Family {
          .memory_bytes = bytes_});
   }
 
+  double build_seconds(const KnobValues& knobs) const override {
+    if (region_.writes.empty()) return 0;
+    return 0.1 + (2e-3 * static_cast<double>(knobs["vector"] * knobs["unroll"] *
+                                             (loads_ + std::ssize(region_.writes))));
+  }
+
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Size count = region_.rows();
     const bool ragged = !count.multiple_of(knobs["vector"]);

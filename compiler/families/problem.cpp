@@ -11,7 +11,7 @@ int64_t Problem::scratch_allowance() const {
 }
 
 Memory Problem::scratch(std::string_view name, DType dtype, const Size& elements) const {
-  Memory memory{std::string(name), dtype, elements};
+  Memory memory{scratch_prefix + std::string(name), dtype, elements};
   while (names.contains(memory.buffer)) memory.buffer += '\'';
   return memory;
 }

@@ -20,6 +20,8 @@ struct Problem {
   std::string label;
   /// Of the caller's buffers.
   std::set<std::string, std::less<>> names;
+  /// Keeps its scratch apart from that of other problems in the same plan.
+  std::string scratch_prefix;
 
   /// The most scratch that one buffer may take.
   int64_t scratch_allowance() const;

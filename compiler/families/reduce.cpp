@@ -1,5 +1,7 @@
 // The family of kernels/reduce.cl.
 
+#include "compiler/families/reduce.hpp"
+
 #include <algorithm>
 
 #include "compiler/families/split_k.hpp"
@@ -53,9 +55,13 @@ bool window_is_better(const Problem& problem) {
 
 }  // namespace
 
+std::unique_ptr<Family> reduce_family(const Problem& problem) {
+  return std::make_unique<ReduceFamily>(problem);
+}
+
 void offer_reductions(const Problem& problem, Families& families) {
   if (has_independent_reductions(problem.region) && !problem.region.gemm && !window_is_better(problem))
-    families.push_back(std::make_unique<ReduceFamily>(problem));
+    families.push_back(reduce_family(problem));
 }
 
 }  // namespace kernmill::compiler

@@ -134,4 +134,9 @@ bool has_independent_reductions(const Region& region) {
          std::ranges::none_of(values_at_points(region), uses_reduction);
 }
 
+bool has_dependent_reductions(const Region& region) {
+  if (region.reductions.empty() || has_independent_reductions(region)) return false;
+  return region.reductions.front().kind <= Reduction::Kind::moments && !region.reductions.front().selection;
+}
+
 }  // namespace kernmill::compiler

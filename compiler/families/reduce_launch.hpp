@@ -49,5 +49,7 @@ class ReduceLaunch {
 
 /// Whether a ReduceLaunch can take the region.
 bool has_independent_reductions(const Region& region);
+/// Whether its reductions' results go back into their rows, as a softmax's do.
+bool has_dependent_reductions(const Region& region);
 
 }  // namespace kernmill::compiler

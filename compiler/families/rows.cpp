@@ -195,10 +195,7 @@ class Rows final : public Family {
 
 void offer_rows(const Problem& problem, Families& families) {
   const Region& region = problem.region;
-  if (region.reductions.empty() || has_independent_reductions(region)) return;
-  const Reduction& first = region.reductions.front();
-  if (first.kind <= Reduction::Kind::moments && !first.selection)
-    families.push_back(std::make_unique<Rows>(problem));
+  if (has_dependent_reductions(region)) families.push_back(std::make_unique<Rows>(problem));
 }
 
 }  // namespace kernmill::compiler

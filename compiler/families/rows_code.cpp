@@ -70,8 +70,11 @@ std::string measure_call(const Region& region, size_t r) {
   if (reduction.kind == Reduction::Kind::softmax)
     return fmt::format("measure_softmax(args, &row, {}, exchange)", r);
   if (reduction.kind == Reduction::Kind::moments) {
-    const bool shows_residual = std::ranges::any_of(
-        region.writes, [](const Region::Write& write) { return write.access.memory.element_bytes() != 2; });
+    // A later reduction may add up what one result of 16 bits would not show.
+    const bool shows_residual = r + 1 < region.reductions.size() ||
+                                std::ranges::any_of(region.writes, [](const Region::Write& write) {
+                                  return write.access.memory.element_bytes() != 2;
+                                });
     return fmt::format("measure_moments(args, &row, {}, {}, exchange)", r, shows_residual);
   }
   return fmt::format("measure{0}(args, &row, {1}, {2}, exchange{0})",

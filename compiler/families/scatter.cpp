@@ -36,13 +36,17 @@ class Scatter final : public Family {
 
   /// With one way, nothing is sorted.
   std::vector<Knob> knobs() const override {
-    return {{"threads", block_sizes(problem_.model, 64, 256)}, {"merge_ways", {1, 4, 8, 16, 32}}};
+    return {{"threads", block_sizes(problem_.model, 64, 256)},
+            {"merge_ways", {1, 4, 8, 16, 32}},
+            {"starts", {0, 1}}};
   }
 
   Estimate estimate(const KnobValues& knobs) const override {
     const bool sorts = knobs["merge_ways"] > 1;
     const auto length = static_cast<double>(region_.row_length().value());
-    const double probes = sorts ? 1 + std::log2(length) : length;
+    const bool has_starts = knobs["starts"] != 0;
+    if (has_starts && !sorts) return "only sorted keys have segments";
+    const double probes = has_starts ? 1 : (sorts ? 1 + std::log2(length) : length);
     const double updates = length / static_cast<double>(std::max<int64_t>(selection_.extent.value(), 1));
     const double time_us = problem_.model.time_us(
         {.blocks = blocks(knobs).value(),
@@ -51,13 +55,17 @@ class Scatter final : public Family {
          .round_trips = 1 + (probes / 8) + updates,
          .l1_cycles = (probes + (4 * updates)) * static_cast<double>(knobs["threads"]) / 32,
          .memory_bytes = bytes_});
-    return sorts ? sort_.estimate(knobs["merge_ways"]) + Estimate(time_us) : time_us;
+    if (!sorts) return time_us;
+    return sort_.estimate(knobs["merge_ways"]) + (has_starts ? sort_.estimate_starts() : 0.0) +
+           Estimate(time_us);
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     KernelWriter writer(problem_, region_.rows() + knobs["threads"] * vector_);
     if (knobs["merge_ways"] > 1) {
-      writer.define("KEYS", writer.read(sort_.emit(knobs["merge_ways"], candidate)));
+      const Memory keys = sort_.emit(knobs["merge_ways"], candidate);
+      writer.define("KEYS", writer.read(keys));
+      if (knobs["starts"] != 0) writer.define("STARTS", writer.read(sort_.emit_starts(keys, candidate)));
       define_integer(writer, "line_of", sort_.line());
     } else {
       define_integer(writer, "key_of", selection_.key);

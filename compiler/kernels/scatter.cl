@@ -2,7 +2,7 @@
 // them in their own order. So it needs no atomics, and gives the same bits on every run.
 //
 // With KEYS, it finds those updates in its line of keys, which are sorted by their target and then by their
-// column. Without, it looks at every update of the line.
+// column; STARTS spares it the search. Without, it looks at every update of the line.
 //
 // Given: ROWS, LENGTH, VECTOR, KIND, WHOLES, TARGETS and COLUMN_BITS; target_of(), and line_of() or key_of();
 // compute() for a vector of terms; and finish().
@@ -37,9 +37,14 @@ KERNEL void scatter_kernel(PARAMETERS) {
   const int64 target = target_of(args, row, 0);
   if (target >= 0 && target < TARGETS) {
 #ifdef KEYS
-    GLOBAL const int64* keys = KEYS + line_of(args, row, 0) * LENGTH;
-    for (index_t at = count_below(keys, LENGTH, target << COLUMN_BITS);
-         at < LENGTH && keys[at] >> COLUMN_BITS == target; ++at)
+    const index_t line = line_of(args, row, 0);
+    GLOBAL const int64* keys = KEYS + line * LENGTH;
+#ifdef STARTS
+    index_t at = STARTS[line * TARGETS + (index_t)target];
+#else
+    index_t at = count_below(keys, LENGTH, target << COLUMN_BITS);
+#endif
+    for (; at < LENGTH && keys[at] >> COLUMN_BITS == target; ++at)
       add_update(args, row, keys[at] & ((1 << COLUMN_BITS) - 1), totals, lost);
 #else
     for (index_t column = 0; column < LENGTH; ++column) {

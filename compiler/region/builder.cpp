@@ -37,17 +37,6 @@ void add_scaled(Affine& sum, const Affine& term, const Size& times) {
     sum.steps[loop] = sum.steps[loop] + term.steps[loop] * times;
 }
 
-/// The slowest first. A loop that does not move the address stays behind the one before it.
-void sort_by_steps(Loops& loops, const Affine& address) {
-  std::map<size_t, int64_t> keys;
-  int64_t key = INT64_MAX;
-  for (const size_t loop : loops) {
-    if (!address.step(loop).is(0)) key = std::abs(address.step(loop).value());
-    keys[loop] = key;
-  }
-  std::ranges::stable_sort(loops, std::greater(), [&](size_t loop) { return keys[loop]; });
-}
-
 }  // namespace
 
 Expression RegionBuilder::new_axis(const Size& extent) {

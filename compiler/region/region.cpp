@@ -1,6 +1,8 @@
 #include "compiler/region/region.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 
 namespace kernmill::compiler {
 namespace {
@@ -114,6 +116,16 @@ Expressions loads_in(std::span<const Expression> values) {
 
 bool uses_reduction(const Expression& value) {
   return std::ranges::count(nodes_of(value), Op::reduced, &Expression::op) > 0;
+}
+
+void sort_by_steps(Loops& loops, const Affine& address) {
+  std::map<size_t, int64_t> keys;
+  int64_t key = INT64_MAX;
+  for (const size_t loop : loops) {
+    if (!address.step(loop).is(0)) key = std::abs(address.step(loop).value());
+    keys[loop] = key;
+  }
+  std::ranges::stable_sort(loops, std::greater(), [&](size_t loop) { return keys[loop]; });
 }
 
 Access dense_access(const Region& region, const Loops& loops, Memory memory) {

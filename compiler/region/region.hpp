@@ -178,6 +178,8 @@ uint64_t bits_of(const Loops& loops);
 Expressions loads_in(std::span<const Expression> values);
 /// Whether the value uses the result of a reduction.
 bool uses_reduction(const Expression& value);
+/// The slowest first. A loop that does not move the address stays behind the one before it.
+void sort_by_steps(Loops& loops, const Affine& address);
 /// The access of a dense buffer with an element for each point of the loops.
 Access dense_access(const Region& region, const Loops& loops, Memory memory);
 

@@ -9,8 +9,8 @@ inline std::vector<KernelCase> region_cases() {
   const auto map = [](int64_t vector) {
     return Config{{"family", "map"}, {"threads", 64}, {"vector", vector}, {"unroll", 2}};
   };
-  const auto reduce = [](int64_t splits) {
-    return Config{{"family", "reduce"}, {"threads", 64}, {"lanes", 8}, {"unroll", 2}, {"splits", splits}};
+  const auto reduce = [](int64_t splits, const char* family = "reduce") {
+    return Config{{"family", family}, {"threads", 64}, {"lanes", 8}, {"unroll", 2}, {"splits", splits}};
   };
   const auto rows = [](int64_t held, int64_t trimmed) {
     return Config{{"family", "rows"}, {"threads", 64},      {"lanes", 16},
@@ -19,8 +19,8 @@ inline std::vector<KernelCase> region_cases() {
   const auto scan = [](int64_t splits) {
     return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
   };
-  const auto scatter = [](int64_t ways) {
-    return Config{{"family", "scatter"}, {"threads", 64}, {"merge_ways", ways}};
+  const auto scatter = [](int64_t ways, int64_t starts) {
+    return Config{{"family", "scatter"}, {"threads", 64}, {"merge_ways", ways}, {"starts", starts}};
   };
   return {
       {"masked_view",
@@ -76,9 +76,15 @@ inline std::vector<KernelCase> region_cases() {
        R"({"op": "cumsum", "dtype": "int32", "inputs": {"x": [21, 10]}, "axis": 0, "exclusive": true})",
        scan(1)},
       {"embedding_gradient", R"({"op": "embedding_grad", "inputs": {"w": [9, 8], "index": [5, 9]}})",
-       scatter(4)},
+       scatter(4, 1)},
       {"scatter", R"({"op": "scatter", "inputs": {"x": [3, 7], "index": [3, 9], "src": [3, 9]}, "axis": 1})",
-       scatter(1)},
+       scatter(1, 0)},
+      {"scatter_add", R"({"op": "scatter_add", "inputs": {"x": [7, 3], "index": [21, 3], "src": [21, 3]}})",
+       scatter(8, 0)},
+      {"batch_norm_in_passes",
+       R"({"op": "batch_norm", "inputs": {"x": [3, 50, 8], "scale": [8]}, "axis": 2, "outputs": ["out", "mean", "variance"]})",
+       reduce(3, "multipass")},
+      {"softmax_in_passes", R"({"op": "softmax", "inputs": {"x": [2, 301]}})", reduce(1, "multipass")},
       {"ranged_softmax", R"({"op": "softmax", "inputs": {"x": [2, "T"]}, "ranges": {"T": [33, 64]}})",
        rows(1, 0)},
   };
