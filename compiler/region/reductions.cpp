@@ -10,6 +10,9 @@
 namespace kernmill::compiler {
 namespace {
 
+/// A value's distance from its own mean, which is NaN for an infinity or a NaN.
+Expression zero_if_finite(const Expression& value) { return call(Op::subtract, value, value); }
+
 using Kind = Reduction::Kind;
 
 constexpr size_t kMostReductions = 32;
@@ -135,7 +138,7 @@ Expression RegionBuilder::lower(const primitive::Reduce& op, const Node& node, c
   const Expression term = load(node.operands[0], at);
   const bool finds_position = op.kind == argmax || op.kind == argmin;
   if (count.is(1))
-    return finds_position ? 0 : (op.kind == variance ? term - term : term).as(node.value.type());
+    return finds_position ? 0 : (op.kind == variance ? zero_if_finite(term) : term).as(node.value.type());
 
   if (finds_position) {
     Expressions run;
@@ -170,7 +173,7 @@ Expression RegionBuilder::lower(const primitive::Normalize& op, const Node& node
   const auto scaled = [&](const Expression& value, const Expression& variance) {
     return value * call(Op::rsqrt, variance + op.epsilon);
   };
-  if (count.is(1)) return op.centred ? scaled(term - term, 0.0) : scaled(term, term * term);
+  if (count.is(1)) return op.centred ? scaled(zero_if_finite(term), 0.0) : scaled(term, term * term);
   if (!op.centred) return scaled(load(x, point), reduce({Kind::sum, term * term}) / real_of(count));
   const auto moment = [&](size_t result) { return reduce({Kind::moments, term}, result); };
   return scaled(load(x, point) - moment(0) - moment(1), moment(2));

@@ -36,6 +36,7 @@ std::array<Image*, 2> operands_of(SlidingWindow& sliding) {
 /// The axes in the order of a copy. What is summed over goes last: the channels, or else a filter's `n`.
 std::vector<Dim*> copy_order(Image& image, bool sums_over_n, Layout layout) {
   std::vector<Dim*> order;
+  order.reserve(image.pixels.size() + 2);
   for (Dim& dim : image.pixels) order.push_back(&dim);
   order.insert(sums_over_n && layout == Layout::channels_first ? order.begin() : order.end(), &image.c);
   order.insert(sums_over_n ? order.end() : order.begin(), &image.n);
