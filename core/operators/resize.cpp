@@ -1,4 +1,4 @@
-// Resampling to another shape, as PyTorch's interpolate does.
+// Resampling to another shape, as PyTorch's interpolate does, and its gradient.
 
 #include <array>
 
@@ -30,6 +30,17 @@ struct Resampling {
     return {call(Op::floor_div, position, scale), call(Op::mod, position, scale) / scale};
   }
   Expression after(const Expression& pixel) const { return call(Op::min, pixel + 1, from - 1); }
+
+  /// The first element whose source is this pixel or a later one.
+  Expression first_from(const Expression& pixel) const {
+    if (step == 0) return 0;
+    return where(pixel >= 1, call(Op::floor_div, call(Op::max, pixel * scale - start, 0) + step - 1, step),
+                 0);
+  }
+  /// The most elements whose sources lie among so many neighbouring pixels.
+  int64_t most_from(int64_t pixels) const {
+    return step == 0 ? to : std::min(to, ceil_div((pixels * scale) - std::min<int64_t>(start, 0), step));
+  }
 };
 
 Resampling resampling(size_t axis, int64_t from, int64_t to, Mode mode, bool aligns_corners) {
@@ -101,7 +112,37 @@ void read_resize(OperatorReader& reader) {
   }));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({{"resize", read_resize}});
+/// Each pixel gathers from the elements that may have read it, so nothing is scattered.
+void read_resize_gradient(OperatorReader& reader) {
+  reader.expect(kAttributes, {"x", "dy"}, {"dx"});
+  const Resize resize(reader);
+  const Value dy = reader.implied_input("dy", resize.out, "the shape of the resized tensor");
+  reader.require_float("dy", "a gradient is a float");
+  if (resize.has_batch) reader.set_batch_axis("dy", 0);
+
+  const bool is_linear = resize.mode == Mode::linear;
+  const size_t rank = resize.x.rank();
+  Sizes shape = resize.x.shape;
+  for (const Resampling& along : resize.axes) shape.emplace_back(along.most_from(is_linear ? 2 : 1));
+  const Value shares = reader.graph().map(shape, [&](const Expressions& point) {
+    Expressions element(point.begin(), point.begin() + static_cast<ptrdiff_t>(rank));
+    Expression weight = 1.0;
+    for (size_t k = 0; k < resize.axes.size(); ++k) {
+      const Resampling& along = resize.axes[k];
+      const Expression& pixel = point[along.axis];
+      element[along.axis] = along.first_from(pixel - (is_linear ? 1 : 0)) + point[rank + k];
+      const auto [source, share] = along.source(element[along.axis]);
+      const Expression own = where(call(Op::equal, source, pixel), is_linear ? 1.0 - share : 1.0, 0.0);
+      weight =
+          weight * (is_linear ? own + where(call(Op::equal, along.after(source), pixel), share, 0.0) : own);
+    }
+    return where(weight, weight * dy.at(element), 0.0);
+  });
+  reader.result("dx", reader.graph().reduce(shares, {primitive::Reduce::Kind::sum, all_axes(shape, rank)}));
+}
+
+constexpr auto kOperators =
+    std::to_array<Operator>({{"resize", read_resize}, {"resize_grad", read_resize_gradient}});
 
 }  // namespace
 

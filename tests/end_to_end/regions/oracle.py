@@ -108,6 +108,14 @@ def resize(attributes, x):
     return x
 
 
+def resize_gradient(attributes, x, dy):
+    for axis, (old, new) in enumerate(zip(x.shape, attributes["size"], strict=True)):
+        if new is not None:
+            weights = resize(attributes | {"size": [new, None]}, np.eye(old))
+            dy = np.moveaxis(np.moveaxis(dy, axis, -1) @ weights, -1, axis)
+    return {"dx": dy}
+
+
 def with_spare_slice(x, index, axis):
     """Gives x a last slice of zeros, and sends the indices that are out of range there."""
     size = x.shape[axis]
@@ -198,6 +206,7 @@ OPERATORS = {
     ),
     "pad": pad,
     "resize": resize,
+    "resize_grad": resize_gradient,
     "gather": gather,
     "scatter": scatter,
     "scatter_add": scatter,

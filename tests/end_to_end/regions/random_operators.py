@@ -226,6 +226,14 @@ def movement(dice, op):
     return attributes | {"inputs": {"x": dice.tensor(shape, dtype)}}
 
 
+def resize_grad(dice, _op):
+    shape = dice.shape(dice.randint(1, 4))
+    attributes, new_shape = resized(dice, shape)
+    if dice.chance(0.7):
+        attributes |= {"mode": "linear", "align_corners": dice.chance()}
+    return attributes | {"inputs": {"x": dice.tensor(shape), "dy": dice.tensor(new_shape)}}
+
+
 def cast(dice, _op):
     return {
         "inputs": {"x": dice.tensor(dice.shape(dice.randint(1, 3)), dice.choice(ANY_DTYPE))},
@@ -296,5 +304,5 @@ MAKERS = {
     **dict.fromkeys(MOVEMENTS, movement),
     **dict.fromkeys(["gather", "scatter", "scatter_add"], indexed),
     **dict.fromkeys(["embedding", "embedding_grad"], embedding),
-    **{maker.__name__: maker for maker in (elementwise, reduce, cast, random, concatenate)},
+    **{maker.__name__: maker for maker in (elementwise, reduce, cast, random, concatenate, resize_grad)},
 }
