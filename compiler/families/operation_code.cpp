@@ -53,8 +53,8 @@ std::string real_code(KernelWriter& writer, const Expression& node, Names operan
   std::string function = fmt::format("MATH({})", info_of(node.op()).name);
   switch (node.op()) {
     case Op::negate: return "-" + operands[0];
+    case Op::subtract: function = "op_subtract"; break;
     case Op::add:
-    case Op::subtract:
     case Op::multiply:
     case Op::divide: return fmt::format("{} {} {}", operands[0], info_of(node.op()).name, operands[1]);
     case Op::abs: function = "MATH(fabs)"; break;

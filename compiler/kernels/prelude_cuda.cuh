@@ -127,6 +127,9 @@ DEFINE_HALVES(bfloat16, bf16)
 #define MATH(name) name##f
 #define op_tanh tanhf
 
+// Never fused with a product, or a term less its row's maximum would be a rounding error and not 0.
+#define op_subtract __fsub_rn
+
 // Good to a few units in the last place wherever the result matters to a softmax or a sigmoid.
 INLINE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

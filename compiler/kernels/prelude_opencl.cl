@@ -73,6 +73,9 @@ INLINE float round_to_bfloat16(float value) { return as_float((uint)to_bfloat16(
 // The math library's function of floats.
 #define MATH(name) name
 
+// OpenCL fuses only within an expression, so this takes a product as it was rounded.
+INLINE float op_subtract(float a, float b) { return a - b; }
+
 // OpenCL promises nothing about the accuracy of its native_ functions.
 #define quick_exp exp
 #define quick_exp2 exp2

@@ -68,7 +68,9 @@ INLINE void measure_softmax(Args args, Row* row, int r, LOCAL float* exchange) {
   const float stray = stray_term(args, row, r, -INFINITE);
   if (HELD) measure(args, row, r, MAXIMUM, exchange);
   float largest = HELD ? results[0] : stray;
-  float total = !TRIMMED ? 0.0f : HELD ? quick_exp(stray - largest) : stray == -INFINITE ? 0.0f : 1.0f;
+  float total = !TRIMMED ? 0.0f
+                : HELD ? quick_exp(op_subtract(stray, largest))
+                : stray == -INFINITE ? 0.0f : 1.0f;
   FOR_EACH_CHUNK(chunk) {
     float part = 0.0f;
     FOR_EACH_STEP(step, chunk) {
@@ -85,8 +87,8 @@ INLINE void measure_softmax(Args args, Row* row, int r, LOCAL float* exchange) {
         part *= shrink;
       }
       FOR(u, UNROLL) {
-        float vector = quick_exp(x[u][0] - base);
-        FOR(i, VECTOR - 1) vector += quick_exp(x[u][i + 1] - base);
+        float vector = quick_exp(op_subtract(x[u][0], base));
+        FOR(i, VECTOR - 1) vector += quick_exp(op_subtract(x[u][i + 1], base));
         part += in_body(args, row, step + u) ? vector : 0.0f;
       }
     }
@@ -101,7 +103,7 @@ INLINE void measure_softmax(Args args, Row* row, int r, LOCAL float* exchange) {
 
 // The sum of the terms' distances from `centre`, and that of their squares, in one lane.
 INLINE void add_deviations(Args args, Row* row, int r, float centre, float* totals) {
-  totals[0] = TRIMMED ? stray_term(args, row, r, centre) - centre : 0.0f;
+  totals[0] = TRIMMED ? op_subtract(stray_term(args, row, r, centre), centre) : 0.0f;
   totals[1] = totals[0] * totals[0];
   FOR_EACH_CHUNK(chunk) {
     float parts[2] = {0.0f, 0.0f};
@@ -109,9 +111,9 @@ INLINE void add_deviations(Args args, Row* row, int r, float centre, float* tota
       float x[UNROLL][VECTOR];
       step_terms(args, row, r, step, x);
       FOR(u, UNROLL) {
-        float sum = x[u][0] - centre, squares = sum * sum;
+        float sum = op_subtract(x[u][0], centre), squares = sum * sum;
         FOR(i, VECTOR - 1) {
-          const float deviation = x[u][i + 1] - centre;
+          const float deviation = op_subtract(x[u][i + 1], centre);
           sum += deviation, squares += deviation * deviation;
         }
         if (in_body(args, row, step + u)) parts[0] += sum, parts[1] += squares;

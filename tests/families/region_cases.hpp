@@ -84,6 +84,11 @@ inline std::vector<KernelCase> region_cases() {
       {"batch_norm_in_passes",
        R"({"op": "batch_norm", "inputs": {"x": [3, 50, 8], "scale": [8]}, "axis": 2, "outputs": ["out", "mean", "variance"]})",
        reduce(3, "multipass")},
+      {"softmax_of_a_product",
+       R"json({"op": "graph", "inputs": {"x": [8, "T"]}, "ranges": {"T": [1, 2]}, "outputs": {"y": 1}, "nodes": [
+           {"op": "elementwise", "expr": "x * 0.3", "inputs": {"x": "x"}},
+           {"op": "softmax", "log": true, "inputs": {"x": 0}}]})json",
+       rows(1, 0)},
       {"softmax_in_passes", R"({"op": "softmax", "inputs": {"x": [2, 301]}})", reduce(1, "multipass")},
       {"ranged_softmax", R"({"op": "softmax", "inputs": {"x": [2, "T"]}, "ranges": {"T": [33, 64]}})",
        rows(1, 0)},

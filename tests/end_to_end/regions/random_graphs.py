@@ -125,7 +125,9 @@ def rows(dice, _kind):
             statistics.append(graph.reduce(x, axes, ["mean", "mean", "max", "min"], keepdims=True))
             wholes.append(graph.combine(x, statistics[-1]))
     if dice.chance(0.4):
-        statistics.append(graph.reduce(wholes[-1], axes, ["sum"], dice.chance()))
+        # A norm's results add up to 0, which would leave nothing but rounding errors to compare.
+        squares = graph.node("elementwise", {"expr": "a * a"}, shape, a=wholes[-1])
+        statistics.append(graph.reduce(squares, axes, ["sum"], dice.chance()))
     extras = dice.sample(statistics, min(len(statistics), dice.randint(1, 2)))
     return graph.finish(*extras, *wholes[-1:] if not extras or dice.chance(0.8) else [])
 
