@@ -212,7 +212,7 @@ std::optional<Size> exact_quotient(const Size& a, const Size& b) {
   if (a.value_ % b.value_ != 0) return std::nullopt;
   if (!b.varies_) return a.multiple_of(b.value_) ? std::optional(a / b) : std::nullopt;
   if (!b.symbol_) return a.symbol_ ? std::nullopt : std::optional(a / b);
-  if (const Size constant = a.value_ / b.value_; constant * b == a) return constant;
+  if (Size constant = a.value_ / b.value_; constant * b == a) return constant;
   if (b.symbol_->op == Op::multiply && b.symbol_->a.low() > 0) {
     const std::optional<Size> partly = exact_quotient(a, b.symbol_->a);
     return partly ? exact_quotient(*partly, b.symbol_->b) : std::nullopt;

@@ -14,8 +14,8 @@ bool contains(const Names& names, std::string_view name) { return std::ranges::c
 
 }  // namespace
 
-OperatorReader::OperatorReader(const Field& workload, Draft& draft, Resolver resolver)
-    : workload_(workload), draft_(draft), resolver_(std::move(resolver)) {}
+OperatorReader::OperatorReader(Field workload, Draft& draft, Resolver resolver)
+    : workload_(std::move(workload)), draft_(draft), resolver_(std::move(resolver)) {}
 
 void OperatorReader::expect(Names attributes, const Names& operands, const Names& results, size_t usual) {
   attributes.insert(attributes.end(), {"op", "dtype", "inputs"});
@@ -85,7 +85,7 @@ std::optional<Value> OperatorReader::optional_input(std::string_view name, const
                                                     std::string_view reason) {
   if (!has_input(name)) return std::nullopt;
   const auto own = input_dtypes_.find(name);
-  const Value value =
+  Value value =
       take(input_field(name), own == input_dtypes_.end() ? std::nullopt : std::optional(own->second));
   if (value.shape != shape) {
     input_field(name).fail(
@@ -143,7 +143,7 @@ Sizes OperatorReader::broadcast_inputs() {
 }
 
 Field OperatorReader::dtype_field(std::string_view name) const {
-  const Field input = input_field(name);
+  Field input = input_field(name);
   if (resolver_) return input;
   if (input.is_object() && input.find("dtype")) return input.at("dtype");
   return workload_.find("dtype").value_or(input);

@@ -52,7 +52,7 @@ class OperatorReader {
   using Resolver = std::function<Value(const Field& reference)>;
 
   /// With no resolver the inputs are tensors.
-  OperatorReader(const Field& workload, Draft& draft, Resolver resolver = nullptr);
+  OperatorReader(Field workload, Draft& draft, Resolver resolver = nullptr);
 
   const Field& workload() const { return workload_; }
   Graph& graph() { return draft_.graph; }

@@ -89,7 +89,7 @@ struct Resize {
     if (count == 0) return x.at(point);
     const Resampling& along = axes[axes.size() - count];
     const auto [pixel, weight] = along.source(point[along.axis]);
-    const Expression before = sample(with_item(point, along.axis, pixel), count - 1);
+    Expression before = sample(with_item(point, along.axis, pixel), count - 1);
     if (mode != Mode::linear) return before;
     return before * (1.0 - weight) +
            sample(with_item(point, along.axis, along.after(pixel)), count - 1) * weight;

@@ -116,8 +116,8 @@ int run(int argc, char** argv) {
       const std::string name = entry.at("name");
       if (name.find(only) == std::string::npos) continue;
       const Workload workload = Workload::parse(entry.at("workload"));
-      for (const TensorDesc& output : workload.outputs()) {
-        Sweep& sweep = sweeps.emplace_back(name, workload.only(output.name));
+      for (const std::vector<std::string>& outputs : compiler::output_groups(workload)) {
+        Sweep& sweep = sweeps.emplace_back(name, workload.only(outputs));
         sweep.space = compiler::space_for(sweep.workload, *device, {});
         sweep.configs = thinned(sweep.space->proposals(), count);
       }

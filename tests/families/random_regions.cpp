@@ -20,6 +20,16 @@ Json pointwise(std::string_view expr, Json inputs) {
 
 Json only_x(Json value) { return Json::object({{"x", std::move(value)}}); }
 
+Shape laid_out(int64_t count, int64_t channels, Shape pixels, bool channels_last) {
+  pixels.insert(channels_last ? pixels.end() : pixels.begin(), channels);
+  pixels.insert(pixels.begin(), count);
+  return pixels;
+}
+
+std::string layout_name(const std::string& pixels, bool channels_last) {
+  return channels_last ? "n" + pixels + "c" : "nc" + pixels;
+}
+
 }  // namespace
 
 Workload RandomWorkloads::fused() {
@@ -103,11 +113,6 @@ Workload RandomWorkloads::other_dimensions() {
   return valid([&](Json& json) {
     const bool is_line = between(0, 2) == 0;
     const bool last = coin();
-    const auto laid_out = [&](int64_t count, int64_t channels, Shape pixels) {
-      pixels.insert(last ? pixels.end() : pixels.begin(), channels);
-      pixels.insert(pixels.begin(), count);
-      return pixels;
-    };
     Shape kernel(is_line ? 1 : 3);
     Shape pixels(kernel.size());
     for (int64_t& taps : kernel) taps = one_of({1, 2, 3, 3});
@@ -115,8 +120,8 @@ Workload RandomWorkloads::other_dimensions() {
     const int64_t groups = one_of({1, 1, 2});
     const int64_t in = extent(32);
     const int64_t out = extent(32);
-    json["layout"] = is_line ? (last ? "nwc" : "ncw") : (last ? "ndhwc" : "ncdhw");
-    json["inputs"]["x"] = laid_out(between(1, 3), groups * in, pixels);
+    json["layout"] = layout_name(is_line ? "w" : "dhw", last);
+    json["inputs"]["x"] = laid_out(between(1, 3), groups * in, pixels, last);
     add_window(json, kernel);
     const std::string dimensions = is_line ? "1d" : "3d";
     const std::string gradient = coin() ? "_grad" : "";
@@ -127,9 +132,10 @@ Workload RandomWorkloads::other_dimensions() {
       return;
     }
     const bool transposed = coin();
+    const auto [filters, depth] = transposed ? std::pair(in, out) : std::pair(out, in);
     json.update(
         {{"op", "conv" + dimensions + (transposed ? "_transpose" : "") + gradient}, {"groups", groups}});
-    json["inputs"]["w"] = laid_out(groups * (transposed ? in : out), transposed ? out : in, kernel);
+    json["inputs"]["w"] = laid_out(groups * filters, depth, kernel, last);
   });
 }
 

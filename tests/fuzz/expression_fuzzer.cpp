@@ -15,7 +15,7 @@ namespace {
 /// Each name's first letter decides its dtype.
 Expression typed_in_some_scope(const Syntax& syntax) {
   const auto input = [](const std::string& name) {
-    const auto letter = static_cast<size_t>(name.front());
+    const auto letter = static_cast<unsigned char>(name.front());
     return Expression::load(letter, std::array{DType::int64, DType::float32, DType::boolean}.at(letter % 3),
                             {});
   };

@@ -227,6 +227,7 @@ Pattern integer_pattern(const std::vector<int64_t>& integers) {
   std::iota(positions.begin(), positions.end(), 0);
   Pattern pattern = pattern_of(positions);
   std::vector<int64_t> choices;
+  choices.reserve(pattern.choices.size());
   for (const double position : pattern.choices) choices.push_back(integers.at(static_cast<size_t>(position)));
   pattern.set_integers(choices);
   return pattern;
