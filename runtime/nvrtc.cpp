@@ -245,6 +245,8 @@ Compiled compile_cuda(const Source& source, const DeviceInfo& device) {
     texts.push_back(text.c_str());
   }
   std::vector<std::string> given = source.options;
+  // The families use neither textures nor the device runtime, whose declarations take 5 ms to parse.
+  if (!source.from_user && (nvrtc.major > 12 || nvrtc.minor >= 4)) given.emplace_back("--minimal");
   const std::string text =
       take_macros(given) + source.text + std::string(source.from_user ? kSignatureTemplate : "");
   Nvrtc::Program program = nullptr;
