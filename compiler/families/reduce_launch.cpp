@@ -123,6 +123,8 @@ void ReduceLaunch::emit(const Spread& spread, Candidate& candidate, const SplitK
   writer.define("LENGTH", length_);
   writer.define("SPLITS", splits_size(spread.splits));
   writer.define("VECTOR", spread.vector);
+  // Left to itself, ptxas spills some of several reductions' totals to make room for more blocks.
+  if (region_.reductions.size() > 1) writer.define("RESIDENT_BLOCKS", 1);
   candidate.steps.push_back(std::move(writer).finish("reduce.cl", blocks(spread), spread.threads));
 }
 
