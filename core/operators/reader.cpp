@@ -153,7 +153,7 @@ void OperatorReader::require_float(std::string_view name, std::string_view cause
   const DType dtype = inputs_.find(name)->second.dtype;
   if (is_float(dtype)) return;
   (has_input(name) ? dtype_field(name) : workload_.at("dtype"))
-      .fail(fmt::format("{} is {}, but {}", name, to_string(dtype), cause));
+      .fail(fmt::format("{} is {}, but {}; use float32, float16 or bfloat16", name, to_string(dtype), cause));
 }
 
 void OperatorReader::require_integer(std::string_view name) const {
