@@ -2,10 +2,28 @@
 
 import os
 import re
+import socket
 import subprocess
 
+import pytest
+
 from harness import PATIENCE_S, PROGRAM, ROOT, Daemon, eventually
-from s3 import free_port
+
+
+@pytest.fixture
+def reserve_port():
+    """A socket that is bound and does not listen keeps connections off its port, but not a daemon."""
+    held = []
+
+    def reserve():
+        held.append(socket.socket())
+        held[-1].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held[-1].bind(("127.0.0.1", 0))
+        return held[-1].getsockname()[1]
+
+    yield reserve
+    for each in held:
+        each.close()
 
 
 def has_sent_all(daemon):
@@ -13,10 +31,10 @@ def has_sent_all(daemon):
     return upstream is None or upstream["unsent"] == 0
 
 
-def test_the_recipe_works(tmp_path, monkeypatch):
+def test_the_recipe_works(tmp_path, monkeypatch, reserve_port):
     page = (ROOT / "docs" / "team.md").read_text()
     for port in set(re.findall(r":75\d\d\b", page)):
-        page = page.replace(port, f":{free_port()}")
+        page = page.replace(port, f":{reserve_port()}")
     lines = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
     assert any("import" in line for line in lines)
 
