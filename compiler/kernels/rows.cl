@@ -68,9 +68,10 @@ INLINE void measure_softmax(Args args, Row* row, int r, LOCAL float* exchange) {
   const float stray = stray_term(args, row, r, -INFINITE);
   if (HELD) measure(args, row, r, MAXIMUM, exchange);
   float largest = HELD ? results[0] : stray;
-  float total = !TRIMMED ? 0.0f
-                : HELD ? quick_exp(op_subtract(stray, largest))
-                : stray == -INFINITE ? 0.0f : 1.0f;
+  float total = !TRIMMED             ? 0.0f
+                : HELD               ? quick_exp(op_subtract(stray, largest))
+                : stray == -INFINITE ? 0.0f
+                                     : 1.0f;
   FOR_EACH_CHUNK(chunk) {
     float part = 0.0f;
     FOR_EACH_STEP(step, chunk) {
