@@ -6,14 +6,7 @@
 // for a vector of terms; and finish(), which takes their sums.
 
 #include "team.cl"
-
-#if WHOLES
-typedef int64 Value;
-#define TYPED(name) name##_whole
-#else
-typedef float Value;
-#define TYPED(name) name
-#endif
+#include "value.cl"
 
 INLINE Value plus_value(Value a, Value b) { return TYPED(combine)(SUM, a, b); }
 

@@ -9,14 +9,7 @@
 
 #include "combine.cl"
 #include "search.cl"
-
-#if WHOLES
-typedef int64 Value;
-#define TYPED(name) name##_whole
-#else
-typedef float Value;
-#define TYPED(name) name
-#endif
+#include "value.cl"
 
 INLINE void add_update(Args args, index_t row, index_t column, Value* totals, Value* lost) {
   Value terms[VECTOR];

@@ -86,21 +86,11 @@ inline std::vector<KernelCase> mma_contraction_cases() {
 }
 
 inline std::vector<KernelCase> hopper_contraction_cases() {
-  const auto tma = [](const char* family, int64_t cluster, int64_t epilogue_threads) {
-    return Config{{"family", family},
-                  {"tile_m", 64},
-                  {"tile_n", 64},
-                  {"swapped", 0},
-                  {"stages", 3},
-                  {"cluster", cluster},
-                  {"epilogue_threads", epilogue_threads},
-                  {"split_k", 1}};
-  };
-  const Config in_place = tma("tma_gemm", 1, 0);
+  const Config in_place = tma_config("tma_gemm", 1, 0);
   return {
       {"parts_of_wider_matrices",
        R"({"op": "matmul", "dtype": "float16", "inputs": {"a": {"shape": [70, 131], "strides": [200, 1]}, "b": {"shape": [131, 67], "strides": [104, 1]}}})",
-       tma("tma_gemm", 2, 0)},
+       tma_config("tma_gemm", 2, 0)},
       {"heads",
        R"({"op": "matmul", "dtype": "bfloat16", "transpose_b": true,
            "inputs": {"a": {"shape": [2, 3, 70, 40], "strides": [8400, 40, 120, 1]}, "b": {"shape": [2, 3, 90, 40], "strides": [32400, 40, 360, 1]}}})",
@@ -122,18 +112,18 @@ inline std::vector<KernelCase> hopper_contraction_cases() {
       {"ranged_rows_and_strides",
        R"({"op": "dense", "dtype": "float16", "inputs": {"x": ["M", "K"], "w": [520, "K"]},
            "ranges": {"M": [2049, 4096], "K": {"min": 72, "max": 128, "multiple_of": 8}}})",
-       tma("tma_gemm", 1, 128)},
+       tma_config("tma_gemm", 1, 128)},
       {"ranged_images",
        R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": ["N", 12, 12, 64], "w": [72, 3, 3, 64]},
            "padding": 1, "outputs": ["dw"], "ranges": {"N": [1, 4]}})",
-       tma("tma_gemm", 2, 0)},
+       tma_config("tma_gemm", 2, 0)},
       {"channels_last_by_their_strides",
        R"({"op": "conv2d", "dtype": "float16", "padding": 1, "out": {"strides": [6480, 1, 720, 72]},
            "inputs": {"x": {"shape": [2, 64, 9, 10], "strides": [5760, 1, 640, 64]}, "w": {"shape": [72, 64, 3, 3], "strides": [576, 1, 192, 64]}}})",
        in_place},
       {"line_of_pixels",
        R"({"op": "conv1d", "dtype": "float16", "inputs": {"x": [2, 40, 150], "w": {"shape": [72, 40, 3], "dtype": "float8_e4m3"}}, "stride": 2, "padding": 1})",
-       tma("repacked_tma_gemm", 1, 0)},
+       tma_config("repacked_tma_gemm", 1, 0)},
       {"volume_of_floats",
        R"({"op": "conv3d", "inputs": {"x": [2, 10, 5, 6, 7], "w": [40, 10, 3, 3, 3]}, "padding": 1})",
        {{"family", "warp_specialized_gemm"},

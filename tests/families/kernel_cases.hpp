@@ -156,32 +156,33 @@ inline std::vector<KernelCase> narrow_cases() {
   };
 }
 
+inline Config tma_config(const char* family, int64_t cluster, int64_t epilogue_threads) {
+  return Config{{"family", family},
+                {"tile_m", 64},
+                {"tile_n", 64},
+                {"swapped", 0},
+                {"stages", 3},
+                {"cluster", cluster},
+                {"epilogue_threads", epilogue_threads},
+                {"split_k", 1}};
+}
+
 inline std::vector<KernelCase> hopper_cases() {
-  const auto tma = [](const char* family, int64_t cluster, int64_t epilogue_threads) {
-    return Config{{"family", family},
-                  {"tile_m", 64},
-                  {"tile_n", 64},
-                  {"swapped", 0},
-                  {"stages", 3},
-                  {"cluster", cluster},
-                  {"epilogue_threads", epilogue_threads},
-                  {"split_k", 1}};
-  };
   std::vector<KernelCase> cases{
       {"tiled", R"({"op": "dense", "math": "tf32", "inputs": {"x": [70, 400], "w": [72, 400]}})",
-       tma("tma_gemm", 2, 0)},
+       tma_config("tma_gemm", 2, 0)},
       {"image",
        R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [4, 12, 12, 64], "w": [72, 3, 3, 64]}, "padding": 1, "outputs": ["dw"]})",
-       tma("tma_gemm", 4, 0)},
+       tma_config("tma_gemm", 4, 0)},
       {"several_tiles_a_block",
        R"({"op": "dense", "dtype": "float16", "inputs": {"x": [4100, 136], "w": [520, 136], "bias": [520]}})",
-       tma("tma_gemm", 1, 128)},
+       tma_config("tma_gemm", 1, 128)},
       {"repacked_image",
        R"({"op": "conv2d_transpose", "math": "tf32", "inputs": {"x": [2, 37, 6, 7], "w": [37, 70, 3, 3]}, "stride": 2})",
-       tma("repacked_tma_gemm", 1, 0)},
+       tma_config("repacked_tma_gemm", 1, 0)},
       {"image_with_no_padding_in_reach",
        R"({"op": "conv2d_transpose", "dtype": "float16", "inputs": {"x": [1, 16, 6, 2], "w": [16, 64, 1, 2]}, "padding": [0, 1]})",
-       tma("repacked_tma_gemm", 1, 0)},
+       tma_config("repacked_tma_gemm", 1, 0)},
       {"shared_row",
        R"({"op": "softmax", "inputs": {"x": [3, 2001]}})",
        {{"family", "rows"}, {"threads", 64}, {"lanes", 64}, {"held", 1}, {"trimmed", 1}, {"cluster", 4}}},
