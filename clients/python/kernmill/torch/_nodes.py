@@ -21,6 +21,7 @@ DTYPES = {
     torch.int64: "int64",
     torch.bool: "bool",
 }
+REASON = "kernmill_reason"  # In a node's `meta`: why it was left to PyTorch.
 SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 
 
@@ -81,6 +82,12 @@ def add_node(graph: Any, target: Any, args: tuple[Any, ...], example: Any, **kwa
     node = graph.call_function(target, args, kwargs)
     node.meta["val"] = example
     return node
+
+
+def add_traced(graph: Any, target: Any, *args: Any, **kwargs: Any) -> Node:
+    examples, options = torch.fx.map_arg((args, kwargs), example_of)
+    with tensors_in(examples)[0].fake_mode:
+        return add_node(graph, target, args, target(*examples, **options), **kwargs)
 
 
 def become(node: Node, target: Any, *args: Any, **kwargs: Any) -> None:

@@ -7,9 +7,12 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from kernmill.torch._aten import translation_for
+from kernmill.torch._attention import rewrite_attention
 from kernmill.torch._nodes import (
+    REASON,
     Node,
     add_node,
+    add_traced,
     aliases_of,
     become,
     example_like,
@@ -19,15 +22,12 @@ from kernmill.torch._nodes import (
     is_tensor,
     is_view,
     name_of,
-    tensors_in,
 )
 from kernmill.torch._operators import draw_seeds, index_put_, no_elements
 from kernmill.torch._placement import move_constructors, pass_scalars_as_tensors
 from kernmill.torch._sizes import Symbols, bytes_of, is_same, is_same_shape
 
 aten = torch.ops.aten
-
-REASON = "kernmill_reason"  # In a node's `meta`: why it was left to PyTorch.
 
 _LARGE_BYTES = 4 << 20  # Writing as much takes about as long as a launch of PyTorch's.
 _BLOCK_MASKS = {"flex_attention": 4, "flex_attention_backward": 9}  # Their places among the arguments.
@@ -36,6 +36,7 @@ _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 def prepare(module: Any, device: Any, symbols: Symbols) -> None:
     graph = module.graph
+    rewrite_attention(graph)
     for node in list(graph.nodes):
         if node.op == "call_function":
             _simplify(module, node)
@@ -90,18 +91,12 @@ def _drop_block_lists(node: Node, position: int) -> None:
     node.update_arg(position, torch.fx.map_arg(block_mask, lambda part: None if is_tensor(part) else part))
 
 
-def _traced(graph: Any, target: Any, *args: Any, **kwargs: Any) -> Node:
-    examples, options = torch.fx.map_arg((args, kwargs), example_of)
-    with tensors_in(examples)[0].fake_mode:
-        return add_node(graph, target, args, target(*examples, **options), **kwargs)
-
-
 def _gather_first(graph: Any) -> None:
     """A cross-entropy picks one of each row's log-probabilities, so only those need be computed."""
 
     def picked(source: Node, dim: int, index: Node) -> Node:
         if source.target in _CASTS and example_of(source.args[0]).device == example_of(source).device:
-            return _traced(
+            return add_traced(
                 graph,
                 aten._to_copy.default,
                 picked(source.args[0], dim, index),
@@ -114,10 +109,10 @@ def _gather_first(graph: Any) -> None:
             if is_same_shape(terms.shape, example_of(source).shape) and is_same_shape(
                 rows.shape, example_of(index).shape
             ):
-                return _traced(
+                return add_traced(
                     graph, source.target, picked(source.args[0], dim, index), source.args[1], **source.kwargs
                 )
-        return _traced(graph, aten.gather.default, source, dim, index)
+        return add_traced(graph, aten.gather.default, source, dim, index)
 
     for node in graph.find_nodes(op="call_function", target=aten.gather.default):
         source, dim, index = node.args[:3]

@@ -7,6 +7,7 @@ import torch
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import make_channels_last_strides_for
 
+from kernmill.torch._attention import rewrite_attention
 from kernmill.torch._nodes import (
     Node,
     add_node,
@@ -29,6 +30,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     for alias in joint.graph.find_nodes(op="call_function", target=aten.alias.default):
         # Autograd makes two of each result that it saves, and would save one of them in the result's place.
         alias.replace_all_uses_with(alias.args[0], delete_user_cb=lambda user: user.op != "output")
+    rewrite_attention(joint.graph)
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
     )

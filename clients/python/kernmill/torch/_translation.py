@@ -10,6 +10,7 @@ from kernmill.torch import _values as values
 from kernmill.torch._aten import arguments_of, translation_for
 from kernmill.torch._nodes import (
     DTYPES,
+    REASON,
     SCALARS,
     Example,
     Node,
@@ -23,7 +24,7 @@ from kernmill.torch._nodes import (
     tensors_in,
 )
 from kernmill.torch._placement import device_of
-from kernmill.torch._prepare import REASON, prepare
+from kernmill.torch._prepare import prepare
 from kernmill.torch._sizes import Symbols, hint, is_same, memory_order, plain
 from kernmill.torch._values import Operation, Value
 

@@ -1,4 +1,4 @@
-"""FlexAttention. Its score and mask functions become the expressions of one `attention`."""
+"""Attention. FlexAttention's score and mask functions become its expressions."""
 
 import math
 from typing import Any
@@ -13,6 +13,22 @@ from kernmill.torch._values import Operand, Value, elementwise
 
 _MAX_EXPRESSION = 4096  # A value that is used twice is spelt twice, so some functions grow exponentially.
 _LOG2_E = math.log2(math.e)  # The operator's log-sum-exp has base 2.
+
+
+@translates("kernmill::attention")
+def _masked_attention(out: Example, q: Value, k: Value, v: Value, *rest: Any) -> tuple[Value, Value]:
+    mask, bias, causal, scale, _ = rest
+    inputs = {"q": q, "k": k, "v": v, "mask": mask, "bias": bias}
+    y = values.operation("attention", inputs, q.dtype, out[0].shape, causal=causal, scale=scale)
+    return y, y.other_result("lse", "float32", q.shape[:3])
+
+
+@translates("kernmill::attention_backward")
+def _masked_attention_backward(out: Example, dy: Value, y: Value, lse: Value, *rest: Any) -> list[Value]:
+    q, k, v, mask, bias, causal, scale = rest
+    inputs = {"q": q, "k": k, "v": v, "mask": mask, "bias": bias, "y": y, "lse": lse, "dy": dy}
+    dq = values.operation("attention_grad", inputs, q.dtype, q.shape, causal=causal, scale=scale)
+    return [dq, dq.other_result("dk", q.dtype, k.shape), dq.other_result("dv", q.dtype, v.shape)]
 
 
 class _Pair:
@@ -86,7 +102,7 @@ def _attention(op: str, tensors: dict[str, Value], scale: float, score: Any, mas
         "visible": pair.expression(mask[0], *pair.indices, *mask[1]),
     }
     shape = (*q.shape[:3], tensors["v"].shape[3]) if op == "attention" else q.shape
-    return values.operation(op, tensors | pair.inputs, "float32", shape, scale=scale, **expressions)
+    return values.operation(op, tensors | pair.inputs, q.dtype, shape, scale=scale, **expressions)
 
 
 @translates("flex_attention")
@@ -113,7 +129,7 @@ def _flex_attention_backward(out: Example, q: Value, k: Value, v: Value, *rest: 
     dq = _attention(
         "attention_grad", tensors, scale, (score, score_captures), (block_mask[-1], mask_captures)
     )
-    return dq, dq.other_result("dk", "float32", k.shape), dq.other_result("dv", "float32", v.shape)
+    return dq, dq.other_result("dk", q.dtype, k.shape), dq.other_result("dv", q.dtype, v.shape)
 
 
 def _is_zero(value: Value) -> bool:
