@@ -138,8 +138,8 @@ class Solvers {
         has_ranges_(has_ranges) {
     Families families;
     for (const auto offer :
-         {offer_maps, offer_piecewise, offer_transposes, offer_reductions, offer_rows, offer_multipass,
-          offer_scans, offer_scatters, offer_windows, offer_window_gradients, offer_narrow,
+         {offer_maps, offer_piecewise, offer_transposes, offer_reductions, offer_rows, offer_columns,
+          offer_multipass, offer_scans, offer_scatters, offer_windows, offer_window_gradients, offer_narrow,
           offer_narrow_gradients, offer_contractions}) {
       if (!problem_.region.attention) offer(problem_, families);
     }

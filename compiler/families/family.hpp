@@ -77,6 +77,7 @@ void offer_piecewise(const Problem& problem, Families& families);
 void offer_transposes(const Problem& problem, Families& families);
 void offer_reductions(const Problem& problem, Families& families);
 void offer_rows(const Problem& problem, Families& families);
+void offer_columns(const Problem& problem, Families& families);
 void offer_multipass(const Problem& problem, Families& families);
 void offer_scans(const Problem& problem, Families& families);
 void offer_scatters(const Problem& problem, Families& families);

@@ -27,10 +27,10 @@ ReduceLaunch::ReduceLaunch(const Problem& problem, const Region& region)
       length_(region.row_length()) {
   const Expressions values = values_at_points(region);
   loads_ = std::ssize(loads_in(values));
-  bytes_ = region.read_bytes(values);
+  read_bytes_ = region.read_bytes(values);
   for (const Region::Write& write : region.writes) {
     if (!write.per_row)
-      bytes_ += static_cast<double>((rows_ * length_).value() * write.access.memory.element_bytes());
+      written_bytes_ += static_cast<double>((rows_ * length_).value() * write.access.memory.element_bytes());
   }
   for (const Reduction& reduction : region.reductions) words_ += size_of(widest_dtype(reduction.type())) / 4;
   const Sweep widest = sweep(layout_.widest_vector);
@@ -68,6 +68,8 @@ Estimate ReduceLaunch::estimate(const Spread& spread) const {
   const auto steps = static_cast<double>(layout.steps.value());
   // A CPU's work-items run one after another, so it is each one's own walk that must follow memory.
   const double strides_across = problem_.model.is_cpu() && !layout_.along_memory ? 4 : 1;
+  const auto vector_bytes = static_cast<double>(layout_.element_bytes * spread.vector);
+  const double waste = layout.sector_waste(vector_bytes, layout_.far_bytes);
   return problem_.model.time_us(
       {.blocks = blocks(spread).value(),
        .threads = spread.threads,
@@ -76,11 +78,12 @@ Estimate ReduceLaunch::estimate(const Spread& spread) const {
        .instructions =
            30 + (strides_across * steps * step_instructions_) + layout.combining_instructions(held * words_),
        .round_trips = steps / static_cast<double>(spread.unroll),
-       .l1_cycles =
-           steps * static_cast<double>(loads_ * spread.threads) / 32 *
-           layout.load_cycles(static_cast<double>(layout_.element_bytes * spread.vector), layout_.far_bytes),
+       .l1_cycles = steps * static_cast<double>(loads_ * spread.threads) / 32 *
+                    layout.load_cycles(vector_bytes, layout_.far_bytes),
+       .cache_bytes = waste * (read_bytes_ + (waste * written_bytes_)),
        .memory_bytes =
-           bytes_ + (4 * static_cast<double>(words_ * spread.splits) * static_cast<double>(rows_.value()))});
+           read_bytes_ + written_bytes_ +
+           (4 * static_cast<double>(words_ * spread.splits) * static_cast<double>(rows_.value()))});
 }
 
 void ReduceLaunch::define_terms(KernelWriter& writer, int64_t width) const {

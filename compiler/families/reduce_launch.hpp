@@ -43,7 +43,8 @@ class ReduceLaunch {
   Size length_;
   int64_t words_ = 0;  ///< Of one term of each reduction.
   int64_t loads_;
-  double bytes_;              ///< That are read, and written at each point.
+  double read_bytes_;
+  double written_bytes_ = 0;  ///< At the points.
   double step_instructions_;  ///< Of the widest vector.
 };
 

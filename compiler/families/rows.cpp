@@ -159,7 +159,8 @@ class Rows final : public Family {
             .l1_cycles = steps * ((reads * static_cast<double>(held_words_)) + 1 + others) *
                          static_cast<double>(layout.threads) / 32 *
                          layout.load_cycles(vector_bytes, layout_.far_bytes),
-            .cache_bytes = bytes_ + ((reads - 1) * held_bytes_),
+            .cache_bytes =
+                (bytes_ + ((reads - 1) * held_bytes_)) * layout.sector_waste(vector_bytes, layout_.far_bytes),
             // Narrow loads fill the queues of memory with less, and those of odd rows also straddle sectors.
             .memory_bytes =
                 (bytes_ + (rereads * held_bytes_)) * (1 + (rates::kRowsNarrowLoadBytes / vector_bytes))};

@@ -5,6 +5,10 @@
 
 namespace kernmill::compiler {
 
+int64_t Team::parts(const CostModel& model) const {
+  return model.cuda_capability() > 0 ? std::max<int64_t>(1, threads / std::max<int64_t>(teams(), 32)) : lanes;
+}
+
 double Team::combining_instructions(int64_t count) const {
   const bool crosses_warps = lanes > 1 && (lanes_adjacent ? lanes : threads) > 32;
   return static_cast<double>(count) *
@@ -15,6 +19,11 @@ double Team::combining_instructions(int64_t count) const {
 double Team::load_cycles(double bytes, double far_bytes) const {
   const auto adjacent = static_cast<double>(std::min<int64_t>(32, lanes_adjacent ? lanes : teams()));
   return warp_access_cycles(bytes, std::min(far_bytes, 128.0) / adjacent);
+}
+
+double Team::sector_waste(double bytes, double far_bytes) const {
+  if (lanes_adjacent) return 1;
+  return std::max(1.0, std::min(far_bytes, 64.0) / (bytes * static_cast<double>(teams())));
 }
 
 void Team::define(KernelWriter& writer) const {

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "compiler/families/cost_model.hpp"
 #include "compiler/families/sweep.hpp"
 
 namespace kernmill::compiler {
@@ -20,10 +21,15 @@ struct Team {
   int64_t teams() const { return threads / lanes; }
   /// For combining `count` values.
   int64_t shared_bytes(int64_t count) const { return lanes > 1 ? 4 * count * threads : 0; }
+  /// The partial results of a team that meet in shared memory, where teams lie side by side.
+  int64_t parts(const CostModel& model) const;
   double combining_instructions(int64_t count) const;
   /// The L1 cycles of a warp's load of `bytes` a thread, where whatever is not adjacent lies `far_bytes`
   /// apart.
   double load_cycles(double bytes, double far_bytes) const;
+  /// How many times its bytes such a load costs the cache, which hands out 64 at a time. A store costs the
+  /// square of that, as what it leaves of them must be fetched.
+  double sector_waste(double bytes, double far_bytes) const;
 
   void define(KernelWriter& writer) const;
 };

@@ -128,6 +128,20 @@ class Grouping {
            });
   }
 
+  bool has_attention(const Cluster& cluster) const {
+    return graph_.operations[cluster.members.front()].op.starts_with("attention");
+  }
+
+  /// Attention's fast kernels have no registers to spare for an epilogue, and store each result once.
+  bool only_stores(size_t position) const {
+    const Operation& operation = graph_.operations[position];
+    if (operation.op != "elementwise" || operation.attributes.at("expr") != "x") return false;
+    const ValueId x = operation.inputs.at("x");
+    return !model_.storage[x].recomputed &&
+           graph_.values[x].dtype == graph_.values[operation.results[0]].dtype &&
+           !is_needed(x, {&position, 1});
+  }
+
   bool may_join(size_t target, const Cluster& own) const {
     const Cluster& cluster = clusters_[target];
     const size_t position = own.members.front();
@@ -137,6 +151,7 @@ class Grouping {
       if (std::ranges::any_of(readers_[*input], [&](size_t reader) { return cluster_of_[reader] >= target; }))
         return false;
     }
+    if (has_attention(cluster)) return only_stores(position);
     if (cluster.kind == Kind::heavy)
       return own.kind == Kind::pointwise && own.points == cluster.points &&
              !belongs_with_its_readers(position);

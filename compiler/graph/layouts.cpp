@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <tuple>
 
 namespace kernmill::compiler::graph {
 namespace {
@@ -69,7 +70,8 @@ Order reshaped(Order order, const Sizes& from, const Sizes& to) {
 
 class LayoutChoice {
  public:
-  explicit LayoutChoice(Model& model) : model_(model), graph_(model.graph), orders_(graph_.values.size()) {}
+  explicit LayoutChoice(Model& model)
+      : model_(model), graph_(model.graph), orders_(graph_.values.size()), has_order_(graph_.values.size()) {}
 
   void run() {
     std::vector<const Operation*> convolved_by(graph_.values.size());
@@ -79,12 +81,15 @@ class LayoutChoice {
         if (name == "x" || name == "dy") convolved_by[value] = &operation;
       }
     }
-    for (size_t input = 0; input < graph_.inputs.size(); ++input)
+    for (size_t input = 0; input < graph_.inputs.size(); ++input) {
       orders_[input] = order_of(model_.storage[input].strides);
+      has_order_[input] = is_matrix(input);
+    }
     for (const Operation& operation : graph_.operations) {
       for (const ValueId result : operation.results) {
         Storage& storage = model_.storage[result];
         const Sizes& shape = graph_.values[result].shape;
+        has_order_[result] = is_matrix(result) && has_own_order(operation, result);
         if (storage.output) {
           orders_[result] = order_of(storage.strides);
           continue;
@@ -101,6 +106,7 @@ class LayoutChoice {
   Order natural_order(const Operation& operation, ValueId result) const {
     const Sizes& shape = graph_.values[result].shape;
     if (is_convolution(operation)) return channels_last(operation, shape.size());
+    if (!has_order_[result]) return row_major(shape.size());
     if (operation.op == "matmul" || operation.op == "dense" || operation.op == "embedding")
       return row_major(shape.size());
     if (operation.op == "reshape") {
@@ -115,10 +121,17 @@ class LayoutChoice {
     }
     // Not that of a bias, which may be larger.
     if (operation.op == "attention" && shape.size() == 4) return orders_[operation.inputs.at("q")];
+    if (operation.op == "attention_grad") {
+      // "dk" lies as "k" does. The first result has no name.
+      const std::string& name = graph_.values[result].result;
+      const ValueId operand = operation.inputs.at(name.empty() ? "q" : name.substr(1));
+      if (graph_.values[operand].shape == shape) return orders_[operand];
+    }
     // The largest operand decides. Of two, one that a kernel computes, and the later of those.
     std::optional<ValueId> leader;
     const auto rank = [&](ValueId value) {
-      return std::pair(elements_of(graph_.values[value]), graph_.values[value].producer);
+      return std::tuple(bool{has_order_[value]}, elements_of(graph_.values[value]),
+                        graph_.values[value].producer);
     };
     for (const auto& [name, value] : operation.inputs) {
       if (graph_.values[value].shape.size() == shape.size() && (!leader || rank(value) > rank(*leader)))
@@ -127,9 +140,22 @@ class LayoutChoice {
     return leader ? orders_[*leader] : row_major(shape.size());
   }
 
+  /// A constant, a broadcast or an outer product could lie in any order, so it has no say in another's.
+  bool has_own_order(const Operation& operation, ValueId result) const {
+    if (operation.op == "broadcast") return false;
+    return kind_of(operation) == Kind::heavy || model_.storage[result].output ||
+           std::ranges::any_of(operation.inputs,
+                               [this](const auto& input) { return has_order_[input.second]; });
+  }
+
+  bool is_matrix(ValueId value) const {
+    return std::ranges::count_if(graph_.values[value].shape, [](const Size& size) { return size != 1; }) > 1;
+  }
+
   Model& model_;
   const OperatorGraph& graph_;
   std::vector<Order> orders_;  ///< By value.
+  std::vector<bool> has_order_;
 };
 
 void assemble(Model& model, const Operation& concatenation, const std::vector<size_t>& uses,

@@ -1,6 +1,7 @@
 #include "compiler/graph/recompute.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace kernmill::compiler::graph {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 constexpr size_t kMostOperations = 24;
 /// A value that is so much smaller than the one it leads to is cheap to store, as a row's mean is.
 constexpr int64_t kSmallShare = 16;
+constexpr std::array kSlowFunctions{"sin(", "cos(", "tan(", "exp(", "log(", "pow(", "erf(", "tanh("};
 
 class Recomputation {
  public:
@@ -35,7 +37,9 @@ class Recomputation {
       if (writer_[value] == nullptr || !can_be_recomputed(value)) continue;
       Closure closure;
       gather(value, elements_of(graph_.values[value]), closure);
-      if (closure.operations > kMostOperations || saving(value, closure) <= 0) continue;
+      if (closure.operations > kMostOperations || repeats_slow_function(value, closure) ||
+          saving(value, closure) <= 0)
+        continue;
       for (const ValueId inner : closure.computed) model_.storage[inner].recomputed = true;
       for (const ValueId leaf : closure.leaves) {
         for (const Group* reader : readers_[value]) {
@@ -83,6 +87,19 @@ class Recomputation {
         closure.leaves.insert(input);
       }
     }
+  }
+
+  /// As a table of sines would be computed again for each head that it turns.
+  bool repeats_slow_function(ValueId value, const Closure& closure) const {
+    const auto repeats = [&](const Group* reader) {
+      return reader->points > 2 * elements_of(graph_.values[value]);
+    };
+    return std::ranges::any_of(readers_[value], repeats) &&
+           std::ranges::any_of(closure.computed, [&](ValueId inner) {
+             const std::string expr = producer_of(inner).attributes.value("expr", "");
+             return std::ranges::any_of(
+                 kSlowFunctions, [&](const char* name) { return expr.find(name) != std::string::npos; });
+           });
   }
 
   /// In bytes of traffic.

@@ -2,6 +2,9 @@
 
 enum { SUM, MAXIMUM, MINIMUM };
 
+// Of several kinds, each in two bits.
+INLINE int kind_at(uint64 kinds, int position) { return kinds >> 2 * position & 3; }
+
 INLINE float identity(int kind) { return kind == SUM ? 0.0f : kind == MAXIMUM ? -INFINITE : INFINITE; }
 
 INLINE float combine(int kind, float a, float b) {

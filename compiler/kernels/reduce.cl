@@ -39,12 +39,19 @@ INLINE void add(Totals* totals, const Totals* terms, bool exist) {
 #endif
 }
 
+#if ROW_VECTOR > 1
+#define COMBINE_LANES(suffix, kind, values) \
+  team_combine_vectors##suffix(kind, values, ROW_VECTOR, ROW_VECTOR, exchange##suffix)
+#else
+#define COMBINE_LANES(suffix, kind, values) team_combine##suffix(kind, values, 1, exchange##suffix)
+#endif
+
 // Leaves ROW_VECTOR values of each reduction side by side.
-#define CONCLUDE(values, count, kind_of, combine, team_combine, exchange)                           \
-  FOR(r, count) {                                                                                   \
-    FOR(i, ROW_VECTOR) values[r * ROW_VECTOR + i] = values[r * VECTOR + i];                         \
-    FOR(i, TERM_VECTOR - 1) values[r] = combine(kind_of(r), values[r], values[r * VECTOR + i + 1]); \
-    team_combine(kind_of(r), values + r * ROW_VECTOR, ROW_VECTOR, exchange);                        \
+#define CONCLUDE(values, count, kind_of, suffix)                                                            \
+  FOR(r, count) {                                                                                           \
+    FOR(i, ROW_VECTOR) values[r * ROW_VECTOR + i] = values[r * VECTOR + i];                                 \
+    FOR(i, TERM_VECTOR - 1) values[r] = combine##suffix(kind_of(r), values[r], values[r * VECTOR + i + 1]); \
+    COMBINE_LANES(suffix, kind_of(r), values + r * ROW_VECTOR);                                             \
   }
 
 KERNEL void reduce_kernel(PARAMETERS) {
@@ -72,8 +79,8 @@ KERNEL void reduce_kernel(PARAMETERS) {
     }
     add(&total, &part, true);
   }
-  CONCLUDE(total.real, REALS, REAL_KIND, combine, team_combine, exchange)
-  IF_WHOLES(CONCLUDE(total.whole, WHOLES, WHOLE_KIND, combine_whole, team_combine_whole, exchange_whole))
+  CONCLUDE(total.real, REALS, REAL_KIND, )
+  IF_WHOLES(CONCLUDE(total.whole, WHOLES, WHOLE_KIND, _whole))
 
   if (LANE == 0 && own < ROWS)
     finish(args, (SPLITS > 1 ? split : 0) * ROWS + own, total.real IF_WHOLES(, total.whole));

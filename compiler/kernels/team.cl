@@ -25,6 +25,7 @@
 #define NEAREST_APART LANE_DISTANCE
 #endif
 #define LANES_APART (LANE_DISTANCE * LANES / NEAREST_APART)
+#define MOST_PARTS (LANES_APART > 1 ? LANES_APART : 1)
 
 #define VALUE float
 #define TYPED(name) name

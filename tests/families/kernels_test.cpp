@@ -39,6 +39,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
     std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
   }
   if (capability == 90) {
+    cases.push_back({"batch_norm_in_a_cluster", kBatchNormOfChannelsLast, columns_config(4)});
     std::ranges::move(hopper_cases(), std::back_inserter(cases));
     std::ranges::move(hopper_contraction_cases(), std::back_inserter(cases));
   }

@@ -41,6 +41,13 @@ inline Config rows_config(int64_t held, int64_t trimmed) {
           {"held", held},     {"trimmed", trimmed}, {"cluster", 1}};
 }
 
+inline Config columns_config(int64_t cluster) {
+  return {{"family", "columns"}, {"threads", 128}, {"lanes", 32}, {"unroll", 2}, {"cluster", cluster}};
+}
+
+inline constexpr const char* kBatchNormOfChannelsLast =
+    R"({"op": "batch_norm", "inputs": {"x": [3, 50, 24], "scale": [24]}, "axis": 2, "outputs": ["out", "mean", "variance"]})";
+
 /// Concatenations, odd rows and losses, which have code of their own.
 inline std::vector<KernelCase> language_model_cases() {
   return {
@@ -134,6 +141,9 @@ inline std::vector<KernelCase> region_cases() {
       {"batch_norm_in_passes",
        R"({"op": "batch_norm", "inputs": {"x": [3, 50, 8], "scale": [8]}, "axis": 2, "outputs": ["out", "mean", "variance"]})",
        reduce_config(3, "multipass")},
+      {"batch_norm_in_one_launch", kBatchNormOfChannelsLast, columns_config(1)},
+      {"softmax_down_columns", R"({"op": "softmax", "axis": 0, "inputs": {"x": [70, 6]}})",
+       columns_config(1)},
       {"softmax_of_a_product",
        R"json({"op": "graph", "inputs": {"x": [8, "T"]}, "ranges": {"T": [1, 2]}, "outputs": {"y": 1}, "nodes": [
            {"op": "elementwise", "expr": "x * 0.3", "inputs": {"x": "x"}},
