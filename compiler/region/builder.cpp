@@ -267,7 +267,9 @@ Expression RegionBuilder::read(const TensorView& tensor, const Expressions& poin
 void RegionBuilder::order_loops() {
   region_.kept = loops_in(~bits_of(region_.reduced));
   const Access* walked = special_.empty() ? region_.largest_read(region_.terms()) : nullptr;
-  sort_by_steps(region_.kept, (walked != nullptr ? *walked : region_.writes.front().access).address);
+  // An address says nothing of the loops behind its indices, such as a pooling gradient's pixels.
+  const bool shows_order = walked != nullptr && walked->indices.empty();
+  sort_by_steps(region_.kept, (shows_order ? *walked : region_.writes.front().access).address);
   if (walked != nullptr) sort_by_steps(region_.reduced, walked->address);
 }
 

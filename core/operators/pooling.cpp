@@ -102,7 +102,7 @@ class PoolReader {
         covers = covers && at >= 0 && offset < span_of(window_[axis]) &&
                  call(Op::equal, call(Op::mod, offset, dilation), 0);
       }
-      if (!indices) return where(covers, dy.at(position) / count(position), 0.0);
+      if (!indices) return where(covers, dy.at(position) * (1.0 / count(position)), 0.0);
       return where(call(Op::equal, indices->at(position), pixel_number(point)), dy.at(position), 0.0);
     });
     reader_.result("dx", graph_.reduce(shares, {Reduce::Kind::sum, all_axes(shape, rank)}));
