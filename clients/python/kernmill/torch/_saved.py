@@ -1,6 +1,7 @@
 """Splits a training step into its two passes, and decides how the tensors between them are stored."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,12 +19,13 @@ from kernmill.torch._nodes import (
     is_view,
     name_of,
 )
-from kernmill.torch._sizes import symbols_in
+from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _MIN_CHANNELS = 8  # With fewer, a pixel is less than one vector load.
+_MUCH_LARGER = 8
 
 
 def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> tuple[Any, Any]:
@@ -51,9 +53,35 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
             if stored is not None:
                 results[position] = _convert(node, placeholders[node.name], stored)
     output.args = (tuple(results),)
+    _release_weights_first(backward.graph)
     forward.recompile()
     backward.recompile()
     return forward, backward
+
+
+def _release_weights_first(graph: Any) -> None:
+    """Of a layer's two gradients, a much smaller one comes first. For a vocabulary's layer that releases the
+    saved weights before their own gradient takes as much again."""
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+    products = graph.find_nodes(op="call_function", target=aten.mm.default)
+    for large, small in pairwise(products):
+        ours, theirs = ([_views_behind(operand) for operand in each.args] for each in (large, small))
+        bases = {chain[0] for chain in theirs}
+        if (
+            bytes_of(example_of(large)) >= _MUCH_LARGER * bytes_of(example_of(small))
+            and any(chain[0] in bases for chain in ours)
+            and all(positions[base] < positions[large] for base in bases)
+            and not symbols_in([example_of(each) for chain in theirs for each in chain])
+        ):
+            for node in dict.fromkeys((*theirs[0], *theirs[1], small)):
+                if positions[node] > positions[large]:
+                    large.prepend(node)
+                    positions[node] = positions[large]
+
+
+def _views_behind(node: Node) -> list[Node]:
+    """From the tensor that has the memory to the node."""
+    return [*_views_behind(node.args[0]), node] if is_view(node) and not is_item(node) else [node]
 
 
 def _images(graph: Any) -> set[Node]:

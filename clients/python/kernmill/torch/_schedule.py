@@ -138,7 +138,7 @@ class _Scheduler:
             self._open += 2
         self._place_deferred(sources)
         together = _with_items(node)
-        if kind is not None:
+        if kind is not None or (name_of(node) == "embedding_dense_backward" and node in self._turnover):
             together += self._gradients_cast_from(node)
             if self._is_too_full_for(together):
                 self._open += 2
