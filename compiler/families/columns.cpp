@@ -19,18 +19,18 @@ class Columns final : public Family {
         layout_(region_),
         vector_(layout_.widest_vector),
         // The statistics stay in registers, so each is named by its code.
-        passes_(passes_of(region_,
-                          [count = 0](DType dtype) mutable {
-                            return Memory{fmt::format("statistics->value[{}][i]", count++), dtype};
-                          })),
+        passes_(passes_of(
+            region_,
+            [count = 0](DType dtype) mutable {
+              return Memory{fmt::format("statistics->value[{}][i]", count++), dtype};
+            },
+            Launches::one)),
         bytes_(region_.bytes()) {
     for (const Region& pass : passes_.reducing) {
       most_reductions_ = std::max(most_reductions_, std::ssize(pass.reductions));
       add_costs(pass, pass.terms());
     }
-    for (const Region& pass : passes_.writing) {
-      if (writes_points(pass)) add_costs(pass, pass.written(true));
-    }
+    if (passes_.points) add_costs(*passes_.points, passes_.points->written(true));
     for (const Region::Write& write : region_.writes)
       written_bytes_ += write.per_row ? 0 : static_cast<double>(write.access.memory.element_bytes());
   }
@@ -51,7 +51,9 @@ class Columns final : public Family {
     if (usage.shared_bytes > problem_.model.static_shared_bytes()) return "too little shared memory";
     if (knobs["unroll"] > 1 && usage.registers > problem_.model.unit_registers() / usage.threads)
       return "the loads in flight do not fit in registers";
-    return problem_.model.time_us(usage);
+    // While a block combines its totals, its unit mostly waits.
+    constexpr double kIdleShare = 0.35;
+    return problem_.model.time_us(usage) * (1 + kIdleShare);
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
@@ -73,8 +75,6 @@ class Columns final : public Family {
   }
 
  private:
-  bool writes_points(const Region& pass) const { return pass.kept.size() > region_.kept.size(); }
-
   Sweep sweep(const Region& pass) const {
     return {pass, {"row", region_.kept}, {"column", region_.reduced}, vector_};
   }
@@ -187,17 +187,14 @@ INLINE void conclude(Args args, int pass, index_t row, const float* totals, Stat
     std::string members = "  char none;\n";
     std::string values;
     std::string stores;
-    std::string rows;
-    for (const Region& pass : passes_.writing) {
-      VectorCode code = code_for(writer, pass);
-      if (!writes_points(pass)) {
-        rows = code.with_stores("finish_row", {}, true, "true");
-        continue;
-      }
-      members = result_members(pass, true, vector_);
-      values = code.assign("compute", result_assignments(pass, true, "results->"));
-      stores = result_stores(code, pass, true, "results->");
+    if (const std::optional<Region>& pass = passes_.points) {
+      VectorCode code = code_for(writer, *pass);
+      members = result_members(*pass, true, vector_);
+      values = code.assign("compute", result_assignments(*pass, true, "results->"));
+      stores = result_stores(code, *pass, true, "results->");
     }
+    const std::string rows =
+        passes_.rows ? code_for(writer, *passes_.rows).with_stores("finish_row", {}, true, "true") : "";
     writer.add(fmt::format(R"(
 typedef struct {{
 {}}} Results;

@@ -18,16 +18,19 @@ class Multipass final : public Family {
  public:
   explicit Multipass(const Problem& problem) : problem_(problem) {
     int count = 0;
-    passes_ = passes_of(problem.region, [&](DType dtype) {
-      return problem.scratch(fmt::format("statistic {}", count++), dtype, problem.region.rows());
-    });
+    passes_ = passes_of(
+        problem.region,
+        [&](DType dtype) {
+          return problem.scratch(fmt::format("statistic {}", count++), dtype, problem.region.rows());
+        },
+        Launches::each_pass);
     for (Region& region : passes_.reducing) {
       Problem& pass = problems_.emplace_back(problem);
       pass.region = std::move(region);
       pass.scratch_prefix = fmt::format("pass {} ", problems_.size());
       reductions_.push_back(reduce_family(pass));
     }
-    for (const Region& region : passes_.writing) maps_.emplace_back(map_family(problem, region));
+    if (passes_.points) map_.emplace(map_family(problem, *passes_.points));
     const int64_t blocks = problem.region.rows().value() / (RowLayout(problem.region).along_memory ? 1 : 32);
     is_promising_ = blocks <= 2 * problem.model.limits().units;
   }
@@ -41,14 +44,13 @@ class Multipass final : public Family {
       return "the statistics need too much scratch";
     Estimate total = 0.0;
     for (const auto& reduction : reductions_) total = total + reduction->estimate(knobs);
-    for (const FixedMap& map : maps_) total = total + map.estimate;
-    return total;
+    return map_ ? total + map_->estimate : total;
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     for (const Memory& memory : passes_.statistics) candidate.buffers.push_back(scratch_buffer(memory));
     for (const auto& reduction : reductions_) reduction->emit(knobs, candidate);
-    for (const FixedMap& map : maps_) map.family->emit(map.values, candidate);
+    if (map_) map_->family->emit(map_->values, candidate);
   }
 
  private:
@@ -71,7 +73,7 @@ class Multipass final : public Family {
   Passes passes_;
   std::deque<Problem> problems_;
   Families reductions_;
-  std::deque<FixedMap> maps_;
+  std::optional<FixedMap> map_;
   bool is_promising_ = false;
 };
 

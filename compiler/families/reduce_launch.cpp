@@ -29,8 +29,9 @@ ReduceLaunch::ReduceLaunch(const Problem& problem, const Region& region)
   loads_ = std::ssize(loads_in(values));
   read_bytes_ = region.read_bytes(values);
   for (const Region::Write& write : region.writes) {
-    if (!write.per_row)
-      written_bytes_ += static_cast<double>((rows_ * length_).value() * write.access.memory.element_bytes());
+    if (write.per_row) continue;
+    ++stores_;
+    written_bytes_ += static_cast<double>((rows_ * length_).value() * write.access.memory.element_bytes());
   }
   for (const Reduction& reduction : region.reductions) words_ += size_of(widest_dtype(reduction.type())) / 4;
   const Sweep widest = sweep(layout_.widest_vector);
@@ -78,7 +79,8 @@ Estimate ReduceLaunch::estimate(const Spread& spread) const {
        .instructions =
            30 + (strides_across * steps * step_instructions_) + layout.combining_instructions(held * words_),
        .round_trips = steps / static_cast<double>(spread.unroll),
-       .l1_cycles = steps * static_cast<double>(loads_ * spread.threads) / 32 *
+       .l1_cycles = steps * (static_cast<double>(loads_) + (2 * waste * static_cast<double>(stores_))) *
+                    static_cast<double>(spread.threads) / 32 *
                     layout.load_cycles(vector_bytes, layout_.far_bytes),
        .cache_bytes = waste * (read_bytes_ + (waste * written_bytes_)),
        .memory_bytes =

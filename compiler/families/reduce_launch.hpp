@@ -43,6 +43,7 @@ class ReduceLaunch {
   Size length_;
   int64_t words_ = 0;  ///< Of one term of each reduction.
   int64_t loads_;
+  int64_t stores_ = 0;
   double read_bytes_;
   double written_bytes_ = 0;  ///< At the points.
   double step_instructions_;  ///< Of the widest vector.

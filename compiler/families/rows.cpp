@@ -71,8 +71,13 @@ class Rows final : public Family {
     const ResourceUsage usage = usage_of(knobs, layout);
     if (usage.shared_bytes > problem_.model.static_shared_bytes()) return "too little shared memory";
     // While the only block of a unit sums its row, that unit moves no memory.
-    return problem_.model.time_us(usage) *
-           (1 + (rates::kRowsIdleShare / static_cast<double>(problem_.model.resident_blocks(usage))));
+    const double idle = rates::kRowsIdleShare / static_cast<double>(problem_.model.resident_blocks(usage));
+    // A device starts the blocks of clusters one after another.
+    constexpr double kClusteredBlockUs = 0.002;
+    const double starts = cluster > 1 ? kClusteredBlockUs * static_cast<double>(usage.blocks) : 0;
+    // Lanes that lie across memory each load one element, which keeps few bytes in flight.
+    const double scattered = layout_.along_memory || problem_.model.is_cpu() ? 1 : 1.5;
+    return overlapped({problem_.model.time_us(usage) * (1 + idle) * scattered, starts});
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {

@@ -1,6 +1,7 @@
 #include "compiler/region/passes.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "compiler/region/rewrite.hpp"
@@ -10,11 +11,23 @@ namespace {
 
 using Kind = Reduction::Kind;
 
+/// The mean of such a share of a row lies within 4 standard deviations of the whole row's, whatever its
+/// values. So a variance around it loses at most 4 bits.
+constexpr int64_t kSampledShare = 16;
+
+bool has_only_first_moments(const Region& region) {
+  return std::ranges::all_of(region.reductions, [](const Reduction& reduction) {
+    return reduction.kind == Kind::moments && !uses_reduction(reduction.term);
+  });
+}
+
 class PassBuilder {
  public:
-  PassBuilder(const Region& region, const std::function<Memory(DType)>& scratch)
+  PassBuilder(const Region& region, const std::function<Memory(DType)>& scratch, Launches launches)
       : region_(region),
         scratch_(scratch),
+        launches_(launches),
+        samples_(launches == Launches::each_pass && has_only_first_moments(region)),
         reads_(region.reads),
         count_(Expression(region.row_length()).as(ValueType::real)) {}
 
@@ -24,10 +37,13 @@ class PassBuilder {
           take_apart(region_.reductions[r].kind, with_statistics(region_.reductions[r].term));
       for (size_t k = 0; k < results.size(); ++k) results_.emplace((r * Reduction::kSlots) + k, results[k]);
     }
-    for (const bool per_row : {false, true}) add_writes(per_row);
-    for (auto* regions : {&passes_.reducing, &passes_.writing}) {
-      for (Region& pass : *regions) pass.reads = reads_;
+    passes_.points = writing(false);
+    passes_.rows = writing(true);
+    if (passes_.rows && launches_ == Launches::each_pass) {
+      move_to_last_pass(passes_.rows->writes);
+      passes_.rows.reset();
     }
+    for (Region& pass : passes_.reducing) pass.reads = reads_;
     return std::move(passes_);
   }
 
@@ -43,8 +59,8 @@ class PassBuilder {
   size_t pass_for(const Expression& term) {
     size_t pass = 0;
     for (const Expression& load : loads_in(std::span(&term, 1))) {
-      if (const auto writer = writers_.find(load.source()); writer != writers_.end())
-        pass = std::max(pass, writer->second + 1);
+      if (const auto source = sources_.find(load.source()); source != sources_.end())
+        pass = std::max(pass, source->second.pass + 1);
     }
     if (pass == passes_.reducing.size())
       passes_.reducing.push_back({region_.extents, region_.kept, region_.reduced});
@@ -63,7 +79,7 @@ class PassBuilder {
     const Memory memory = passes_.statistics.emplace_back(scratch_(widest_dtype(value.type())));
     const Access& access = reads_.emplace_back(dense_access(region_, region_.kept, memory));
     passes_.reducing[pass].writes.push_back({access, value});
-    writers_[reads_.size() - 1] = pass;
+    sources_.emplace(reads_.size() - 1, Source{pass, value});
     return Expression::load(reads_.size() - 1, memory.dtype, {});
   }
 
@@ -78,40 +94,70 @@ class PassBuilder {
       return {largest, statistic(Kind::sum, call(Op::quick_exp, term - largest))};
     }
     if (kind != Kind::moments) return {statistic(kind, term)};
-    // The mean of the deviations mends the rounding of the first mean, so equal values give exactly 0.
-    const Expression centre = statistic(Kind::sum, term * (1.0 / count_));
+    // The mean of the deviations mends the first mean, so equal values give exactly 0.
+    const Expression centre = centre_of(term);
     const Expression deviation = term - centre;
     const size_t pass = pass_for(deviation);
     const Expression residual = reduce(pass, Kind::sum, deviation) / count_;
     const Expression squares = reduce(pass, Kind::sum, deviation * deviation) / count_;
-    return {centre, hand_on(pass, where(call(Op::isnan, residual), 0.0, residual)),
-            hand_on(pass, call(Op::relu, squares - residual * residual))};
+    return {centre, hand_on(pass, residual), hand_on(pass, call(Op::relu, squares - residual * residual))};
   }
 
-  void add_writes(bool per_row) {
-    Region pass{region_.extents, region_.kept};
+  /// It is finite, so that the residual alone says if the mean is not.
+  Expression centre_of(const Expression& term) {
+    const size_t pass = pass_for(term);
+    Region& first = passes_.reducing[pass];
+    if (samples_) {
+      const size_t slowest = region_.reduced.front();
+      const Size share = ceil_div(region_.extents[slowest], kSampledShare);
+      first.extents[slowest] = share.is(1) ? 2 : share;
+    }
+    const Expression mean =
+        reduce(pass, Kind::sum, term * (1.0 / Expression(first.row_length()).as(ValueType::real)));
+    return hand_on(pass, where(call(Op::abs, mean) < HUGE_VAL, mean, 0.0));
+  }
+
+  std::optional<Region> writing(bool per_row) const {
+    Region pass{region_.extents, region_.kept, {}, reads_};
     if (!per_row) pass.kept.insert(pass.kept.end(), region_.reduced.begin(), region_.reduced.end());
     for (const Region::Write& write : region_.writes) {
       if (write.per_row == per_row) pass.writes.push_back({write.access, with_statistics(write.value)});
     }
-    if (pass.writes.empty()) return;
+    if (pass.writes.empty()) return std::nullopt;
     sort_by_steps(pass.kept, pass.writes.front().access.address);
-    passes_.writing.push_back(std::move(pass));
+    return pass;
   }
+
+  void move_to_last_pass(const std::vector<Region::Write>& writes) {
+    const auto in_last_pass = [&](const Expression& node, Expressions operands) {
+      const auto known = node.op() == Op::load ? sources_.find(node.source()) : sources_.end();
+      const bool is_own = known != sources_.end() && known->second.pass + 1 == passes_.reducing.size();
+      return is_own ? known->second.value : node.with_operands(std::move(operands));
+    };
+    for (const Region::Write& write : writes)
+      passes_.reducing.back().writes.push_back({write.access, rewritten(write.value, in_last_pass)});
+  }
+
+  struct Source {
+    size_t pass;
+    Expression value;  ///< Within that pass.
+  };
 
   const Region& region_;
   const std::function<Memory(DType)>& scratch_;
+  Launches launches_;
+  bool samples_;
   std::vector<Access> reads_;
   Expression count_;
   Passes passes_;
   std::map<size_t, Expression> results_;  ///< By the region's slots.
-  std::map<size_t, size_t> writers_;      ///< The pass that writes each statistic, by its read.
+  std::map<size_t, Source> sources_;      ///< Of each statistic, by its read.
 };
 
 }  // namespace
 
-Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch) {
-  return PassBuilder(region, scratch).build();
+Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch, Launches launches) {
+  return PassBuilder(region, scratch, launches).build();
 }
 
 }  // namespace kernmill::compiler

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "compiler/region/region.hpp"
@@ -11,11 +12,17 @@ namespace kernmill::compiler {
 /// row's statistics on through scratch, so none needs a whole row in one place.
 struct Passes {
   std::vector<Region> reducing;  ///< Each has only independent sums, maxima and minima.
-  std::vector<Region> writing;   ///< These have no reductions.
+  // The results at each point, and those for each row. These have no reductions.
+  std::optional<Region> points;
+  std::optional<Region> rows;
   std::vector<Memory> statistics;
 };
 
+/// Where each pass is a launch, the last that reduces also writes the rows' results, and the mean that a
+/// variance is taken around comes from a sample of the row.
+enum class Launches { one, each_pass };
+
 /// `scratch` gives a new buffer of that dtype, with an element for each row.
-Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch);
+Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch, Launches launches);
 
 }  // namespace kernmill::compiler
