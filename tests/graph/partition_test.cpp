@@ -62,6 +62,29 @@ TEST(Partition, KeepsTheChannelsLastBetweenConvolutions) {
   }
 }
 
+TEST(Partition, GivesAPoolingsGradientTheLayoutOfItsOperandsAndNotOfAConstant) {
+  const Partition parts = cut(Workload::parse(Json::parse(R"({"op": "graph", "outputs": {"dx": 2},
+      "inputs": {"dy": {"shape": [2, 16, 4, 4], "strides": [256, 1, 64, 16]}}, "nodes": [
+      {"op": "fill", "inputs": {}, "shape": [2, 16, 8, 8], "value": 0, "dtype": "float32"},
+      {"op": "pool2d_grad", "inputs": {"x": 0, "dy": "dy"}, "mode": "avg", "kernel": 2},
+      {"op": "pool2d", "inputs": {"x": 1}, "mode": "max", "kernel": 3}]})")));
+  const auto between = std::ranges::find(parts.tensors, Role::scratch, &Partition::Tensor::role);
+  ASSERT_NE(between, parts.tensors.end());
+  EXPECT_EQ(between->view.strides, (Sizes{1024, 1, 128, 16}));
+}
+
+TEST(Partition, HasAProjectionReadAttentionsHeadsWhereTheyLie) {
+  const Partition parts =
+      cut(Workload::parse(Json::parse(R"({"op": "graph", "dtype": "float16", "outputs": {"y": 4},
+      "inputs": {"x": [2, 40, 4, 16], "w": [64, 64]}, "nodes": [
+      {"op": "transpose", "inputs": {"x": "x"}, "perm": [0, 2, 1, 3]},
+      {"op": "attention", "inputs": {"q": 0, "k": 0, "v": 0}, "dtype": "float16"},
+      {"op": "transpose", "inputs": {"x": 1}, "perm": [0, 2, 1, 3]},
+      {"op": "reshape", "inputs": {"x": 2}, "shape": [80, 64]},
+      {"op": "dense", "inputs": {"x": 3, "w": "w"}}]})")));
+  EXPECT_THAT(count_calls(parts), ElementsAre(Pair("attention", 1), Pair("dense", 1)));
+}
+
 TEST(Partition, LeavesAnEncoderItsProductsAndOneKernelForEachNormAndSoftmax) {
   for (const Json& length : {Json(128), Json("T")}) {
     EXPECT_THAT(count_calls(cut(encoder(2, 3, length))),
