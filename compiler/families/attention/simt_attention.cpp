@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/attention/hopper_pass.hpp"
 #include "compiler/families/attention/tiling.hpp"
 
 namespace kernmill::compiler {
@@ -207,6 +208,7 @@ class SimtAttentionGradient final : public SimtFamily {
 void offer_attention(const Problem& problem, Families& families) {
   const auto& attention = problem.region.attention;
   if (!attention) return;
+  offer_wgmma_attention(problem, families);
   if (attention->is_gradient()) {
     families.push_back(std::make_unique<SimtAttentionGradient>(problem));
   } else {

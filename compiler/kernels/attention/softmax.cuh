@@ -87,8 +87,9 @@ struct OnlineSoftmax {
   float maxima[2] = {-INFINITE, -INFINITE};
   float sums[2] = {0.0f, 0.0f};  // Of the thread's own columns, until join_sums().
 
-  // Turns scores into weights, and gives the factors by which the rows' earlier weights shrink.
-  template <int Count>
+  // Turns scores into weights, and gives the factors by which the rows' earlier weights shrink. A maximum
+  // stays as it is until a weight would exceed 2 to the power of `Slack`, so that most factors are 1.
+  template <int Slack = 0, int Count>
   INLINE void weigh(float (&strip)[Count], float (&factors)[2]) {
     float origins[2];
     FOR(half, 2) {
@@ -100,7 +101,7 @@ struct OnlineSoftmax {
       FOR(step, 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1 << step));
       // Rounded up, so that no weight exceeds 1 however large the scores are.
       if constexpr (!Pairs::has_score) largest = __fmul_ru(largest, Pairs::scale() * LOG2_E);
-      largest = fmaxf(largest, maxima[half]);
+      if (!(largest > maxima[half] + Slack * (Pairs::has_score ? LN_2 : 1.0f))) largest = maxima[half];
       origins[half] = origin_for(largest);
       factors[half] = weight(maxima[half], origins[half]);
       maxima[half] = largest;

@@ -9,7 +9,6 @@ template <int Stages, int Start>
 struct Pipeline {
   static constexpr int bytes = 16 * Stages;
 
-  static_assert(Stages >= 2, "with one stage nothing overlaps");
   static_assert(Start % 8 == 0, "an mbarrier is aligned to 8 bytes");
 
   int stage = 0;
