@@ -1,5 +1,6 @@
 #include "compiler/families/attention/attention_code.hpp"
 
+#include <algorithm>
 #include <array>
 #include <unordered_map>
 
@@ -172,6 +173,21 @@ double pair_instructions(const Attention& attention) {
        nodes_of(Expressions{attention.visible, attention.score, attention.slope, attention.dropout}))
     total += instruction_count(node);
   return total;
+}
+
+double attention_bytes(const Region& region) {
+  const Attention& attention = *region.attention;
+  const double vectors = static_cast<double>((attention.batches * attention.kv_heads).value()) *
+                         static_cast<double>(max(attention.rows(), attention.keys).value());
+  const double most = vectors * static_cast<double>(std::max(attention.size, attention.value_size));
+  double bytes = 0;
+  const auto add = [&](const Memory& memory) {
+    bytes += std::min(most, static_cast<double>(memory.elements.value())) *
+             static_cast<double>(memory.element_bytes());
+  };
+  for (const Access& operand : attention.operands) add(operand.memory);
+  for (const Region::Write& write : region.writes) add(write.access.memory);
+  return bytes;
 }
 
 }  // namespace kernmill::compiler

@@ -26,12 +26,14 @@ class AttentionCode {
   /// score_of() and slope_of(), which also take the product.
   void define_pairs();
 
- private:
   /// `given` is the value that the function takes as a float after the Point.
   void define_function(std::string_view name, const Expression& value, bool takes_given = false);
+  /// Its value at a Point that is named `at`.
+  std::string code_of(const Affine& affine);
+
+ private:
   std::string load_code(const Expression& load, const std::vector<std::string>& indices,
                         std::string_view name);
-  std::string code_of(const Affine& affine);
   /// A statement that loads or stores `count` elements along a vector, in pieces as wide as they may be.
   std::string move_code(const Access& access, int64_t count, bool stores, std::string_view values);
 
@@ -43,5 +45,7 @@ class AttentionCode {
 
 /// About how many instructions a pair takes besides its products.
 double pair_instructions(const Attention& attention);
+/// Those of the operands and the results. A cache may be far larger than what the queries read of it.
+double attention_bytes(const Region& region);
 
 }  // namespace kernmill::compiler

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/attention/operand_tiles.hpp"
 #include "compiler/families/attention/tiling.hpp"
 
 namespace kernmill::compiler {
@@ -209,8 +210,10 @@ void offer_attention(const Problem& problem, Families& families) {
   if (!attention) return;
   if (attention->is_gradient()) {
     families.push_back(std::make_unique<SimtAttentionGradient>(problem));
+    offer_mma_attention_gradient(problem, families);
   } else {
     families.push_back(std::make_unique<SimtAttention>(problem));
+    offer_mma_attention(problem, families);
   }
 }
 

@@ -16,22 +16,6 @@ double reuse_of(int64_t rows, int64_t vectors) {
   return static_cast<double>(rows * vectors) / static_cast<double>(rows + vectors);
 }
 
-/// Those of the operands and the results. A cache may be far larger than what the queries read of it.
-double attention_bytes(const Region& region) {
-  const Attention& attention = *region.attention;
-  const double vectors = static_cast<double>((attention.batches * attention.kv_heads).value()) *
-                         static_cast<double>(max(attention.rows(), attention.keys).value());
-  const double most = vectors * static_cast<double>(std::max(attention.size, attention.value_size));
-  double bytes = 0;
-  const auto add = [&](const Memory& memory) {
-    bytes += std::min(most, static_cast<double>(memory.elements.value())) *
-             static_cast<double>(memory.element_bytes());
-  };
-  for (const Access& operand : attention.operands) add(operand.memory);
-  for (const Region::Write& write : region.writes) add(write.access.memory);
-  return bytes;
-}
-
 }  // namespace
 
 std::vector<Knob> Tiling::knobs(const Problem& problem) {
