@@ -86,8 +86,8 @@ INLINE int integer_order_key(float x) {
   return x != x ? 0x7fffffff : x < 0.0f ? -magnitude : magnitude;
 }
 
-// Neighbouring indices share a counter, so the compiler may compute it once for four of them.
-INLINE int64 integer_philox(int64 seed, int64 index) {
+// The words of four neighbouring indices, which share a counter.
+INLINE void philox_words(int64 seed, int64 index, unsigned* words) {
   unsigned a = (uint64)index >> 2, b = (uint64)index >> 34, c = 0, d = 0;
   FOR(turn, 10) {
     const uint64 first = (uint64)0xD2511F53u * a, second = (uint64)0xCD9E8D57u * c;
@@ -95,5 +95,11 @@ INLINE int64 integer_philox(int64 seed, int64 index) {
     c = (unsigned)(first >> 32) ^ d ^ ((unsigned)((uint64)seed >> 32) + turn * 0xBB67AE85u);
     b = second, d = first;
   }
-  return (index & 2) != 0 ? ((index & 1) != 0 ? d : c) : ((index & 1) != 0 ? b : a);
+  words[0] = a, words[1] = b, words[2] = c, words[3] = d;
+}
+
+INLINE int64 integer_philox(int64 seed, int64 index) {
+  unsigned w[4];
+  philox_words(seed, index, w);
+  return (index & 2) != 0 ? ((index & 1) != 0 ? w[3] : w[2]) : ((index & 1) != 0 ? w[1] : w[0]);
 }

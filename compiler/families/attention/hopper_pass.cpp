@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include <fmt/format.h>
@@ -11,6 +12,7 @@
 #include "compiler/families/attention/pairs_config.hpp"
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/fitted_rates.hpp"
+#include "compiler/families/operation_code.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -29,6 +31,34 @@ bool moves_along(const Region& region, const Expression& value, size_t loop) {
   return (region.loops_of(value) & bits_of({loop})) != 0;
 }
 
+/// Dropout as the operator spells it: `factor` where Philox's upper 24 bits are at least `least`, and else 0.
+struct DropoutRule {
+  Expression seed;
+  Expression index;
+  int64_t least;
+  Expression factor;
+
+  static std::optional<DropoutRule> of(const Expression& dropout) {
+    if (dropout.op() != Op::where || dropout.operands()[0].op() != Op::greater_equal) return std::nullopt;
+    const Expressions& compared = dropout.operands()[0].operands();
+    if (compared[0].op() != Op::shift_right || compared[0].operands()[0].op() != Op::philox)
+      return std::nullopt;
+    const Expressions& drawn = compared[0].operands()[0].operands();
+    return DropoutRule{drawn[0], drawn[1], compared[1].size().value(), dropout.operands()[1]};
+  }
+
+  /// What kernels/attention/hopper/dropout.cuh takes.
+  void add_to(KernelWriter& writer, AttentionCode& code) const {
+    code.define_function("dropout_seed", seed);
+    code.define_function("dropout_index", index);
+    ConfigStruct& config = writer.config().nested("Dropout");
+    config.add_function({"int64", "seed", "Args args, Point at", "dropout_seed(args, at)"});
+    config.add_function({"int64", "index", "Args args, Point at", "dropout_index(args, at)"});
+    config.add_int("least", least);
+    config.add_function({"float", "factor", "", operation_code(writer, factor, {})});
+  }
+};
+
 }  // namespace
 
 bool HopperPass::serves(const Problem& problem) {
@@ -39,6 +69,7 @@ bool HopperPass::serves(const Problem& problem) {
   };
   return problem.model.cuda_capability() == 90 && problem.constraints.features.contains(kTensorMapFeature) &&
          (dtype == DType::float16 || dtype == DType::bfloat16) && !attention.paging &&
+         (attention.dropout.op() == Op::constant || DropoutRule::of(attention.dropout)) &&
          std::ranges::all_of(std::array{Operand::q, Operand::k, Operand::v}, is_taken) &&
          (!attention.is_gradient() || is_taken(Operand::dy));
 }
@@ -219,6 +250,7 @@ KernelWriter HopperPass::start(const std::vector<Operand>& loads,
   code.define_loads(loads);
   code.define_stores(stores);
   add_tiles(writer, code);
+  if (const auto rule = DropoutRule::of(attention_.dropout)) rule->add_to(writer, code);
   if (tiling_.packs_mask) {
     const PackedMask mask = packed_mask();
     const size_t number = candidate.steps.size();

@@ -95,9 +95,10 @@ MaskProfile MaskProfile::of(const Region& region) {
   }
   profile.busiest_key = std::ranges::max(key_shares);
   profile.mask_instructions = instructions_of(region, {attention.visible});
-  profile.score_instructions = instructions_of(
-      region, plain_scale(attention) ? Expressions{attention.dropout}
-                                     : Expressions{attention.dropout, attention.score, attention.slope});
+  if (!plain_scale(attention))
+    profile.score_instructions = instructions_of(region, {attention.score, attention.slope});
+  // Four pairs share a run of Philox, whose multiplications are slow.
+  if (attention.dropout.op() != Op::constant) profile.score_instructions += 20;
   return profile;
 }
 

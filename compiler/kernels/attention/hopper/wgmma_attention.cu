@@ -5,6 +5,7 @@
 // Config: Element; the operands Q, K and V; `takes_turns`; and what Block names.
 
 #include "attention/hopper/block.cuh"
+#include "attention/hopper/dropout.cuh"
 
 // Makes the warpgroups start their products one after another, so that one's softmax meets another's
 // products.
@@ -192,7 +193,8 @@ struct WgmmaAttention {
         FOR(i, count) scores[i] = strip.is_visible(i) ? scores[i] : -INFINITE;
       // Dropout enlarges the weights, which leaves them less room below the largest float16.
       softmax_.template weigh<Pairs::has_dropout ? 0 : 8>(scores, factors);
-      if constexpr (Pairs::has_dropout) FOR(i, count) scores[i] *= Pairs::dropout(args_, strip.at(i));
+      const Dropout<Config> dropout(args_, step, warp_);
+      FOR(i, count) scores[i] *= dropout.factor(i);
     }
 
     Args args_;

@@ -9,6 +9,7 @@
 // statistics_pitch(); and what Block names. y, dy and lse come by AttentionCode's load_operand().
 
 #include "attention/hopper/block.cuh"
+#include "attention/hopper/dropout.cuh"
 
 template <class Config>
 struct WgmmaAttentionGradient {
@@ -142,6 +143,8 @@ struct WgmmaAttentionGradient {
     Strip<Config> strip(args, step, warp);
     if (masks) strip.fetch_mask();
 
+    const Dropout<Config> dropout(args, step, warp);
+
     float products[count], gradients[count];
     Products::begin();
     Products::template dots<HeldFirst, First>(products, rows, first);
@@ -159,7 +162,8 @@ struct WgmmaAttentionGradient {
         load_shared4((const float*)Block::extra(stage) + 2 * (8 * j + first_column()), &columns[0].lse);
       FOR(n, 4) {
         const int i = 4 * j + n;
-        weigh(args, strip.at(i), holds_keys ? columns[i % 2] : own[half_of(i)], products[i], gradients[i]);
+        weigh(args, strip.at(i), holds_keys ? columns[i % 2] : own[half_of(i)], dropout.factor(i),
+              products[i], gradients[i]);
       }
     }
     if (masks) FOR(i, count) if (!strip.is_visible(i)) products[i] = gradients[i] = 0.0f;
@@ -185,12 +189,12 @@ struct WgmmaAttentionGradient {
 
   // Turns a product into the weight of dv, and the gradient of its probability into that of the product. A
   // plain scale is left for finish().
-  static INLINE void weigh(Args args, Point at, Statistics query, float& product, float& gradient) {
+  static INLINE void weigh(Args args, Point at, Statistics query, float dropout, float& product,
+                           float& gradient) {
     const float score = Pairs::score(args, at, product);
     const float exponent = Pairs::has_score ? op_subtract(score, query.lse) * LOG2_E
                                             : fmaf(product, Pairs::scale() * LOG2_E, -query.lse);
     const float probability = quick_exp2(op_min(exponent, 0.0f));
-    const float dropout = Pairs::dropout(args, at);
     gradient = probability * (dropout * gradient - query.mean);
     if constexpr (Pairs::has_score) gradient *= Pairs::slope(args, at, product);
     product = probability * dropout;
