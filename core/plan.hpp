@@ -93,6 +93,8 @@ struct Launch {
   Formulas formulas;
   /// With kPrepareFeature: it reads only what is constant, so only the first run of the plan needs it.
   bool once = false;
+  /// With kDependentLaunchFeature: the kernel itself waits for the one before it, and so may start early.
+  bool dependent = false;
 };
 
 /// What a launcher can do beyond the plain steps.
@@ -101,6 +103,7 @@ inline constexpr std::string_view kTensorMapFeature = "tensor_map";
 inline constexpr std::string_view kRangesFeature = "ranges";
 inline constexpr std::string_view kOffsetsFeature = "offsets";
 inline constexpr std::string_view kPrepareFeature = "prepare";
+inline constexpr std::string_view kDependentLaunchFeature = "dependent_launch";
 
 /// What a caller asks of a plan besides its result. The defaults are part of released keys, and a launcher
 /// that relies on them knows no later feature, so they never change.

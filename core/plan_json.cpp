@@ -71,6 +71,7 @@ Json write_launch(const Launch& launch) {
   Json json{{"binary", launch.binary}, {"kernel", launch.kernel}, {"grid", launch.grid},
             {"block", launch.block},   {"args", std::move(args)}, {"shared_bytes", launch.shared_bytes}};
   if (launch.once) json["once"] = true;
+  if (launch.dependent) json["dependent"] = true;
   write_formulas(launch.formulas, json);
   return json;
 }
@@ -257,6 +258,8 @@ Launch read_launch(const Field& field, const Reading& reading) {
   launch.formulas = numbers.formulas();
   launch.once = field.flag("once");
   if (launch.once) reading.require(field.at("once"), "a launch that runs once", kPrepareFeature);
+  launch.dependent = field.flag("dependent");
+  if (launch.dependent) reading.require(field.at("dependent"), "a dependent launch", kDependentLaunchFeature);
   return launch;
 }
 

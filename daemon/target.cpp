@@ -98,7 +98,9 @@ std::string describe_graph(const Workload& workload) {
 }
 
 bool can_use(std::string_view feature, const Workload& workload, const DeviceInfo& device) {
-  if (feature == kTensorMapFeature) return device.backend == Backend::cuda && device.compute_capability >= 90;
+  const bool is_hopper_or_later = device.backend == Backend::cuda && device.compute_capability >= 90;
+  if (feature == kTensorMapFeature) return is_hopper_or_later;
+  if (feature == kDependentLaunchFeature) return is_hopper_or_later && is_graph(workload);
   if (!is_graph(workload) || (feature != kOffsetsFeature && feature != kPrepareFeature)) return false;
   const auto is_weight = [](const OperatorGraph::Input& input) { return input.tensor.constant; };
   if (feature == kPrepareFeature && has_contraction(workload) &&
@@ -141,7 +143,8 @@ bool is_custom_entry(const Entry& entry) { return !is_stitched(entry.plan) && is
 bool serves_meanwhile(const Entry& entry, const Constraints& wanted) {
   Constraints fewer = wanted;
   const size_t lacking = std::erase_if(fewer.features, [&](const std::string& name) {
-    return !entry.constraints.features.contains(name) && (is_stitched(entry.plan) || name == kPrepareFeature);
+    return !entry.constraints.features.contains(name) &&
+           (is_stitched(entry.plan) || name == kPrepareFeature || name == kDependentLaunchFeature);
   });
   return lacking > 0 && stands_in_for(entry, fewer);
 }

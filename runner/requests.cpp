@@ -66,7 +66,7 @@ Json request_for(Json workload, const std::vector<Weight>& weights, const ModelO
   const bool is_graph = workload.contains("op") && workload["op"] == "graph";
   Features features{std::string(kTensorMapFeature)};
   if (workload.contains("ranges")) features.emplace(kRangesFeature);
-  if (is_graph) features.emplace(kOffsetsFeature);
+  if (is_graph) features.insert({std::string(kOffsetsFeature), std::string(kDependentLaunchFeature)});
   // A constant that the caller passes in each call is an input like any other.
   if (is_graph && has_all_constants(workload, weights)) features.emplace(kPrepareFeature);
 

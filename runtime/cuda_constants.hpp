@@ -70,6 +70,10 @@ inline constexpr unsigned kUntimedEvent = 2;
 inline constexpr int kThreadLocalCapture = 1;
 inline constexpr int kRelaxedCapture = 2;
 inline constexpr int kNotCapturing = 0;
+/// Programmatic dependent launch: a launch's attribute, and the port and the type of an edge in a graph.
+inline constexpr int kProgrammaticSerialization = 6;
+inline constexpr unsigned char kProgrammaticPort = 1;
+inline constexpr unsigned char kProgrammaticEdge = 1;
 /// The size of a CUtensorMap, which is also enough alignment for one.
 inline constexpr size_t kTensorMapBytes = 128;
 

@@ -32,6 +32,30 @@ struct KernelNodeParams {
   Handle context = nullptr;
 };
 
+/// CUlaunchAttribute, with a value that is an int.
+struct LaunchAttribute {
+  int id = 0;
+  alignas(8) std::array<int, 16> value{};
+};
+
+/// CUlaunchConfig
+struct LaunchConfig {
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  unsigned shared_bytes = 0;
+  Handle stream = nullptr;
+  LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
+/// CUgraphEdgeData
+struct EdgeData {
+  unsigned char from_port = 0;
+  unsigned char to_port = 0;
+  unsigned char type = 0;
+  std::array<unsigned char, 5> reserved{};
+};
+
 /// Throws DeviceError unless `code` is CUDA_SUCCESS.
 void check(int code, const char* call);
 
@@ -98,6 +122,7 @@ struct Driver {
   Call<Handle, size_t, size_t*, size_t*> parameter_info{library, "cuFuncGetParamInfo"};
   Call<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**>
       launch{library, "cuLaunchKernel"};
+  Call<void*, Handle, void**, void**> launch_with_attributes{library, "cuLaunchKernelEx"};
 
   Call<void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int,
        int, int, int>
@@ -121,6 +146,8 @@ struct Driver {
   Call<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Call<Handle*, unsigned> create_graph{library, "cuGraphCreate"};
   Call<Handle*, Handle, Handle*, size_t, void*> add_kernel_node{library, "cuGraphAddKernelNode_v2"};
+  /// Missing before CUDA 12.3, whose graphs are the first to hold dependent launches.
+  Call<Handle, Handle*, Handle*, void*, size_t> add_edges{library, "cuGraphAddDependencies_v2"};
   Call<Handle, Handle, void*> set_kernel_node{library, "cuGraphExecKernelNodeSetParams_v2"};
   Call<Handle> destroy_graph{library, "cuGraphDestroy"};
   Call<Handle*, Handle, unsigned long long> instantiate{library, "cuGraphInstantiateWithFlags"};

@@ -57,6 +57,7 @@ class PackedLaunches {
     KernelNodeParams params;
     std::vector<void*> arguments;
     std::vector<size_t> buffers;  ///< All that its arguments depend on.
+    bool dependent = false;
   };
 
   explicit PackedLaunches(std::span<const Step> steps) {
@@ -101,6 +102,8 @@ class PackedLaunches {
                      .block = {narrow(launch.block[0]), narrow(launch.block[1]), narrow(launch.block[2])},
                      .shared_bytes = narrow(launch.shared_bytes),
                      .arguments = packed.arguments.data()};
+    // An older driver would fail a capture. The kernel's wait returns at once after an ordinary launch.
+    packed.dependent = launch.dependent && driver().add_edges.exists();
     kernels_.push_back(step.kernel);
   }
 
@@ -132,11 +135,7 @@ class Graph {
     Handle handle = nullptr;
     driver().create_graph(&handle, 0);
     graph_ = own(context, handle, driver().destroy_graph);
-    for (PackedLaunches::Packed& launch : packed.launches()) {
-      Handle* previous = nodes_.empty() ? nullptr : &nodes_.back();
-      driver().add_kernel_node(&handle, graph_.get(), previous, previous != nullptr ? 1 : 0, &launch.params);
-      nodes_.push_back(handle);
-    }
+    for (PackedLaunches::Packed& launch : packed.launches()) add_node(launch);
     driver().instantiate(&handle, graph_.get(), 0);
     instance_ = own(context, handle, driver().destroy_instance);
   }
@@ -166,6 +165,19 @@ class Graph {
               const Current inside(context);
               destroy.attempt(held);
             }};
+  }
+
+  void add_node(PackedLaunches::Packed& launch) {
+    Handle* previous = nodes_.empty() ? nullptr : &nodes_.back();
+    const bool has_plain_edge = previous != nullptr && !launch.dependent;
+    Handle node = nullptr;
+    driver().add_kernel_node(&node, graph_.get(), has_plain_edge ? previous : nullptr, has_plain_edge ? 1 : 0,
+                             &launch.params);
+    if (previous != nullptr && launch.dependent) {
+      EdgeData edge{.from_port = kProgrammaticPort, .type = kProgrammaticEdge};
+      driver().add_edges(graph_.get(), previous, &node, &edge, 1);
+    }
+    nodes_.push_back(node);
   }
 
   bool changes(const PackedLaunches::Packed& launch, Handles handles) const {
@@ -258,8 +270,14 @@ class CudaLauncher final : public Launcher {
     packed_.bind(handles);
     for (const PackedLaunches::Packed& launch : packed_.launches()) {
       const KernelNodeParams& p = launch.params;
-      driver().launch(p.function, p.grid[0], p.grid[1], p.grid[2], p.block[0], p.block[1], p.block[2],
-                      p.shared_bytes, queue, p.arguments, nullptr);
+      if (launch.dependent) {
+        LaunchAttribute early{.id = kProgrammaticSerialization, .value = {1}};
+        LaunchConfig config{p.grid, p.block, p.shared_bytes, queue, &early, 1};
+        driver().launch_with_attributes(&config, p.function, p.arguments, nullptr);
+      } else {
+        driver().launch(p.function, p.grid[0], p.grid[1], p.grid[2], p.block[0], p.block[1], p.block[2],
+                        p.shared_bytes, queue, p.arguments, nullptr);
+      }
     }
   }
 

@@ -203,6 +203,7 @@ class Solvers {
     std::set<std::string> used;
     for (const Step& step : candidate.steps) {
       if (step.launch.once) candidate.required.emplace(kPrepareFeature);
+      if (step.launch.dependent) candidate.required.emplace(kDependentLaunchFeature);
       for (const Argument& argument : step.launch.args) {
         if (const auto* buffer = std::get_if<BufferRef>(&argument)) used.insert(buffer->name);
         if (const auto* map = std::get_if<TensorMap>(&argument)) {

@@ -20,7 +20,10 @@ std::string entry_point_of(std::string_view file) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const Problem& problem, const Size& reach) : label_(problem.label) {
+KernelWriter::KernelWriter(const Problem& problem, const Size& reach)
+    : label_(problem.label),
+      dependent_(problem.model.cuda_capability() >= 90 &&
+                 problem.constraints.features.contains(kDependentLaunchFeature)) {
   extend_reach(reach);
   if (problem.model.is_cpu()) define("FOR_CPU", 1);
 }
@@ -124,8 +127,11 @@ std::string KernelWriter::arguments_struct() const {
     fields += fmt::format("  {} {};\n", type, name);
     names.push_back(name);
   }
-  return fmt::format("typedef struct {{\n{}}} Args;\n#define PARAMETERS {}\n#define ARGUMENTS {{{}}}\n",
-                     fields, fmt::join(declarations, ", "), fmt::join(names, ", "));
+  return fmt::format(
+      "typedef struct {{\n{}}} Args;\n#define PARAMETERS {}\n#define EARLY_ARGUMENTS {{{}}}\n#define "
+      "ARGUMENTS {}\n",
+      fields, fmt::join(declarations, ", "), fmt::join(names, ", "),
+      dependent_ ? "(await_previous_kernel(), Args EARLY_ARGUMENTS)" : "EARLY_ARGUMENTS");
 }
 
 Step KernelWriter::finish(std::string_view file, const Size& blocks, int64_t threads,
@@ -148,8 +154,15 @@ Step KernelWriter::instantiate(std::string_view file, std::string_view name, con
       launch.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", launch.cluster) : "";
   add("\n");
   add_file(file);
-  add(fmt::format("\n{}\nKERNEL{} void {}(PARAMETERS) {{ {}<Config>::run(ARGUMENTS{}); }}\n", config_.code(),
-                  cluster, entry_point_of(file), name, maps));
+  add_file("cuda/set_up.cuh");
+  add(fmt::format(R"(
+{0}
+KERNEL{1} void {2}(PARAMETERS) {{
+  SetUp<{3}<Config>>::run(Args EARLY_ARGUMENTS{4});
+  {3}<Config>::run(ARGUMENTS{4});
+}}
+)",
+                  config_.code(), cluster, entry_point_of(file), name, maps));
   return make_step(file, blocks, launch.threads, launch.shared_bytes);
 }
 
@@ -160,12 +173,16 @@ Step KernelWriter::make_step(std::string_view file, const Size& blocks, int64_t 
   Step step;
   step.source.kernel = fmt::format("{}_{}", label_, std::filesystem::path(file).stem().string());
   define(entry_point_of(file), std::string_view(step.source.kernel));
-  step.source.text = fmt::format("{}\n{}\n{}{}\n{}", macros_, expanded("prelude.cl"), arguments_struct(),
-                                 tables_code_, functions_);
+  const std::string prelude =
+      expanded("prelude.cl") + (dependent_ ? expanded("cuda/dependent_launch.cuh") : "");
+  if (const char* e = getenv("KM_TRIGGER")) define("KM_TRIGGER", std::string_view(e));
+  step.source.text =
+      fmt::format("{}\n{}\n{}{}\n{}", macros_, prelude, arguments_struct(), tables_code_, functions_);
   step.source.block = {threads, 1, 1};
   step.launch.grid = {note_size(step.launch.formulas, "/grid/0", blocks), 1, 1};
   step.launch.block = step.source.block;
   step.launch.shared_bytes = dynamic_shared_bytes;
+  step.launch.dependent = dependent_;
   for (Parameter& parameter : parameters_) {
     auto* size = std::get_if<Scalar>(&parameter.argument);
     if (size != nullptr && !wide_) size->dtype = DType::int32;

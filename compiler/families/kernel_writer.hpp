@@ -17,7 +17,8 @@ namespace kernmill::compiler {
 /// A source is: the macros given to define(); the prelude; a struct `Args` of all arguments, which the
 /// kernel makes from PARAMETERS with ARGUMENTS; the code given to add(); the kernel's file. A CUDA
 /// template takes no macros: its file is followed by a struct `Config`, and by an entry point that runs it.
-/// No text of a user's gets in: buffers are numbered, and expressions are printed from their trees.
+/// In a dependent launch ARGUMENTS waits for the kernel before, so no kernel has an address until it has
+/// waited. No text of a user's gets in: buffers are numbered, and expressions are printed from their trees.
 class KernelWriter {
  public:
   /// `reach` bounds every index that the kernel forms. They have 64 bits if it, or any size, needs that.
@@ -55,7 +56,8 @@ class KernelWriter {
   Step finish(std::string_view file, const Size& blocks, int64_t threads,
               int64_t dynamic_shared_bytes = 0) &&;
   /// For a CUDA template in `file`. The entry point calls `name<Config>::run()` with `args` and the address
-  /// of each tensor map. `Config` gains `threads`, `cluster` and `shared_bytes`.
+  /// of each tensor map. `Config` gains `threads`, `cluster` and `shared_bytes`. If the template has a
+  /// `set_up()` that takes the same, it runs first, and may overlap the kernel before: see cuda/set_up.cuh.
   Step instantiate(std::string_view file, std::string_view name, const Size& blocks,
                    const ResourceUsage& launch) &&;
 
@@ -73,6 +75,7 @@ class KernelWriter {
   Step make_step(std::string_view file, const Size& blocks, int64_t threads, int64_t dynamic_shared_bytes);
 
   std::string label_;
+  bool dependent_;
   bool wide_ = false;
   std::map<uint64_t, std::string> ranged_sizes_;  ///< Their code, by fingerprint.
   std::vector<Parameter> parameters_;

@@ -27,3 +27,9 @@ INLINE void leave_cluster() {
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
 }
+
+// A barrier, after which all may use the mbarriers that each has initialised.
+INLINE void share_barriers_with_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  leave_cluster();
+}

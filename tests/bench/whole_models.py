@@ -41,7 +41,8 @@ DEFAULT_MODELS = {
     "opencl": [*VISION, "minilm", "gpt2", "hand_landmark_full", "two_down_two_up"],
     "cuda": [*VISION, "random_bert", "random_gpt2"],
 }
-FEATURES = ["offsets", "prepare", "ranges", "tensor_map"]  # Those that the runner asks for.
+# Those that the runner asks for.
+FEATURES = ["dependent_launch", "offsets", "prepare", "ranges", "tensor_map"]
 CORES = len(os.sched_getaffinity(0))
 
 Run = Callable[[Feeds], dict[str, Any]]

@@ -247,6 +247,19 @@ TEST_F(Graphs, APlanForFewerFeaturesIsAHitAndABetterOneFollows) {
   EXPECT_EQ(daemon->resolver().misses(), 1);
 }
 
+TEST_F(Graphs, APlanWithNoDependentLaunchesServesThoseWhoCouldUseThem) {
+  const Constraints dependent{.features = {"tensor_map", "dependent_launch"}};
+  const Workload one_kernel = Workload::parse(parse_json(R"({"op": "graph",
+      "inputs": {"x": [4]}, "nodes": [{"op": "softmax", "inputs": {"x": "x"}}], "outputs": {"y": 0}})"));
+  for (const Workload& graph : {model, one_kernel}) {
+    ASSERT_NE(request_for(graph, off, dependent).target.key, request_for(graph, off).target.key);
+    const Answer plain = ask_for(graph, off);
+    const Answer answer = ask_for(graph, off, dependent);
+    EXPECT_EQ(answer.origin, Origin::cache);
+    EXPECT_EQ(answer.cached->plan_id, plain.cached->plan_id);
+  }
+}
+
 TEST_F(Graphs, WaitingTunesThePlanWithAllTheFeatures) {
   ask_for(model, off);
   const Answer answer = ask_for(model, wait, kEveryFeature);

@@ -71,6 +71,30 @@ TEST_P(Nvrtc, BuildsEveryKernelIntoRegisters) {
   }
 }
 
+TEST(DependentLaunch, IsForEveryKernelOfThoseWhoAskAndForNoOther) {
+  const Constraints asking{.features = {"tensor_map", "dependent_launch"}};
+  for (const auto& [device, constraints, expected] :
+       {std::tuple(hopper(), asking, true), std::tuple(hopper(), Constraints(), false),
+        std::tuple(ampere(), asking, false)}) {
+    for (const KernelCase& kernel : cases_for(device)) {
+      const auto space = space_for(workload_from(kernel.workload), device, constraints);
+      const auto candidate = std::get<Candidate>(space->lower(kernel.config));
+      EXPECT_EQ(candidate.required.contains(kDependentLaunchFeature), expected) << kernel.name;
+      for (const Step& step : candidate.steps) {
+        EXPECT_EQ(step.launch.dependent, expected) << kernel.name;
+        EXPECT_EQ(step.source.text.find("griddepcontrol.wait") != std::string::npos, expected) << kernel.name;
+        // The wait is a part of ARGUMENTS, so each entry point must take them first, or just after its
+        // set_up().
+        const std::string entry = step.source.text.substr(step.source.text.rfind("\nKERNEL"));
+        EXPECT_THAT(entry,
+                    testing::ContainsRegex(
+                        "^\nKERNEL[^{]*[{]\n(  SetUp<[^\n]*\n[^\n]*::run[(]|  const Args args = )ARGUMENTS"))
+            << kernel.name;
+      }
+    }
+  }
+}
+
 TEST(CudaTemplates, RefuseAWrongCountOfSharedMemory) {
   for (const KernelCase& kernel :
        {mma_cases().front(), hopper_cases().front(), narrow_cases().front(), narrow_cases().back()}) {

@@ -56,8 +56,10 @@ TEST_F(Folder, GivesWeightsAndTheOrderOfInputs) {
             std::string(16, '\1'));
   const Signature signature(spec, parse_json(spec.workload), true);
   EXPECT_EQ(signature.inputs().at(0).tensor.name, "unread");
-  EXPECT_EQ(request_for(spec, {}).at("features"), Json({"offsets", "prepare", "ranges", "tensor_map"}));
-  EXPECT_EQ(request_for({spec.workload}, {}).at("features"), Json({"offsets", "ranges", "tensor_map"}));
+  EXPECT_EQ(request_for(spec, {}).at("features"),
+            Json({"dependent_launch", "offsets", "prepare", "ranges", "tensor_map"}));
+  EXPECT_EQ(request_for({spec.workload}, {}).at("features"),
+            Json({"dependent_launch", "offsets", "ranges", "tensor_map"}));
 }
 
 TEST_F(Folder, SaysWhichFileIsDamagedAndHow) {

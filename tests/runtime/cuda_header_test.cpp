@@ -89,6 +89,20 @@ static_assert(offsetof(KernelNodeParams, block) == offsetof(CUDA_KERNEL_NODE_PAR
 static_assert(offsetof(KernelNodeParams, shared_bytes) ==
               offsetof(CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes));
 static_assert(offsetof(KernelNodeParams, arguments) == offsetof(CUDA_KERNEL_NODE_PARAMS_v2, kernelParams));
+static_assert(kProgrammaticSerialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(kProgrammaticPort == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+static_assert(kProgrammaticEdge == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
+static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+static_assert(sizeof(EdgeData) == sizeof(CUgraphEdgeData));
+static_assert(offsetof(EdgeData, from_port) == offsetof(CUgraphEdgeData, from_port));
+static_assert(offsetof(EdgeData, type) == offsetof(CUgraphEdgeData, type));
 static_assert(kTensorMapBytes == sizeof(CUtensorMap));
 static_assert(kTensorMapBytes % alignof(CUtensorMap) == 0);
 static_assert(sizeof(CUuuid) == 16);
@@ -155,6 +169,7 @@ TEST(CudaHeader, DeclaresEveryFunctionThatWeLoadWithTheSameSignature) {
   EXPECT_DECLARED(set_function_attribute, cuFuncSetAttribute);
   EXPECT_DECLARED(parameter_info, cuFuncGetParamInfo);
   EXPECT_DECLARED(launch, cuLaunchKernel);
+  EXPECT_DECLARED(launch_with_attributes, cuLaunchKernelEx);
   EXPECT_DECLARED(encode_tiled, cuTensorMapEncodeTiled);
   EXPECT_DECLARED(encode_im2col, cuTensorMapEncodeIm2col);
   EXPECT_DECLARED(create_event, cuEventCreate);
@@ -167,6 +182,7 @@ TEST(CudaHeader, DeclaresEveryFunctionThatWeLoadWithTheSameSignature) {
   EXPECT_DECLARED(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   EXPECT_DECLARED(create_graph, cuGraphCreate);
   EXPECT_DECLARED(add_kernel_node, cuGraphAddKernelNode);
+  EXPECT_DECLARED(add_edges, cuGraphAddDependencies_v2);
   EXPECT_DECLARED(set_kernel_node, cuGraphExecKernelNodeSetParams);
   EXPECT_DECLARED(destroy_graph, cuGraphDestroy);
   EXPECT_DECLARED(instantiate, cuGraphInstantiateWithFlags);

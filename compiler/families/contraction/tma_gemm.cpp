@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
-#include "compiler/families/contraction/tensor_core_loop.hpp"
-#include "compiler/families/contraction/tma_view.hpp"
+#include "compiler/families/contraction/tma_loop.hpp"
 #include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
@@ -13,10 +10,9 @@ namespace {
 
 constexpr int64_t kProducerThreads = 32;
 
-class TmaGemm final : public TensorCoreLoop {
+class TmaGemm final : public TmaLoop {
  public:
-  TmaGemm(const ContractionProblem& posed, std::array<TmaView, 2> views, Size k_run)
-      : TensorCoreLoop(posed), views_(std::move(views)), k_run_(std::move(k_run)) {}
+  using TmaLoop::TmaLoop;
 
   std::string_view name() const override { return "tma_gemm"; }
 
@@ -55,12 +51,8 @@ class TmaGemm final : public TensorCoreLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Tiling tiling = tiling_for(knobs);
     KernelWriter writer = start_tiling(tiling, outer_major());
-    for (size_t side = 0; side < 2; ++side) {
-      views_[side].define(writer, operand_config(writer, side), fmt::format("{}_map", operands()[side].name),
-                          tiling.side(side));
-    }
+    define_views(writer, {tiling.side(0), tiling.side(1)});
     ConfigStruct& config = writer.config();
-    config.add_size("k_run", writer.code(k_run_));
     config.add_int("epilogue_threads", knobs["epilogue_threads"]);
     const ResourceUsage usage = usage_for(tiling, knobs["epilogue_threads"]);
     Size blocks = launched_blocks(tiling);
@@ -78,27 +70,9 @@ class TmaGemm final : public TensorCoreLoop {
     return tiling;
   }
 
-  std::array<bool, 2> outer_major() const { return {views_[0].outer_major(), views_[1].outer_major()}; }
-
-  /// Where an operand's rows share L2's lines, or worse its sectors, the tiles that read it do so in turn.
-  double queueing_us(const Tiling& tiling) const {
-    constexpr int64_t kSectorBytes = 32;
-    double longest = 0;
-    for (size_t side = 0; side < 2; ++side) {
-      const int64_t bytes = views_[side].line_bytes();
-      if (bytes % kRowBytes == 0) continue;
-      const auto readers =
-          static_cast<double>(ceil_div(side == 0 ? columns() : rows(), tiling.side(1 - side)));
-      longest = std::max(
-          longest, readers * (bytes % kSectorBytes == 0 ? rates::kSharedLineUs : rates::kSharedSectorUs));
-    }
-    return longest;
-  }
-
   ResourceUsage usage_for(const Tiling& tiling, int64_t epilogue_threads) const {
-    const int64_t all_steps = k_extent() / k_run_.high() * ceil_div(k_run_.high(), step());
     const double steps =
-        static_cast<double>(ceil_div(all_steps, tiling.splits * tiling.cluster)) * mean_share();
+        static_cast<double>(ceil_div(all_steps(), tiling.splits * tiling.cluster)) * mean_share();
     const auto stage_rows = static_cast<double>(tiling.m + tiling.n);
     const double transfer = stage_rows * kRowBytes / rates::kTmaBytesPerCycle;
     const Cost start{.waiting_cycles = rates::kTmaLatencyCycles +
@@ -125,55 +99,15 @@ class TmaGemm final : public TensorCoreLoop {
     for (double* pipe : {&usage.instructions, &usage.l1_cycles, &usage.tensor_cycles}) *pipe *= rounds;
     return usage;
   }
-
-  std::array<TmaView, 2> views_;
-  Size k_run_;
 };
-
-std::unique_ptr<Family> for_gemm(const ContractionProblem& posed) {
-  Contraction contraction = posed.contraction;
-  keep_one_axis(contraction, 0);
-  const Size k = extent_of(contraction.k);
-  std::array<std::optional<TmaView>, 2> views;
-  for (size_t side = 0; side < 2; ++side) {
-    views[side] = TmaView::tiled(operands_of(contraction)[side], k);
-    if (!views[side]) views[side] = TmaView::strided(contraction, side);
-  }
-  if (!views[0] || !views[1]) return nullptr;
-  return std::make_unique<TmaGemm>(posed.with(std::move(contraction)), std::array{*views[0], *views[1]}, k);
-}
-
-std::unique_ptr<Family> for_convolution(const ContractionProblem& posed) {
-  const Contraction& bounded = posed.contraction;
-  // TMA walks over pixels by itself.
-  const Size k_run = bounded.pixels_are_k ? extent_of(bounded.k) : bounded.k.back().extent;
-  const Contraction plain = without_idle_bounds(bounded);
-  std::array<std::optional<TmaView>, 2> views;
-  std::optional<size_t> image;
-  for (size_t side = 0; side < 2; ++side) {
-    views[side] = TmaView::tiled(operands_of(plain)[side], k_run);
-    if (views[side]) continue;
-    views[side] = TmaView::image(bounded, side);
-    image = side;
-  }
-  if (!views[0] || !views[1]) return nullptr;
-  return std::make_unique<TmaGemm>(posed.with(without_idle_bounds(bounded, image)),
-                                   std::array{*views[0], *views[1]}, k_run);
-}
 
 }  // namespace
 
 void offer_tma_gemm(const ContractionProblem& bounded, Families& families) {
-  const Problem& problem = bounded.problem;
-  const bool splits_floats = bounded.contraction.a.memory.dtype == DType::float32 && !problem.allows_tf32;
-  // TMA's coordinates have 32 bits.
-  if (problem.model.cuda_capability() != 90 || splits_floats ||
-      !problem.constraints.features.contains(kTensorMapFeature) ||
-      bounded.contraction.reach() > (int64_t{1} << 30)) {
-    return;
-  }
-  if (auto family = problem.region.gemm ? for_gemm(bounded) : for_convolution(bounded))
-    families.push_back(std::move(family));
+  const std::optional<TmaProblem> posed = TmaProblem::of(bounded);
+  if (!posed) return;
+  families.push_back(std::make_unique<TmaGemm>(*posed));
+  offer_persistent_gemm(*posed, families);
 }
 
 }  // namespace kernmill::compiler

@@ -16,10 +16,18 @@ struct TileScheduler {
 
   // The blocks of a cluster share one tile.
   static INLINE Work work(Args args, index_t block = BLOCK) {
+    return group<1, 1>(args, (uindex_t)block / Config::cluster);
+  }
+
+  // The first tile of a group of `Rows` by `Columns` neighbours.
+  template <int Rows, int Columns>
+  static INLINE Work group(Args args, index_t index) {
     Work work;
-    find_tile(&work, (uindex_t)block / Config::cluster, CEIL_DIV(A::extent(args), A::tile),
-              CEIL_DIV(B::extent(args), B::tile), Config::band_rows, Config::batches(args),
+    find_tile(&work, index, CEIL_DIV(A::extent(args), Rows * A::tile),
+              CEIL_DIV(B::extent(args), Columns * B::tile), Config::band_rows / Rows, Config::batches(args),
               Config::splits(args), Config::phases);
+    work.row_tile *= Rows;
+    work.column_tile *= Columns;
     work.k_extent = Config::k_extent(args, work.phase);
     work.a = A::origin(args, work.phase, work.batch);
     work.b = B::origin(args, work.phase, work.batch);

@@ -3,39 +3,39 @@
 // With epilogue warps the kernel is persistent: a block takes many tiles, and they store one while the next
 // is multiplied. It pays where K is short, so that starting and ending a tile is much of its time.
 //
-// Config: epilogue_threads, and tiles() if there are any; k_run(), the length of K's fastest axis; and what
-// each part names.
+// Config: epilogue_threads, and tiles() if there are any; and what each part names.
 
 #include "contraction/consumer.cuh"
 #include "contraction/epilogue.cuh"
 #include "contraction/shared_layout.cuh"
-#include "contraction/stage.cuh"
 #include "contraction/tile_scheduler.cuh"
-#include "contraction/tma_loader.cuh"
+#include "contraction/tma_producer.cuh"
 #include "cuda/warps.cuh"
 
 template <class Config>
 struct TmaGemm {
   using Scheduler = TileScheduler<Config>;
-  using Stage = ::Stage<Config>;
   using Shared = SharedLayout<Config>;
   using Pipeline = typename Shared::Pipeline;
+  using Producer = TmaProducer<Config>;
   using Consumer = ::Consumer<Config>;
   using Epilogue = ::Epilogue<Config>;
 
   static constexpr bool persistent = Config::epilogue_threads > 0;
   // The consumer warps come first, then the epilogue warps, and then this thread's.
   static constexpr int producer = Config::consumers + Config::epilogue_threads;
-  static constexpr int step = Stage::k_extent;
 
   static_assert(producer % 32 == 0 && Config::threads == producer + 32, "each warp has one role");
   static_assert(!persistent || Config::results_apart, "the next tile's stages would overwrite the results");
   static_assert(!persistent || Config::cluster == 1, "epilogue warps do not work across a cluster");
 
-  static INLINE void run(Args args, const TensorMap* a_map, const TensorMap* b_map) {
+  static INLINE void set_up(Args, const TensorMap* a_map, const TensorMap* b_map) {
     if (THREAD == producer) prefetch_map(a_map), prefetch_map(b_map);
     Pipeline::template init<1, Consumer::warps>();
     BARRIER();
+  }
+
+  static INLINE void run(Args args, const TensorMap* a_map, const TensorMap* b_map) {
     if constexpr (persistent) {
       run_many_tiles(args, warp_index(), a_map, b_map);
     } else {
@@ -53,7 +53,7 @@ struct TmaGemm {
     if (warp < Consumer::warps) {
       consume<StagesDone>(args, work, pipeline, warp);
     } else {
-      if (THREAD == producer) produce(args, work, pipeline, a_map, b_map);
+      if (THREAD == producer) Producer::produce(args, work, steps_of(args, work), pipeline, a_map, b_map);
       __syncwarp();
       StagesDone::sync();
     }
@@ -78,7 +78,9 @@ struct TmaGemm {
         __syncwarp();
       });
     } else if (THREAD == producer) {
-      for_each_tile(args, [&](const Work& work) { produce(args, work, pipeline, a_map, b_map); });
+      for_each_tile(args, [&](const Work& work) {
+        Producer::produce(args, work, steps_of(args, work), pipeline, a_map, b_map);
+      });
     }
   }
 
@@ -89,32 +91,8 @@ struct TmaGemm {
       role(Scheduler::work(args, tile));
   }
 
-  // A step never crosses from one run of K into the next: TMA fills the end of each with zeros.
-  static INLINE index_t steps_in_run(Args args) { return CEIL_DIV(Config::k_run(args), step); }
-
   static INLINE Span steps_of(Args args, const Work& work) {
-    const uindex_t runs = (uindex_t)work.k_extent / (uindex_t)Config::k_run(args);
-    return Scheduler::k_share(args, work, runs * steps_in_run(args), 1);
-  }
-
-  static INLINE void produce(Args args, const Work& work, Pipeline& pipeline, const TensorMap* a_map,
-                             const TensorMap* b_map) {
-    const TmaLoader<typename Stage::A> a(args, a_map, work.a, work.row_tile * Config::A::tile);
-    const TmaLoader<typename Stage::B> b(args, b_map, work.b, work.column_tile * Config::B::tile);
-    const Span steps = steps_of(args, work);
-    const index_t run_length = Config::k_run(args);
-    index_t run = steps.begin;
-    index_t in_run = take_digit(&run, steps_in_run(args)) * step;
-#pragma unroll 1
-    for (index_t i = steps.begin; i < steps.end; ++i, pipeline.advance()) {
-      pipeline.producer_acquire();
-      pipeline.template producer_expect<Stage::bytes>();
-      const index_t k = run * run_length + in_run;
-      a.load(args, work.phase, k, Shared::stage_address(pipeline.stage), pipeline.full_barrier());
-      b.load(args, work.phase, k, Shared::stage_address(pipeline.stage), pipeline.full_barrier());
-      in_run += step;
-      if (in_run >= run_length) in_run = 0, ++run;
-    }
+    return Scheduler::k_share(args, work, Producer::steps(args, work), 1);
   }
 
   // Multiplies a tile, and stages its results once the barrier `RoomIsFree` opens.

@@ -27,6 +27,8 @@ INLINE void load_if(bool exists, const void* from, unsigned* to) {
 #undef LOAD_IF
 }
 
+INLINE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Starts to copy sixteen bytes, or zeros, into shared memory.
 template <bool ThroughL1>
 INLINE void copy_if(bool exists, const void* from, unsigned to) {

@@ -9,7 +9,6 @@ template <int Stages, int Start>
 struct Pipeline {
   static constexpr int bytes = 16 * Stages;
 
-  static_assert(Stages >= 2, "with one stage nothing overlaps");
   static_assert(Start % 8 == 0, "an mbarrier is aligned to 8 bytes");
 
   int stage = 0;
@@ -42,6 +41,17 @@ struct Pipeline {
   INLINE void consumer_wait() const { await(full_barrier(), phase); }
   // Takes a stage's empty_barrier(), since a consumer may have moved on while wgmma still read that stage.
   static INLINE void consumer_release(unsigned empty_barrier) { arrive(empty_barrier); }
+
+  // The same for a block of the cluster, whose producer fills this block's stages too.
+  static INLINE void consumer_release_in(int rank, unsigned empty_barrier) {
+    asm volatile(
+        "{\n.reg .b32 there;\nmapa.shared::cluster.u32 there, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [there];\n}" ::"r"(empty_barrier),
+        "r"(rank)
+        : "memory");
+  }
+  // Waits until all stages are empty. A block may not end while another can still release one of them.
+  INLINE void producer_drain() { FOR(i, Stages) producer_acquire(), advance(); }
 
   template <int Count = 1>
   INLINE void advance() {

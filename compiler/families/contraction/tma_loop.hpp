@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "compiler/families/contraction/tensor_core_loop.hpp"
+#include "compiler/families/contraction/tma_view.hpp"
+
+namespace kernmill::compiler {
+
+/// A contraction whose operands TMA reaches.
+struct TmaProblem {
+  ContractionProblem posed;
+  std::array<TmaView, 2> views;
+  Size k_run;  ///< The length of K's fastest axis.
+
+  /// It needs the bounds of all pixels, idle or not.
+  static std::optional<TmaProblem> of(const ContractionProblem& bounded);
+};
+
+/// What the GEMMs that load by TMA share: the host's side of tma_producer.cuh.
+class TmaLoop : public TensorCoreLoop {
+ public:
+  explicit TmaLoop(const TmaProblem& problem)
+      : TensorCoreLoop(problem.posed), views_(problem.views), k_run_(problem.k_run) {}
+
+ protected:
+  std::array<bool, 2> outer_major() const { return {views_[0].outer_major(), views_[1].outer_major()}; }
+  /// Of the whole of K.
+  int64_t all_steps() const { return k_extent() / k_run_.high() * ceil_div(k_run_.high(), step()); }
+  /// Where an operand's rows share L2's lines, or worse its sectors, the tiles that read it do so in turn.
+  double queueing_us(const Tiling& tiling) const;
+  /// `lines` are those of each operand that one block loads.
+  void define_views(KernelWriter& writer, const Pair& lines) const;
+
+ private:
+  std::array<TmaView, 2> views_;
+  Size k_run_;
+};
+
+void offer_persistent_gemm(const TmaProblem& problem, Families& families);
+
+}  // namespace kernmill::compiler
