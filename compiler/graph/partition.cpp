@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "compiler/graph/find_attention.hpp"
 #include "compiler/graph/horizontal.hpp"
 #include "compiler/graph/layouts.hpp"
 #include "compiler/graph/legalize.hpp"
@@ -166,6 +167,7 @@ Partition partition(const Workload& workload, const DeviceInfo& device, const Co
 
   OperatorGraph graph = *workload.operators();
   simplify(graph);
+  find_attention(graph, device, result.region_constraints, workload.allows_tf32());
   Model model = model_of(std::move(graph), features.contains(kPrepareFeature));
   model.ranges = workload.ranges();
   model.allows_tf32 = workload.allows_tf32();

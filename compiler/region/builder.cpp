@@ -1,6 +1,7 @@
 #include "compiler/region/builder.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include <fmt/core.h>
@@ -78,8 +79,11 @@ bool are_split(const Position& outer, const Position& inner, CoordinateAlgebra& 
 /// Joining the axes that a reshape has split spares the division, also where no loop can be split for it.
 std::vector<Position> positions_of(const TensorView& tensor, const Expressions& point,
                                    CoordinateAlgebra& algebra) {
+  std::vector<size_t> axes(point.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater(), [&](size_t axis) { return tensor.strides[axis].high(); });
   std::vector<Position> positions;
-  for (size_t axis = 0; axis < point.size(); ++axis) {
+  for (const size_t axis : axes) {
     Position own{point[axis], tensor.shape[axis], tensor.strides[axis]};
     if (own.coordinate.is(0) && own.extent.is(1)) continue;
     if (!positions.empty() && are_split(positions.back(), own, algebra)) {

@@ -62,10 +62,11 @@ TEST(Partition, KeepsTheChannelsLastBetweenConvolutions) {
   }
 }
 
-TEST(Partition, LeavesAnEncoderItsProductsAndOneKernelForEachNormAndSoftmax) {
+TEST(Partition, LeavesAnEncoderItsProductsAndOneKernelForEachNormAndAttention) {
   for (const Json& length : {Json(128), Json("T")}) {
+    // One reduction finds the rows that the mask hides wholly.
     EXPECT_THAT(count_calls(cut(encoder(2, 3, length))),
-                ElementsAre(Pair("matmul", 16), Pair("reduce", 5), Pair("softmax", 2)));
+                ElementsAre(Pair("attention", 2), Pair("matmul", 12), Pair("reduce", 6)));
   }
 }
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators for attention, spelt out. ONNX's own have function bodies."""
+"""The operators for attention, spelt out. The daemon finds attention in them where that is faster."""
 
 import math
 from collections.abc import Sequence
@@ -235,3 +235,70 @@ def group_query_attention(
     )
     scores = elementwise(f"where({is_seen}, x, -inf)", x=scores, at=ops.unsqueeze(places, 1, 3))
     return _mixed(scores, _shared_among(v, num_heads)), k, v
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    """A mask that is too short hides the keys after it."""
+    is_flags = mask.dtype == "bool"
+    missing = [(0, 0)] * (mask.rank - 1) + [(0, scores.shape[-1] - mask.shape[-1])]
+    mask = ops.pad(mask, missing, value=0 if is_flags else -math.inf)
+    return elementwise("where(mask, x, -inf)" if is_flags else "x + mask", x=scores, mask=mask)
+
+
+@operator("Attention")
+def attention(
+    call: Call,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_k: Tensor | None = None,
+    past_v: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int = 0,  # It is always float32.
+) -> tuple[Tensor, ...]:
+    """ONNX's function body makes tensors of the masks of positions, whose hidden tiles no kernel could skip."""
+    is_merged = q.rank == 3
+    if is_merged and min(q_num_heads, kv_num_heads) < 1:
+        raise NodeError("its inputs have three axes, so it needs q_num_heads and kv_num_heads")
+    if is_merged:
+        q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    if bool(past_k) != bool(past_v):
+        raise NodeError("it has only one of past_key and past_value")
+    earlier: ops.Operand = 0  # The keys before the first query's own.
+    if past_k and past_v:
+        earlier, k, v = past_k.shape[2], ops.concatenate([past_k, k], 2), ops.concatenate([past_v, v], 2)
+    elif lengths:
+        earlier = elementwise("n - tokens", n=along(lengths, 0, 4), tokens=q.shape[2])
+
+    heads = int(q.shape[1])
+    products = ops.matmul(q, _shared_among(k, heads), transpose_b=True, dtype="float32")
+    factor = 1 / math.sqrt(int(q.shape[3])) if scale is None else scale
+    scaled = elementwise("x * scale", x=products, scale=factor)
+    scores = capped = elementwise("cap * tanh(x / cap)", x=scaled, cap=softcap) if softcap > 0 else scaled
+    if mask:
+        scores = _masked(scores, mask)
+    ahead = 0 if is_causal else right_window_size
+    for reach, distance in ((ahead, "index(3) - index(2) - n"), (left_window_size, "index(2) + n - index(3)")):
+        if reach >= 0:
+            scores = elementwise(f"where({distance} <= {reach}, x, -inf)", x=scores, n=earlier)
+    if lengths:
+        scores = elementwise("where(index(3) < n, x, -inf)", x=scores, n=along(lengths, 0, 4))
+    weights = ops.softmax(scores, -1)
+    if scores is not capped:
+        maximum = ops.reduce(scores, "max", [-1], keepdims=True)
+        weights = elementwise("where(maximum == -inf, 0, x)", x=weights, maximum=maximum)
+
+    y = ops.matmul(ops.cast(weights, v.dtype), _shared_among(v, heads), dtype=q.dtype)
+    stages = dict(enumerate((scaled, capped, scores, weights)))
+    stage = choice("qk_matmul_output_mode", qk_matmul_output_mode, stages)
+    return _merged(y) if is_merged else y, k, v, ops.cast(stage, q.dtype)
