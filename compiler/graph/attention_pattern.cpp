@@ -63,7 +63,8 @@ class Matcher {
     const Operation& softmax = *producer_of(from_softmax.front());
     const ValueId scores = softmax.inputs.at("x");
     const std::vector<ValueId> from_product = path_to("matmul", scores);
-    if (from_product.empty() || flag(softmax, "log") || softmax.attributes.at("axis") != shape_of(scores).size() - 1)
+    if (from_product.empty() || flag(softmax, "log") ||
+        softmax.attributes.at("axis") != shape_of(scores).size() - 1)
       return std::nullopt;
     const Operation& first = *producer_of(from_product.front());
     inner_ = {&mixing_, &softmax};
@@ -79,7 +80,9 @@ class Matcher {
   }
 
  private:
-  static bool flag(const Operation& operation, const char* name) { return operation.attributes.value(name, false); }
+  static bool flag(const Operation& operation, const char* name) {
+    return operation.attributes.value(name, false);
+  }
   const Sizes& shape_of(ValueId value) const { return graph_.values[value].shape; }
   DType dtype_of(ValueId value) const { return graph_.values[value].dtype; }
   const Operation* producer_of(ValueId value) const {
@@ -123,13 +126,14 @@ class Matcher {
     const Json& attributes = operation.attributes;
     Syntax syntax = operation.op == "elementwise" ? syntax_of(attributes.at("expr")) : name_syntax("x");
     if (operation.op == "matmul") syntax = syntax_of(attributes.value("epilogue", Json("out")));
-    if (operation.op == "cast") syntax = syntax_of(fmt::format("{}(x)", attributes.at("to").get<std::string>()));
+    if (operation.op == "cast")
+      syntax = syntax_of(fmt::format("{}(x)", attributes.at("to").get<std::string>()));
     if (!attributes.contains("dtype")) return syntax;
     return cast_syntax(dtype_of(operation.results.front()), std::move(syntax));
   }
 
-  /// The value as one expression, down to the source or what `leaf` makes of anything else: of an input, or an
-  /// index(), of the operation that it is given.
+  /// The value as one expression, down to the source or what `leaf` makes of anything else: of an input, or
+  /// an index(), of the operation that it is given.
   using Leaf = std::function<Syntax(const Operation&, const Syntax&)>;
   Syntax inlined(ValueId value, ValueId source, const Leaf& leaf) {
     const Operation& operation = *producer_of(value);
@@ -141,7 +145,8 @@ class Matcher {
       if (node.op.code != Op::load || value == source) return leaf(operation, node);
       const ValueId input = operation.inputs.at(node.name);
       int budget = kMostInlined;
-      if (!keeps_pairs(operation, input) || !follows_from(source, input, budget)) return leaf(operation, node);
+      if (!keeps_pairs(operation, input) || !follows_from(source, input, budget))
+        return leaf(operation, node);
       is_refused_ = is_refused_ || ++inlined_ > kMostInlined;
       return is_refused_ ? node : inlined(input, source, leaf);
     });
@@ -151,8 +156,9 @@ class Matcher {
   /// Drops roundings, unless they lose more than those of tensor cores.
   static void drop_casts(Syntax& node) {
     for (Syntax& operand : node.operands) drop_casts(operand);
-    if (node.op.code != Op::cast || !(is_ordinary_float(node.op.dtype) ||
-                                      (node.op.dtype == DType::boolean && node.operands[0].op.code == Op::isnan)))
+    if (node.op.code != Op::cast ||
+        !(is_ordinary_float(node.op.dtype) ||
+          (node.op.dtype == DType::boolean && node.operands[0].op.code == Op::isnan)))
       return;
     Syntax operand = std::move(node.operands[0]);
     node = std::move(operand);
@@ -174,8 +180,9 @@ class Matcher {
 
   bool is_row_maximum(const Operation& operation, ValueId scores) const {
     const Json& attributes = operation.attributes;
-    return operation.op == "reduce" && operation.inputs.size() == 1 && operation.inputs.begin()->second == scores &&
-           attributes.at("reduction") == "max" && flag(operation, "keepdims") &&
+    return operation.op == "reduce" && operation.inputs.size() == 1 &&
+           operation.inputs.begin()->second == scores && attributes.at("reduction") == "max" &&
+           flag(operation, "keepdims") &&
            attributes.value("expr", operation.inputs.begin()->first) == operation.inputs.begin()->first &&
            attributes.at("axes") == Json::array({shape_of(scores).size() - 1});
   }
@@ -208,7 +215,8 @@ class Matcher {
       }
     }
     auto& inputs = pattern_.inputs;
-    const auto known = std::ranges::find_if(inputs, [&](const auto& each) { return each.value == value && each.stack == stack; });
+    const auto known = std::ranges::find_if(
+        inputs, [&](const auto& each) { return each.value == value && each.stack == stack; });
     if (known != inputs.end()) return name_syntax(known->name);
     inputs.push_back({fmt::format("x{}", inputs.size()), value, stack});
     return name_syntax(inputs.back().name);
@@ -238,7 +246,8 @@ class Matcher {
         operand.is_transposed = !operand.is_transposed;
       } else if (keeps_pairs(*operation, input)) {
         Syntax syntax = own_syntax(*operation);
-        substitute(syntax, [](const Syntax& node) { return node.op.code == Op::load ? ScoreRule::product() : node; });
+        substitute(syntax,
+                   [](const Syntax& node) { return node.op.code == Op::load ? ScoreRule::product() : node; });
         const std::optional<ScoreRule> rule = ScoreRule::of(std::move(syntax));
         if (!rule || rule->score || rule->visible || (scale == nullptr && rule->scale != 1)) break;
         if (scale != nullptr) *scale *= rule->scale;
@@ -260,12 +269,15 @@ class Matcher {
     const auto k_repeats = repeats_of(shape_of(first.inputs.at("b")), shape);
     const auto v_repeats = repeats_of(shape_of(mixing_.inputs.at("b")), result);
     const Size matrices = product(stack_of(shape));
-    if (q_repeats != Size(1) || !k_repeats || !v_repeats || product(stack_of(result)) != matrices) return false;
+    if (q_repeats != Size(1) || !k_repeats || !v_repeats || product(stack_of(result)) != matrices)
+      return false;
 
     double& scale = pattern_.rule.scale = 1;
     pattern_.q = origin_of({first.inputs.at("a"), flag(first, "transpose_a")}, &scale, false);
-    pattern_.k = origin_of({first.inputs.at("b"), !flag(first, "transpose_b"), *k_repeats}, &scale, takes_repeats);
-    pattern_.v = origin_of({mixing_.inputs.at("b"), flag(mixing_, "transpose_b"), *v_repeats}, nullptr, takes_repeats);
+    pattern_.k =
+        origin_of({first.inputs.at("b"), !flag(first, "transpose_b"), *k_repeats}, &scale, takes_repeats);
+    pattern_.v =
+        origin_of({mixing_.inputs.at("b"), flag(mixing_, "transpose_b"), *v_repeats}, nullptr, takes_repeats);
     const Size repeats = pattern_.k.repeats;
     if (repeats != pattern_.v.repeats || repeats.is_ranged()) return false;
 
@@ -299,7 +311,8 @@ class Matcher {
            std::ranges::any_of(inner_, is_read_elsewhere);
   }
 
-  /// Tensor cores round the probabilities to v's dtype, which the graph must do too, or lose as much in the end.
+  /// Tensor cores round the probabilities to v's dtype, which the graph must do too, or lose as much in the
+  /// end.
   bool may_round_weights(const std::vector<ValueId>& weights) const {
     return !is_half(dtype_of(pattern_.v.value)) ||
            std::ranges::any_of(weights, [&](ValueId value) { return is_half(dtype_of(value)); }) ||
@@ -329,7 +342,8 @@ class Matcher {
 }  // namespace
 
 std::optional<AttentionPattern> AttentionPattern::ending_at(const OperatorGraph& graph,
-                                                            const std::vector<size_t>& uses, size_t position) {
+                                                            const std::vector<size_t>& uses,
+                                                            size_t position) {
   return Matcher(graph, uses, position).match();
 }
 

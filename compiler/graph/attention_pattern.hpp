@@ -8,8 +8,8 @@
 
 namespace kernmill::compiler::graph {
 
-/// Two products around a softmax that compute what `attention` does, and whose scores and probabilities have no
-/// other reader.
+/// Two products around a softmax that compute what `attention` does, and whose scores and probabilities have
+/// no other reader.
 struct AttentionPattern {
   /// A stack of matrices, as it was before it was scaled, widened or repeated for several heads.
   struct Operand {
@@ -25,8 +25,8 @@ struct AttentionPattern {
   };
 
   /// Empty unless the operation at that position is the second product of one. `uses` is from count_uses().
-  static std::optional<AttentionPattern> ending_at(const OperatorGraph& graph, const std::vector<size_t>& uses,
-                                                   size_t position);
+  static std::optional<AttentionPattern> ending_at(const OperatorGraph& graph,
+                                                   const std::vector<size_t>& uses, size_t position);
 
   /// The positions of the first product, the softmax and the second product.
   std::vector<size_t> operations;
@@ -41,6 +41,8 @@ struct AttentionPattern {
 };
 
 /// All but the last two axes.
-inline Sizes stack_of(const Sizes& shape) { return {shape.begin(), shape.end() - std::min<ptrdiff_t>(2, std::ssize(shape))}; }
+inline Sizes stack_of(const Sizes& shape) {
+  return {shape.begin(), shape.end() - std::min<ptrdiff_t>(2, std::ssize(shape))};
+}
 
 }  // namespace kernmill::compiler::graph

@@ -32,14 +32,16 @@ class Estimator {
       json["inputs"][name] = {{"shape", shape}, {"dtype", to_string(graph.values[value].dtype)}};
       json["nodes"][0]["inputs"][name] = name;
     }
-    json["outputs"]["out"] = {{"value", 0}, {"dtype", to_string(graph.values[operation.results.front()].dtype)}};
+    json["outputs"]["out"] = {{"value", 0},
+                              {"dtype", to_string(graph.values[operation.results.front()].dtype)}};
     const auto [known, is_new] = times_.try_emplace(dump_json(json), HUGE_VAL);
     if (!is_new) return known->second;
     try {
       const Workload workload = Workload::parse(json);
       const std::unique_ptr<Space> space = space_for(workload, device_, constraints_);
       const std::vector<Config> proposals = space->proposals();
-      if (!proposals.empty()) known->second = std::get<Candidate>(space->lower(proposals.front())).estimate_us;
+      if (!proposals.empty())
+        known->second = std::get<Candidate>(space->lower(proposals.front())).estimate_us;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_workload) throw;
     }
@@ -57,14 +59,18 @@ class Estimator {
 class Rewriter {
  public:
   Rewriter(OperatorGraph& graph, const AttentionPattern& pattern)
-      : graph_(graph), pattern_(pattern), pairs_(pattern.pairs), mixing_(graph.operations[pattern.operations.back()]) {
+      : graph_(graph),
+        pattern_(pattern),
+        pairs_(pattern.pairs),
+        mixing_(graph.operations[pattern.operations.back()]) {
     for (const AttentionPattern::Input& input : pattern.inputs) further_[input.name] = add_further(input);
     const ScoreRule& rule = pattern.rule;
     Json attributes{{"scale", rule.scale}};
     if (rule.score) attributes["score"] = rule.score->text();
     if (rule.visible) attributes["visible"] = rule.visible->text();
     Inputs inputs = further_;
-    inputs.insert({{"q", add_operand(pattern.q)}, {"k", add_operand(pattern.k)}, {"v", add_operand(pattern.v)}});
+    inputs.insert(
+        {{"q", add_operand(pattern.q)}, {"k", add_operand(pattern.k)}, {"v", add_operand(pattern.v)}});
     attention_ = add_result("attention", std::move(attributes), std::move(inputs));
   }
 
@@ -78,7 +84,8 @@ class Rewriter {
   }
 
   void replace_products() {
-    const std::optional<Syntax> masks = pattern_.guards_empty_rows ? std::nullopt : pattern_.rule.without_product();
+    const std::optional<Syntax> masks =
+        pattern_.guards_empty_rows ? std::nullopt : pattern_.rule.without_product();
     const ValueId result = masks ? add_result("elementwise", {{"expr", "where(maximum == -inf, nan, x)"}},
                                               {{"maximum", add_row_maxima(*masks)}, {"x", attention_}})
                                  : attention_;
@@ -102,8 +109,8 @@ class Rewriter {
   ValueId add_result(const std::string& op, Json attributes, Inputs inputs) {
     const OperatorGraph::Value result = graph_.values[mixing_.results.front()];
     if (mixing_.attributes.contains("dtype")) attributes["dtype"] = mixing_.attributes.at("dtype");
-    return add(op, std::move(attributes), std::move(inputs), {pairs_[0], pairs_[1], pairs_[2], result.shape.back()},
-               result.dtype);
+    return add(op, std::move(attributes), std::move(inputs),
+               {pairs_[0], pairs_[1], pairs_[2], result.shape.back()}, result.dtype);
   }
 
   ValueId add_view(const std::string& op, ValueId x, const Sizes& shape) {
@@ -113,7 +120,8 @@ class Rewriter {
 
   ValueId add_operand(const AttentionPattern::Operand& operand) {
     const OperatorGraph::Value source = graph_.values[operand.value];
-    Sizes shape{pairs_[0], pairs_[1].value() / operand.repeats.value(), source.shape.end()[-2], source.shape.back()};
+    Sizes shape{pairs_[0], pairs_[1].value() / operand.repeats.value(), source.shape.end()[-2],
+                source.shape.back()};
     const ValueId heads = add_view("reshape", operand.value, shape);
     if (!operand.is_transposed) return heads;
     std::swap(shape[2], shape[3]);
@@ -129,7 +137,8 @@ class Rewriter {
     if (input.stack == stack_of(pairs_)) return add_view("reshape", input.value, shape);
     Sizes whole = input.stack;
     whole.insert(whole.end(), matrix.begin(), matrix.end());
-    return add_view("reshape", add_view("broadcast", input.value, whole), {pairs_[0], pairs_[1], matrix[0], matrix[1]});
+    return add_view("reshape", add_view("broadcast", input.value, whole),
+                    {pairs_[0], pairs_[1], matrix[0], matrix[1]});
   }
 
   /// A softmax of nothing but -inf is NaN, where attention gives zeros. Layers with one mask share these.
@@ -145,9 +154,10 @@ class Rewriter {
     note_indices(masks);
     Inputs inputs = further_;
     inputs["axes"] = add("fill", {{"shape", sizes_to_json(shape)}, {"value", 0}}, {}, shape, DType::int64);
-    for (const auto& [name, value] : further_) shape = broadcast(shape, graph_.values[value].shape).value_or(shape);
-    const ValueId scores =
-        add("elementwise", {{"expr", masks.text()}, {"dtype", "float32"}}, std::move(inputs), shape, DType::float32);
+    for (const auto& [name, value] : further_)
+      shape = broadcast(shape, graph_.values[value].shape).value_or(shape);
+    const ValueId scores = add("elementwise", {{"expr", masks.text()}, {"dtype", "float32"}},
+                               std::move(inputs), shape, DType::float32);
     shape[3] = 1;
     return add("reduce", {{"reduction", "max"}, {"axes", {3}}, {"keepdims", true}}, {{"x", scores}}, shape,
                DType::float32);
@@ -168,7 +178,8 @@ void find_attention(OperatorGraph& graph, const DeviceInfo& device, const Constr
   const std::vector<size_t> uses = count_uses(graph);
   std::vector<AttentionPattern> patterns;
   for (size_t position = 0; position < graph.operations.size(); ++position) {
-    if (auto pattern = AttentionPattern::ending_at(graph, uses, position)) patterns.push_back(*std::move(pattern));
+    if (auto pattern = AttentionPattern::ending_at(graph, uses, position))
+      patterns.push_back(*std::move(pattern));
   }
   if (patterns.empty()) return;
 
@@ -176,7 +187,8 @@ void find_attention(OperatorGraph& graph, const DeviceInfo& device, const Constr
   std::vector<double> times;
   for (const AttentionPattern& pattern : patterns) {
     double& time = times.emplace_back();
-    for (const size_t position : pattern.operations) time += estimator.time_us(graph, graph.operations[position]);
+    for (const size_t position : pattern.operations)
+      time += estimator.time_us(graph, graph.operations[position]);
   }
   for (size_t each = 0; each < patterns.size(); ++each) {
     Rewriter rewriter(graph, patterns[each]);

@@ -8,7 +8,9 @@ namespace {
 
 Syntax applied(Op op, std::vector<Syntax> operands) { return {.op = {op}, .operands = std::move(operands)}; }
 
-bool is_product(const Syntax& node) { return node.op.code == Op::load && node.name == ScoreRule::product().name; }
+bool is_product(const Syntax& node) {
+  return node.op.code == Op::load && node.name == ScoreRule::product().name;
+}
 
 int64_t count_products(const Syntax& node) {
   int64_t count = is_product(node) ? 1 : 0;

@@ -8,6 +8,9 @@ import pytest
 
 import kernmill
 from kernmill import _operators
+from regions import launcher
+from regions.check import fetch
+from regions.tensors import Tensor
 
 TOLERANCES = {np.float32: 3e-5, np.float16: 2e-3, ml_dtypes.bfloat16: 1.6e-2}
 CAP = 3.0
@@ -26,9 +29,9 @@ def assert_close(found, expected, tolerance):
 class Case:
     """Random arrays and keywords, with what they mean in float64."""
 
-    def __init__(self, seed, client):
+    def __init__(self, seed, client, dtypes=tuple(TOLERANCES)):
         self.random = random = np.random.default_rng(seed)
-        self.dtype = list(TOLERANCES)[seed % 3]
+        self.dtype = dtypes[seed % len(dtypes)]
         batch, kv_heads, self.group = random.integers(1, 4, 3).tolist()
         queries, keys = int(random.integers(1, random.choice([9, 100]))), int(random.integers(2, 150))
         size, value_size = random.choice([5, 16, 64, 80, 256], 2).tolist()
@@ -108,9 +111,7 @@ class Case:
         return out, lse, ds @ k, by_group(ds.mT @ q), by_group((p * self.kept).mT @ dy)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNMILL_CASES", "1"))))
-def test_random_cases_and_their_gradients(daemon, seed):
-    case = Case(seed, kernmill.Client(daemon.url))
+def check_case(case):
     tensors = case.q, case.k, case.v
     out, lse = kernmill.attention(*tensors, outputs=("out", "lse"), **case.keywords)
     dy = case.random.standard_normal(out.shape).astype(case.dtype)
@@ -119,6 +120,51 @@ def test_random_cases_and_their_gradients(daemon, seed):
         assert_close(found, expected, TOLERANCES[found.dtype.type])
     again = kernmill.attention_grad(*tensors, out, lse, dy, **case.keywords)
     assert [x.tobytes() for x in again] == [x.tobytes() for x in gradients]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNMILL_CASES", "1"))))
+def test_random_cases_and_their_gradients(daemon, seed):
+    check_case(Case(seed, kernmill.Client(daemon.url)))
+
+
+class PlainClient(kernmill.Client):
+    """Asks for plans with no features, and so for none of Hopper's kernels, and launches them itself."""
+
+    def __init__(self, daemon):
+        super().__init__(daemon.url)
+        self.daemon, self.families = daemon, set()
+
+    def compile(self, workload, **options):
+        for described in workload["inputs"].values():
+            if described.get("strides", ()) is None:
+                del described["strides"]
+        plan = self.daemon.compile(workload, device="cuda")["plan"]
+        self.families.add(plan["config"]["family"])
+        names = {launch["binary"] for launch in plan["launches"]}
+        binaries = {name: fetch(f"{self.daemon.url}/v1/binaries/{name}") for name in names}
+        tensors = {buffer["name"]: Tensor.described(buffer, None, {}) for buffer in plan["buffers"]}
+
+        def run(*arrays):
+            contents = {name: np.zeros(tensor.bytes, np.uint8) for name, tensor in tensors.items()}
+            for name, array in zip(workload["inputs"], arrays, strict=True):
+                raw = tensors[name].elements(contents[name])
+                raw[...] = array.view(raw.dtype)
+            after = launcher.run(plan, binaries, contents, {})
+            results = workload.get("outputs", ("dq", "dk", "dv"))
+            return [tensors[name].elements(after[name]).view(tensors[name].dtype) for name in results]
+
+        return run
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNMILL_CASES", "8"))))
+def test_random_cases_by_mma_sync(daemon, monkeypatch, seed):
+    client = PlainClient(daemon)
+    if not any(device.get("compute_capability", 0) >= 80 for device in client.devices()):
+        pytest.skip("this machine has no CUDA device of sm_80 or later")
+    monkeypatch.setattr(_operators, "_client", lambda: client)
+    monkeypatch.setattr(_operators, "_kernel", _operators._kernel.__wrapped__)
+    check_case(Case(seed, kernmill.Client(daemon.url), (np.float16, ml_dtypes.bfloat16)))
+    assert client.families == {"mma_attention", "mma_attention_gradient"}
 
 
 def plain_attention(q, k, v):

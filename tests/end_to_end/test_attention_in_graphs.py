@@ -42,7 +42,9 @@ class Spelling:
         self.result = self.add("matmul", {"a": self.reshape(weights, *stack, QUERIES, KEYS), "b": v})
 
     def add(self, op, inputs, **attributes):
-        self.nodes.append({"op": op, "inputs": inputs if isinstance(inputs, dict) else {"x": inputs}} | attributes)
+        self.nodes.append(
+            {"op": op, "inputs": inputs if isinstance(inputs, dict) else {"x": inputs}} | attributes
+        )
         return len(self.nodes) - 1
 
     def reshape(self, x, *shape):
@@ -53,7 +55,9 @@ class Spelling:
 
     def repeated(self, name, stack):
         self.inputs[name] = [BATCH, GROUPS, 1, KEYS, SIZE]
-        return self.reshape(self.add("broadcast", name, shape=[BATCH, GROUPS, REPEATS, KEYS, SIZE]), *stack, KEYS, SIZE)
+        return self.reshape(
+            self.add("broadcast", name, shape=[BATCH, GROUPS, REPEATS, KEYS, SIZE]), *stack, KEYS, SIZE
+        )
 
     def workload(self):
         outputs = {"y": {"value": self.result, "dtype": "float32"}}
@@ -79,8 +83,13 @@ def test_a_float16_bias_swallows_the_scores_of_a_row_that_it_hides_wholly(daemon
     ]
     shapes = {"q": [2, QUERIES, SIZE], "k": [2, KEYS, SIZE], "v": [2, KEYS, SIZE], "bias": [2, 1, KEYS]}
     workload = {"op": "graph", "dtype": "float16", "inputs": shapes, "outputs": {"y": 3}}
-    kernel = kernmill.Client(daemon.url).compile(workload | {"nodes": [node | {"dtype": "float16"} for node in nodes]}, tune="off")
+    kernel = kernmill.Client(daemon.url).compile(
+        workload | {"nodes": [node | {"dtype": "float16"} for node in nodes]}, tune="off"
+    )
     assert "attention" in operators_of(kernel.plan)
-    q, k, v = (np.random.default_rng(seed).standard_normal(shapes[name]).astype(np.float16) for seed, name in enumerate("qkv"))
+    q, k, v = (
+        np.random.default_rng(seed).standard_normal(shapes[name]).astype(np.float16)
+        for seed, name in enumerate("qkv")
+    )
     y = kernel(q=q, k=k, v=v, bias=np.full(shapes["bias"], np.finfo(np.float16).min))
     np.testing.assert_allclose(y, v.astype(float).mean(1, keepdims=True).repeat(QUERIES, 1), atol=1e-3)

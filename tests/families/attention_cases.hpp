@@ -26,4 +26,38 @@ inline std::vector<KernelCase> portable_attention_cases() {
   };
 }
 
+/// For sm_80 and later. The largest heads must fit the least shared memory.
+inline std::vector<KernelCase> mma_attention_cases() {
+  const auto forward = [](int row_warps, int key_warps, int warp_keys, int splits) {
+    return Config{{"family", "mma_attention"},
+                  {"row_warps", row_warps},
+                  {"strips", 1},
+                  {"key_warps", key_warps},
+                  {"warp_keys", warp_keys},
+                  {"stages", 2},
+                  {"cluster", 1},
+                  {"splits", splits}};
+  };
+  return {
+      {"paged_decoding",
+       R"x({"op": "attention", "dtype": "bfloat16", "causal": "bottom_right", "outputs": ["out", "lse"],
+            "inputs": {"q": [2, 4, 3, 40], "k": [50, 2, 16, 40], "v": [50, 2, 16, 20],
+                       "page_table": [2, 21], "key_lengths": [2], "mask": [2, 1, 1, 336]}})x",
+       forward(1, 4, 16, 2)},
+      {"largest_heads",
+       R"x({"op": "attention", "dtype": "float16", "causal": true,
+            "inputs": {"q": [1, 1, 70, 256], "k": [1, 1, 70, 256], "v": [1, 1, 70, 256]}})x",
+       forward(4, 1, 16, 1)},
+      {"mma_attention_gradient",
+       R"x({"op": "attention_grad", "dtype": "float16", "causal": true, "score": "5 * tanh(score / 5)",
+            "inputs": {"q": [1, 2, 35, 24], "k": [1, 1, 50, 24], "v": [1, 1, 50, 16], "key_lengths": [1]}})x",
+       {{"family", "mma_attention_gradient"},
+        {"warps", 2},
+        {"row_strips", 1},
+        {"keys", 16},
+        {"key_strips", 1},
+        {"rows", 16}}},
+  };
+}
+
 }  // namespace kernmill::compiler::test

@@ -36,6 +36,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   if (capability >= 80) {
     std::ranges::move(mma_cases(), std::back_inserter(cases));
     std::ranges::move(narrow_cases(), std::back_inserter(cases));
+    std::ranges::move(mma_attention_cases(), std::back_inserter(cases));
     std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
   }
   if (capability == 90) {

@@ -51,11 +51,13 @@ struct Layer : Builder {
   Json scores() {
     const Json q = node("elementwise", {{"x", tensor("q", 8)}}, {{"expr", "x * 0.25"}, {"dtype", "float16"}});
     const Json k = node("transpose", {{"x", repeated("k")}}, {{"perm", {0, 2, 1}}});
-    return reshape(node("matmul", {{"a", reshape(q, {16, 512, 64})}, {"b", k}}, {{"dtype", "float16"}}), {2, 8, 512, 512});
+    return reshape(node("matmul", {{"a", reshape(q, {16, 512, 64})}, {"b", k}}, {{"dtype", "float16"}}),
+                   {2, 8, 512, 512});
   }
   Json softmax(const Json& x, int axis = 3) { return node("softmax", {{"x", x}}, {{"axis", axis}}); }
   Json mixed(const Json& weights, const char* dtype = "float16") {
-    return node("matmul", {{"a", reshape(weights, {16, 512, 512})}, {"b", repeated("v")}}, {{"dtype", dtype}});
+    return node("matmul", {{"a", reshape(weights, {16, 512, 512})}, {"b", repeated("v")}},
+                {{"dtype", dtype}});
   }
 
   OperatorGraph found(const Inputs& outputs) {
@@ -76,7 +78,8 @@ std::vector<std::string> kernels_of(const OperatorGraph& graph) {
 
 TEST(FindAttention, ReadsOperandsFromBeforeTheirScalesAndRepeats) {
   Layer layer;
-  const OperatorGraph graph = layer.found({{"y", layer.mixed(layer.softmax(layer.map("x / 2", {{"x", layer.scores()}})))}});
+  const OperatorGraph graph =
+      layer.found({{"y", layer.mixed(layer.softmax(layer.map("x / 2", {{"x", layer.scores()}})))}});
   EXPECT_EQ(graph.nodes(), Json::parse(R"([
       {"op": "attention", "inputs": {"q": "q", "k": "k", "v": "v"}, "scale": 0.125, "dtype": "float16"},
       {"op": "reshape", "inputs": {"x": 0}, "shape": [16, 512, 64]}])"));
@@ -86,7 +89,8 @@ TEST(FindAttention, LooksForEmptyRowsUnlessTheGraphGuardsThem) {
   const auto kernels_with = [](const std::string& guard) {
     Layer layer;
     const Json mask = layer.input("mask", {{"shape", {2, 1, 1, 512}}, {"dtype", "bool"}});
-    const Json scores = layer.map("where(m && index(-1) <= index(-2), x, -inf)", {{"x", layer.scores()}, {"m", mask}});
+    const Json scores =
+        layer.map("where(m && index(-1) <= index(-2), x, -inf)", {{"x", layer.scores()}, {"m", mask}});
     return kernels_of(layer.found({{"y", layer.mixed(layer.map(guard, {{"p", layer.softmax(scores)}}))}}));
   };
   EXPECT_THAT(kernels_with("p"), ElementsAre("reduce", "attention"));
@@ -105,7 +109,8 @@ TEST(FindAttention, LeavesWhatAttentionDoesNotCompute) {
                                            {{"y", layer.mixed(weights, "float32")}}};
   EXPECT_THAT(kernels_of(layer.found({{"y", y}})), ElementsAre("attention"));
   for (const Builder::Inputs& outputs : cases)
-    EXPECT_THAT(kernels_of(layer.found(outputs)), testing::Not(testing::Contains("attention"))) << Json(outputs);
+    EXPECT_THAT(kernels_of(layer.found(outputs)), testing::Not(testing::Contains("attention")))
+        << Json(outputs);
 }
 
 }  // namespace

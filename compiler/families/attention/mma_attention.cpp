@@ -69,7 +69,8 @@ class MmaAttention final : public Family {
     constexpr int64_t kManyBlocks = 8;
     const Arrangement block(knobs);
     const int64_t sharers = block.cluster * block.splits;
-    if (block.warps() < 2 || block.warps() > kMostWarps || block.tile_rows() >= 2 * std::max<int64_t>(rows_, 16))
+    if (block.warps() < 2 || block.warps() > kMostWarps ||
+        block.tile_rows() >= 2 * std::max<int64_t>(rows_, 16))
       return false;
     return sharers == 1 || ((sharers - 1) * block.tile_keys() < keys_ &&
                             blocks(block) < kManyBlocks * problem_.model.limits().units);
@@ -97,7 +98,8 @@ class MmaAttention final : public Family {
 
     KernelWriter writer(problem_, grid);
     // A survey goes 32 tiles past the last.
-    writer.extend_reach(max(attention_.keys, tiles_.rows()) + splits * (33 * block.cluster * block.tile_keys()));
+    writer.extend_reach(max(attention_.keys, tiles_.rows()) +
+                        splits * (33 * block.cluster * block.tile_keys()));
     AttentionCode code(writer, problem_.region, tiles_.vector());
     tiles_.configure(writer, code, {Operand::q, Operand::k, Operand::v}, launch, block.tile_keys(),
                      surveys_keys(block));
@@ -153,13 +155,15 @@ class MmaAttention final : public Family {
     const double squares = real(block.warp_keys * (size_ + value_size_) / 256);
     const double reads = squares + (holds_queries(block) ? 0 : real(block.strips * size_ / 16));
     const double products = 2 * squares * real(block.strips);
-    const double weighing = real(block.strips) * (30 + real(value_size_ / 2) +
-                                                  (real(block.warp_keys / 2) * (5 + tiles_.pair_instructions())));
-    const double loading =
-        tiles_.load_instructions(std::array{Operand::k, Operand::v}) * real(block.tile_keys()) / real(threads);
+    const double weighing =
+        real(block.strips) *
+        (30 + real(value_size_ / 2) + (real(block.warp_keys / 2) * (5 + tiles_.pair_instructions())));
+    const double loading = tiles_.load_instructions(std::array{Operand::k, Operand::v}) *
+                           real(block.tile_keys()) / real(threads);
     const double instructions = 50 + reads + products + weighing + loading;
-    const double ends = 300 + real(block.strips * value_size_ / 2) +
-                        real(ceil_div(most_rows(block) * value_size_, 8 * threads) * (40 + (20 * block.key_warps)));
+    const double ends =
+        300 + real(block.strips * value_size_ / 2) +
+        real(ceil_div(most_rows(block) * value_size_, 8 * threads) * (40 + (20 * block.key_warps)));
 
     ResourceUsage usage{.blocks = blocks(block),
                         .cluster = block.cluster,
@@ -220,7 +224,8 @@ class MmaAttention final : public Family {
 }  // namespace
 
 void offer_mma_attention(const Problem& problem, Families& families) {
-  if (auto tiles = OperandTiles::of(problem)) families.push_back(std::make_unique<MmaAttention>(*std::move(tiles)));
+  if (auto tiles = OperandTiles::of(problem))
+    families.push_back(std::make_unique<MmaAttention>(*std::move(tiles)));
 }
 
 }  // namespace kernmill::compiler

@@ -67,7 +67,8 @@ class MmaAttentionGradient final : public Family {
                                  .memory_bytes = 4 * rows * static_cast<double>(value_size_)});
     for (const Pass& pass : passes(knobs)) {
       if (registers(pass) > kMostRegisters) return "the sums do not fit in registers";
-      if (shared_bytes(pass) > model.limits().max_shared_bytes) return "the tiles do not fit in shared memory";
+      if (shared_bytes(pass) > model.limits().max_shared_bytes)
+        return "the tiles do not fit in shared memory";
       time += model.time_us(usage(pass));
     }
     return time;
@@ -87,7 +88,8 @@ class MmaAttentionGradient final : public Family {
     if (attention_.wants(Result::dq))
       passes.push_back({false, true, false, warps, knobs["row_strips"], knobs["keys"]});
     const auto of_keys = [&](bool wants_dk, bool wants_dv) {
-      if (wants_dk || wants_dv) passes.push_back({true, wants_dk, wants_dv, warps, knobs["key_strips"], knobs["rows"]});
+      if (wants_dk || wants_dv)
+        passes.push_back({true, wants_dk, wants_dv, warps, knobs["key_strips"], knobs["rows"]});
     };
     // The sums of the largest heads do not fit in registers together.
     if (size_ + value_size_ > 320) {
@@ -105,21 +107,24 @@ class MmaAttentionGradient final : public Family {
   int64_t streamed_tiles(const Pass& pass) const {
     return ceil_div((pass.holds_keys ? tiles_.rows() : attention_.keys).high(), pass.streamed);
   }
-  bool surveys_keys(const Pass& pass) const { return !pass.holds_keys && tiles_.surveys_keys(streamed_tiles(pass)); }
+  bool surveys_keys(const Pass& pass) const {
+    return !pass.holds_keys && tiles_.surveys_keys(streamed_tiles(pass));
+  }
   /// The elements of a held vector's results.
   int64_t summed(const Pass& pass) const {
     return (pass.wants_first ? size_ : 0) + (pass.wants_dv ? value_size_ : 0);
   }
 
   int64_t registers(const Pass& pass) const {
-    return tiles_.spare_registers() + (pass.strips * (summed(pass) + ((pass.wants_first ? 2 : 1) * pass.streamed)) / 2);
+    return tiles_.spare_registers() +
+           (pass.strips * (summed(pass) + ((pass.wants_first ? 2 : 1) * pass.streamed)) / 2);
   }
 
   int64_t shared_bytes(const Pass& pass) const {
     const auto bytes = OperandTiles::tile_bytes;
     const int64_t held = bytes(pass.held(), size_) + (pass.wants_first ? bytes(pass.held(), value_size_) : 0);
-    const int64_t stage =
-        bytes(pass.streamed, size_) + bytes(pass.streamed, value_size_) + (pass.holds_keys ? 8 * pass.streamed : 0);
+    const int64_t stage = bytes(pass.streamed, size_) + bytes(pass.streamed, value_size_) +
+                          (pass.holds_keys ? 8 * pass.streamed : 0);
     const int64_t widest = std::max(pass.wants_first ? size_ : 0, pass.wants_dv ? value_size_ : 0);
     const int64_t results = 16 * pass.warps * OperandTiles::result_pitch(widest) * 4;
     return std::max(held + (kStages * stage), results) + (surveys_keys(pass) ? 4 * pass.warps : 0);
@@ -153,7 +158,8 @@ class MmaAttentionGradient final : public Family {
                         .memory_bytes = tiles_.memory_bytes()};
     usage.cache_bytes = real(usage.blocks) * tiles * tile_bytes;
     const double latency = model.latency_cycles(usage.memory_bytes);
-    usage.lone_cycles = latency + lone_warp_cycles(ends) + (tiles * std::max(lone_warp_cycles(instructions), latency));
+    usage.lone_cycles =
+        latency + lone_warp_cycles(ends) + (tiles * std::max(lone_warp_cycles(instructions), latency));
     return usage;
   }
 
@@ -171,7 +177,8 @@ class MmaAttentionGradient final : public Family {
 
   Step statistics_step(const Memory& statistics) const {
     KernelWriter writer(problem_, statistics_blocks() * kStatisticsThreads);
-    AttentionCode(writer, problem_.region, tiles_.vector()).define_loads({Operand::y, Operand::lse, Operand::dy});
+    AttentionCode(writer, problem_.region, tiles_.vector())
+        .define_loads({Operand::y, Operand::lse, Operand::dy});
     tiles_.add_sizes(writer);
     writer.config().add_int("lanes", kStatisticsLanes);
     add_statistics(writer, writer.write(statistics));

@@ -62,10 +62,10 @@ OperandTiles::OperandTiles(const Problem& problem)
     aligned_.push_back(moves_in_chunks(operand, size_of(static_cast<Operand>(aligned_.size()))));
 
   const auto far = [&](Attention::Loop loop) { return Expression::index(loop, region.extents[loop]); };
-  const Expression by_key =
-      tile_bounds(region, attention().visible,
-                  {{Attention::head, far(Attention::last_head)}, {Attention::query, far(Attention::last_query)}})
-          .high;
+  const Expression by_key = tile_bounds(region, attention().visible,
+                                        {{Attention::head, far(Attention::last_head)},
+                                         {Attention::query, far(Attention::last_query)}})
+                                .high;
   if (reads_by_key(region, by_key)) may_see_key_ = by_key;
 
   // A mask of positions is evaluated only on the tiles along its edge.

@@ -9,8 +9,8 @@
 
 namespace kernmill::compiler {
 
-/// The host's side of kernels/attention/operand_tile.cuh and visible_tiles.cuh, which the families of mma.sync
-/// share.
+/// The host's side of kernels/attention/operand_tile.cuh and visible_tiles.cuh, which the families of
+/// mma.sync share.
 class OperandTiles {
  public:
   using Operand = Attention::Operand;

@@ -1,5 +1,5 @@
-// Joins what the splits of mma_attention.cu have found. It is all latency, so `lanes` threads share a piece of
-// a result, and each reads several splits at a time.
+// Joins what the splits of mma_attention.cu have found. It is all latency, so `lanes` threads share a piece
+// of a result, and each reads several splits at a time.
 //
 // Config: lanes, groups(), rows(), splits(), partials(), and what Partial names.
 

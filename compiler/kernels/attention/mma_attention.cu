@@ -1,10 +1,10 @@
 // Attention by mma.sync, on sm_80 and later, for a prompt and for decoding. A block holds a tile of rows and
-// streams tiles of keys past it, with cp.async several stages ahead. Its warps form a grid: a long prompt puts
-// them all along the rows, and a few tokens put them along the keys, each with a softmax of its own.
+// streams tiles of keys past it, with cp.async several stages ahead. Its warps form a grid: a long prompt
+// puts them all along the rows, and a few tokens put them along the keys, each with a softmax of its own.
 //
 // The blocks of a cluster, and then `splits` clusters, take the tiles of keys in turns. That shares the work
-// evenly under any mask and at any length. A cluster joins its results through shared memory, and splits leave
-// theirs to join_splits.cu.
+// evenly under any mask and at any length. A cluster joins its results through shared memory, and splits
+// leave theirs to join_splits.cu.
 //
 // Config: Q, K and V; row_warps, strips, key_warps, warp_keys and stages; holds_queries, which keeps them in
 // registers; is_split, splits() and partials(); and what each part names.
@@ -69,7 +69,8 @@ struct MmaAttention {
         if (row >= Config::most_rows) continue;
         float* own = part_row(warp % key_warps, row);
         spill_row(totals[s], half, own);
-        if (first_column() == 0) Partial::write_statistics(own, softmaxes[s].maxima[half], softmaxes[s].sums[half]);
+        if (first_column() == 0)
+          Partial::write_statistics(own, softmaxes[s].maxima[half], softmaxes[s].sums[half]);
       }
     }
     BARRIER();
@@ -110,12 +111,13 @@ struct MmaAttention {
       Keys::load(args, share, keys_in(stage));
       Values::load(args, share, keys_in(stage) + Keys::bytes);
     };
-    TileQueue<Config, Config::stages> queue{{(index_t)((uindex_t)(length - first_key + stride - 1) / stride)}};
+    TileQueue<Config, Config::stages> queue{
+        {(index_t)((uindex_t)(length - first_key + stride - 1) / stride)}};
     queue.fill(args, tile_at, load);
 
     unsigned held[strips][Queries::steps][4];
     const unsigned own_queries = Queries::as_rows(queries, warp_row);
-    const auto query_words = [&](int s, int step, unsigned(&words)[4]) {
+    const auto query_words = [&](int s, int step, unsigned (&words)[4]) {
       if constexpr (Config::holds_queries) {
         FOR(i, 4) words[i] = held[s][step][i];
       } else {
@@ -135,10 +137,12 @@ struct MmaAttention {
       const auto strip_at = [&](int s) {
         return QueryStrip<Config, true>{args, {row_at(16 * s), row_at(16 * s + 8)}, key, length};
       };
-      const VisiblePairs<Config, strips, warp_keys / 2> visible(args, own, key + warp_keys <= length, strip_at);
+      const VisiblePairs<Config, strips, warp_keys / 2> visible(args, own, key + warp_keys <= length,
+                                                                strip_at);
       const unsigned keys = keys_in(queue.pop(args, tile_at, load));
       if (Config::holds_queries && is_first) {
-        FOR(s, strips) FOR(step, Queries::steps) Queries::template read<false>(own_queries, s, step, held[s][step]);
+        FOR(s, strips)
+        FOR(step, Queries::steps) Queries::template read<false>(own_queries, s, step, held[s][step]);
       }
       if (!visible.some) continue;
 
@@ -164,7 +168,8 @@ struct MmaAttention {
     constexpr int pieces = Partial::pieces;
     const int items = (work.row_end - work.row) * pieces;
     const auto of_block = [](int row, int piece) {
-      return Partial::template joined<key_warps>([&](int n) { return Partial::read(part_row(n, row), piece); });
+      return Partial::template joined<key_warps>(
+          [&](int n) { return Partial::read(part_row(n, row), piece); });
     };
     const auto of_cluster = [](int row, int piece) {
       return Partial::template joined<cluster>(
@@ -182,7 +187,8 @@ struct MmaAttention {
       Partial whole = cluster > 1 ? of_cluster(row, piece) : of_block(row, piece);
       if constexpr (Config::is_split) {
         const index_t number = work.group_number * Config::rows(args) + work.row + row;
-        whole.write(Config::partials(args) + (number * Config::splits(args) + work.split) * Partial::pitch, piece);
+        whole.write(Config::partials(args) + (number * Config::splits(args) + work.split) * Partial::pitch,
+                    piece);
       } else {
         whole.finish(args, work.group, work.row + row, piece);
       }

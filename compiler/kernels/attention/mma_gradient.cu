@@ -1,9 +1,10 @@
-// Attention's gradients by mma.sync, on sm_80 and later. One launch holds rows, streams the keys past them and
-// gives dq. Another `holds_keys`, streams the rows and gives dk and dv. Both compute the scores, but in return
-// each element has one owner, so there are no atomics and every run gives the same bits.
+// Attention's gradients by mma.sync, on sm_80 and later. One launch holds rows, streams the keys past them
+// and gives dq. Another `holds_keys`, streams the rows and gives dk and dv. Both compute the scores, but in
+// return each element has one owner, so there are no atomics and every run gives the same bits.
 //
-// Config: Q, K, V and Dy; holds_keys; wants_first, the gradient of what it holds of q and k; wants_dv; strips,
-// streamed and stages; keys(); statistics_of() a group, from row_statistics.cu; and what each part names.
+// Config: Q, K, V and Dy; holds_keys; wants_first, the gradient of what it holds of q and k; wants_dv;
+// strips, streamed and stages; keys(); statistics_of() a group, from row_statistics.cu; and what each part
+// names.
 
 #include "attention/operand_tile.cuh"
 #include "attention/softmax.cuh"
@@ -39,15 +40,18 @@ struct MmaGradient {
   using Second = Conditional<holds_keys, typename Config::V, typename Config::Dy>;
   using HeldFirst = OperandTile<First, held>;
   using HeldSecond = OperandTile<Second, held>;
-  using StreamedFirst = OperandTile<Conditional<holds_keys, typename Config::Q, typename Config::K>, streamed>;
-  using StreamedSecond = OperandTile<Conditional<holds_keys, typename Config::Dy, typename Config::V>, streamed>;
+  using StreamedFirst =
+      OperandTile<Conditional<holds_keys, typename Config::Q, typename Config::K>, streamed>;
+  using StreamedSecond =
+      OperandTile<Conditional<holds_keys, typename Config::Dy, typename Config::V>, streamed>;
 
   static constexpr int held_bytes = HeldFirst::bytes + (wants_first ? HeldSecond::bytes : 0);
   static constexpr int stage_bytes = StreamedFirst::bytes + StreamedSecond::bytes;
   static constexpr int statistics_start = held_bytes + Config::stages * stage_bytes;
   static constexpr int operand_bytes = statistics_start + (holds_keys ? Config::stages * streamed * 8 : 0);
   // In the end the same memory has a strip of results for each warp.
-  static constexpr int pitch = result_pitch(LARGER(wants_first ? First::size : 0, wants_dv ? Second::size : 0));
+  static constexpr int pitch =
+      result_pitch(LARGER(wants_first ? First::size : 0, wants_dv ? Second::size : 0));
   static constexpr int result_bytes = held / strips * pitch * 4;
 
   static_assert(holds_keys || (wants_first && !wants_dv), "rows have only dq");
@@ -70,7 +74,9 @@ struct MmaGradient {
 
     const unsigned base = shared_address(shared);
     const auto first_in = [&](int stage) { return base + held_bytes + stage * stage_bytes; };
-    const auto statistics_in = [&](int stage) { return (float2*)(shared + statistics_start) + stage * streamed; };
+    const auto statistics_in = [&](int stage) {
+      return (float2*)(shared + statistics_start) + stage * streamed;
+    };
     if (streamed_end > 0) {
       const auto share = share_of<holds_keys, held>(args, group, first, length);
       HeldFirst::load(args, share, base);
@@ -101,12 +107,14 @@ struct MmaGradient {
       return index_min(first + warp_first + 16 * s + 8 * half + first_row(), held_end - 1);
     };
     float2 own_statistics[strips][2];
-    if constexpr (!holds_keys) FOR(s, strips) FOR(half, 2) own_statistics[s][half] = statistics[held_at(s, half)];
-    const auto first_words = [&](int s, int step, unsigned(&words)[4]) {
+    if constexpr (!holds_keys)
+      FOR(s, strips) FOR(half, 2) own_statistics[s][half] = statistics[held_at(s, half)];
+    const auto first_words = [&](int s, int step, unsigned (&words)[4]) {
       HeldFirst::template read<false>(HeldFirst::as_rows(base, warp_first), s, step, words);
     };
-    const auto second_words = [&](int s, int step, unsigned(&words)[4]) {
-      HeldSecond::template read<false>(HeldSecond::as_rows(base + HeldFirst::bytes, warp_first), s, step, words);
+    const auto second_words = [&](int s, int step, unsigned (&words)[4]) {
+      HeldSecond::template read<false>(HeldSecond::as_rows(base + HeldFirst::bytes, warp_first), s, step,
+                                       words);
     };
 
     float totals[strips][8 * HeldFirst::steps] = {};
@@ -122,23 +130,28 @@ struct MmaGradient {
               args, {pair_at(group, held_at(s, 0), 0), pair_at(group, held_at(s, 1), 0)}, next, length};
         }
       };
-      const VisiblePairs<Config, strips, floats> visible(args, pairs_of(first + warp_first, warp_held, queue.front()),
-                                                         next + streamed <= streamed_end, strip_at);
+      const VisiblePairs<Config, strips, floats> visible(
+          args, pairs_of(first + warp_first, warp_held, queue.front()), next + streamed <= streamed_end,
+          strip_at);
       const int stage = queue.pop(args, tile_at, load);
       if (!visible.some) continue;
 
       const unsigned firsts = first_in(stage), seconds = firsts + StreamedFirst::bytes;
       float weights[strips][floats], gradients[strips][floats] = {};
       StreamedFirst::multiply(weights, first_words, StreamedFirst::as_columns(firsts, 0));
-      if constexpr (wants_first) StreamedSecond::multiply(gradients, second_words, StreamedSecond::as_columns(seconds, 0));
+      if constexpr (wants_first)
+        StreamedSecond::multiply(gradients, second_words, StreamedSecond::as_columns(seconds, 0));
       FOR(s, strips) FOR(i, floats) {
-        const float2 row = holds_keys ? statistics_in(stage)[first_column() + column_of(i)] : own_statistics[s][half_of(i)];
+        const float2 row =
+            holds_keys ? statistics_in(stage)[first_column() + column_of(i)] : own_statistics[s][half_of(i)];
         weigh(args, strip_at(s).at(i), row.x, row.y, weights[s][i], gradients[s][i]);
       }
       if constexpr (wants_dv) visible.hide_others(weights, 0.0f);
       if constexpr (wants_first) visible.hide_others(gradients, 0.0f);
-      if constexpr (wants_dv) StreamedSecond::accumulate(value_totals, weights, StreamedSecond::as_rows(seconds, 0));
-      if constexpr (wants_first) StreamedFirst::accumulate(totals, gradients, StreamedFirst::as_rows(firsts, 0));
+      if constexpr (wants_dv)
+        StreamedSecond::accumulate(value_totals, weights, StreamedSecond::as_rows(seconds, 0));
+      if constexpr (wants_first)
+        StreamedFirst::accumulate(totals, gradients, StreamedFirst::as_rows(firsts, 0));
     }
 
     await_copies();
@@ -146,7 +159,8 @@ struct MmaGradient {
     FOR(s, strips) {
       const Results results{group, first + warp_first + 16 * s, held_end, extent};
       if constexpr (wants_first) {
-        results.template store<First::size>(args, holds_keys ? RESULT_DK : RESULT_DQ, totals[s], Pairs::scale());
+        results.template store<First::size>(args, holds_keys ? RESULT_DK : RESULT_DQ, totals[s],
+                                            Pairs::scale());
       }
       if constexpr (wants_dv) results.template store<Second::size>(args, RESULT_DV, value_totals[s], 1.0f);
     }

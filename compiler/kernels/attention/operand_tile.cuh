@@ -75,7 +75,8 @@ struct OperandTile {
         FOR(panel, panels) {
           const int own = element + 64 * panel;
           if (own < 16 * steps)
-            copy_if<false>(share.exists[n] && own < Operand::size, from + 64 * panel, to + panel * panel_bytes);
+            copy_if<false>(share.exists[n] && own < Operand::size, from + 64 * panel,
+                           to + panel * panel_bytes);
         }
       } else {
 #pragma unroll 1
@@ -97,8 +98,8 @@ struct OperandTile {
   // The `step`-th 16 elements of the `strip`-th 16 vectors from there.
   template <bool Transposed>
   static INLINE void read(unsigned start, int strip, int step, unsigned (&words)[4]) {
-    load_matrices<Transposed>((start ^ step % 4 * 32) + step / 4 * panel_bytes + strip * 16 * Panel::row_bytes,
-                              words);
+    load_matrices<Transposed>(
+        (start ^ step % 4 * 32) + step / 4 * panel_bytes + strip * 16 * Panel::row_bytes, words);
   }
 
   // The dot products of a warp's strips with vectors from as_columns(). `left(strip, step, words)` gives a
@@ -154,7 +155,8 @@ constexpr INLINE int result_pitch(int size) { return CEIL_DIV(size, 16) * 16 + 8
 template <int Floats>
 INLINE void spill_row(const float (&strip)[Floats], int half, float* row) {
   FOR(j, Floats / 4) {
-    *(float2*)(row + 8 * j + first_column()) = make_float2(strip[4 * j + 2 * half], strip[4 * j + 2 * half + 1]);
+    *(float2*)(row + 8 * j + first_column()) =
+        make_float2(strip[4 * j + 2 * half], strip[4 * j + 2 * half + 1]);
   }
 }
 

@@ -1,5 +1,5 @@
-// A piece of a query's result over some of its keys. Warps, the blocks of a cluster and the splits of a launch
-// all leave such results, and are joined in a fixed order.
+// A piece of a query's result over some of its keys. Warps, the blocks of a cluster and the splits of a
+// launch all leave such results, and are joined in a fixed order.
 //
 // Config: value_size, vector, and Pairs::has_score.
 

@@ -19,13 +19,15 @@ struct RowStatistics {
     float lse, mean = 0.0f;
     load_operand(args, OPERAND_LSE, at, &lse);
 #pragma unroll 4
-    for (at.element = THREAD % lanes * vector; at.element < Config::value_size; at.element += lanes * vector) {
+    for (at.element = THREAD % lanes * vector; at.element < Config::value_size;
+         at.element += lanes * vector) {
       float y[vector], dy[vector];
       load_operand(args, OPERAND_Y, at, y);
       load_operand(args, OPERAND_DY, at, dy);
       FOR(i, vector) mean += y[i] * dy[i];
     }
     mean = sum_of_lanes<lanes>(mean);
-    if (exists && THREAD % lanes == 0) ((float2*)Config::statistics_of(args, group))[row] = make_float2(lse, mean);
+    if (exists && THREAD % lanes == 0)
+      ((float2*)Config::statistics_of(args, group))[row] = make_float2(lse, mean);
   }
 };

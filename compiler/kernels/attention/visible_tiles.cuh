@@ -26,8 +26,8 @@ struct PairTile {
   }
 };
 
-// Goes through a block's tiles, but for those that are wholly hidden. It surveys 32 at a time, so a long run of
-// hidden tiles costs little. All threads of the block must take each step.
+// Goes through a block's tiles, but for those that are wholly hidden. It surveys 32 at a time, so a long run
+// of hidden tiles costs little. All threads of the block must take each step.
 //
 // With Config::surveys_keys it also asks may_see_key() for each key, which reads masks such as those of
 // padding. The last `bytes` of shared memory are then its own.
@@ -41,7 +41,8 @@ struct TileWalk {
   index_t surveyed = 0;
   unsigned pending = 0;
 
-  // The number of the next tile, or `end`. `tile_at` gives the PairTile of a number, even of one past `count`.
+  // The number of the next tile, or `end`. `tile_at` gives the PairTile of a number, even of one past
+  // `count`.
   template <class TileAt>
   INLINE index_t next(Args args, const TileAt& tile_at) {
     while (pending == 0) {
@@ -133,7 +134,8 @@ struct VisiblePairs {
   unsigned bits[Strips];
   bool some = false, all = false;  // Of the whole warp's.
 
-  // `strip_at(s)` has exists() and at(), as a QueryStrip does. The tile `is_full` if all of its columns exist.
+  // `strip_at(s)` has exists() and at(), as a QueryStrip does. The tile `is_full` if all of its columns
+  // exist.
   template <class StripAt>
   INLINE VisiblePairs(Args args, const PairTile& tile, bool is_full, const StripAt& strip_at) {
     FOR(s, Strips) bits[s] = every;

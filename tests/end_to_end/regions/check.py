@@ -14,6 +14,8 @@ EXACT = {"cast", "transpose", "reshape", "broadcast", "slice", "concatenate", "p
 EXACT |= {"embedding", "argmax", "argmin"}
 # Of an element's size plus its tensor's root mean square; and what sums of terms near 1 may leave of a zero.
 RELATIVE_ERROR, ABSOLUTE_ERROR = 3e-5, 1e-5
+# Attention on tensor cores rounds its weights to the dtype of its operands.
+WEIGHTS_ERROR = {"float16": 2e-3, "bfloat16": 1.6e-2}
 POISON = 0xFF  # A NaN in every float type.
 
 
@@ -81,13 +83,13 @@ def result_tensor(workload, name, shape, sizes):
     )
 
 
-def compare(name, found, expected, dtype, exact):
+def compare(name, found, expected, dtype, exact, relative=RELATIVE_ERROR):
     """Rounding never reorders, so a result must lie between the roundings of its tolerance's ends."""
     error = 0
     if expected.dtype.kind == "f" and not exact:
         finite = np.where(np.isfinite(expected), expected, 0)
         spread = np.sqrt(np.sum(finite**2) / max(finite.size, 1))
-        error = RELATIVE_ERROR * (np.abs(finite) + spread) + ABSOLUTE_ERROR
+        error = relative * (np.abs(finite) + spread) + ABSOLUTE_ERROR
     low, high = convert(expected - error, dtype), convert(expected + error, dtype)
     wrong = np.argwhere(
         ~np.atleast_1d(((low <= found) & (found <= high)) | (np.isnan(low) & np.isnan(found)))
@@ -125,11 +127,15 @@ def check_at(workload, plan, binaries, sizes, random):
         )
 
     after = launcher.run(plan, binaries, contents, sizes)
+    rounds_weights = "mma_attention" in plan["config"].get("family", "")
     for name, values in expected.items():
         tensor = tensors[name]
+        relative = WEIGHTS_ERROR[tensors["v"].dtype] if rounds_weights and name != "lse" else RELATIVE_ERROR
         raw = tensor.elements(after[name])
         found = np.asarray(raw if tensor.dtype == "bool" else decode(raw, tensor.dtype))
-        compare(name, found, values, tensor.dtype, workload["op"] in EXACT or tensor.dtype == "bool")
+        compare(
+            name, found, values, tensor.dtype, workload["op"] in EXACT or tensor.dtype == "bool", relative
+        )
         raw[...] = tensor.elements(contents[name])
     for name in listed:
         assert np.array_equal(after[name], contents[name]), f"a kernel wrote to {name} where it must not"

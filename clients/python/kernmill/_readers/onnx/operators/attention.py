@@ -288,7 +288,10 @@ def attention(
     if mask:
         scores = _masked(scores, mask)
     ahead = 0 if is_causal else right_window_size
-    for reach, distance in ((ahead, "index(3) - index(2) - n"), (left_window_size, "index(2) + n - index(3)")):
+    for reach, distance in (
+        (ahead, "index(3) - index(2) - n"),
+        (left_window_size, "index(2) + n - index(3)"),
+    ):
         if reach >= 0:
             scores = elementwise(f"where({distance} <= {reach}, x, -inf)", x=scores, n=earlier)
     if lengths:
