@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/attention/hopper_pass.hpp"
 #include "compiler/families/attention/operand_tiles.hpp"
 #include "compiler/families/attention/tiling.hpp"
 
@@ -208,6 +209,7 @@ class SimtAttentionGradient final : public SimtFamily {
 void offer_attention(const Problem& problem, Families& families) {
   const auto& attention = problem.region.attention;
   if (!attention) return;
+  offer_wgmma_attention(problem, families);
   if (attention->is_gradient()) {
     families.push_back(std::make_unique<SimtAttentionGradient>(problem));
     offer_mma_attention_gradient(problem, families);
