@@ -1,4 +1,4 @@
-"""Attention that a graph spells out, against NumPy. KERNMILL_CASES sets how many random spellings are drawn."""
+"""Attention that a graph spells out, against NumPy. KERNMILL_CASES sets how many spellings are drawn."""
 
 import os
 import random

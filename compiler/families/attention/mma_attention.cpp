@@ -139,9 +139,11 @@ class MmaAttention final : public Family {
     const int64_t stage = OperandTiles::tile_bytes(block.tile_keys(), size_) +
                           OperandTiles::tile_bytes(block.tile_keys(), value_size_);
     const int64_t operands = OperandTiles::tile_bytes(block.tile_rows(), size_) + (block.stages * stage);
-    const int64_t parts = block.key_warps + (block.cluster > 1 ? 1 : 0);
-    const int64_t results = 4 * parts * most_rows(block) * OperandTiles::result_pitch(value_size_);
-    return std::max(operands, results) + (surveys_keys(block) ? 4 * block.warps() : 0);
+    const int64_t results = 4 * block.key_warps * most_rows(block) * OperandTiles::result_pitch(value_size_);
+    const int64_t messages =
+        round_up(most_rows(block) * attention_.value_size / tiles_.vector(), block.cluster);
+    const int64_t inbox = block.cluster > 1 ? 16 + (4 * messages * round_up(tiles_.vector() + 2, 4)) : 0;
+    return std::max(operands, results) + inbox + (surveys_keys(block) ? 4 * block.warps() : 0);
   }
 
   ResourceUsage usage(const Arrangement& block) const {

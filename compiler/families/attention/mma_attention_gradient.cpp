@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <fmt/format.h>
 
@@ -29,6 +30,16 @@ struct Pass {
 
   int64_t held() const { return 16 * strips * warps; }
 };
+
+/// The probabilities of a long row are subnormal in float16, so they are moved to the top of its range.
+int64_t weight_shift(const Attention& attention) {
+  if (attention.operands[Operand::dy].memory.dtype != DType::float16) return 0;
+  double largest = 1;
+  for (const Expression& node : nodes_of(attention.dropout)) {
+    if (node.op() == Op::constant && node.type() == ValueType::real) largest = std::max(largest, node.real());
+  }
+  return std::max(0, 15 - static_cast<int>(std::ceil(std::log2(largest))));
+}
 
 class MmaAttentionGradient final : public Family {
  public:
@@ -206,6 +217,7 @@ class MmaAttentionGradient final : public Family {
     config.add_int("strips", pass.strips);
     config.add_int("streamed", pass.streamed);
     config.add_int("stages", kStages);
+    config.add_int("weight_shift", weight_shift(attention_));
     return std::move(writer).instantiate("attention/mma_gradient.cu", "MmaGradient", blocks(pass), launch);
   }
 

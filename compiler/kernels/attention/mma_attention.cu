@@ -13,7 +13,7 @@
 #include "attention/partial.cuh"
 #include "attention/softmax.cuh"
 #include "attention/visible_tiles.cuh"
-#include "cluster.cuh"
+#include "cuda/cluster_inbox.cuh"
 #include "cuda/warps.cuh"
 
 template <class Config>
@@ -36,12 +36,16 @@ struct MmaAttention {
 
   static constexpr int stage_bytes = Keys::bytes + Values::bytes;
   static constexpr int operand_bytes = Queries::bytes + Config::stages * stage_bytes;
-  // In the end the same memory has the rows of each warp along the keys, and in a cluster the block's.
+  // In the end the same memory has the rows of each warp along the keys.
   static constexpr int part_floats = Config::most_rows * Partial::pitch;
-  static constexpr int result_bytes = 4 * (key_warps + (cluster > 1)) * part_floats;
+  static constexpr int tile_bytes = LARGER(operand_bytes, 4 * key_warps * part_floats);
+  // An item is a piece of a row. Each block of a cluster finishes so many, with a message from every block.
+  static constexpr int share = CEIL_DIV(Config::most_rows * Partial::pieces, cluster);
+  using Inbox = ClusterInbox<tile_bytes, cluster * share, Partial::message_floats>;
 
   static_assert(Config::threads == 32 * Config::row_warps * key_warps && Config::tile_keys == tile_keys);
-  static_assert(Config::shared_bytes == LARGER(operand_bytes, result_bytes) + TileWalk<Config>::bytes,
+  static_assert(Config::shared_bytes ==
+                    tile_bytes + (cluster > 1 ? Inbox::bytes : 0) + TileWalk<Config>::bytes,
                 "the host's count of shared memory is wrong");
 
   struct Work {
@@ -50,10 +54,14 @@ struct MmaAttention {
     index_t row, row_end;
     index_t split;
     int rank;  // In the cluster.
+
+    INLINE int items() const { return (row_end - row) * Partial::pieces; }
+    INLINE int own_items() const { return max(0, min(share, items() - rank * share)); }
   };
 
   static INLINE void run(Args args) {
     const Work work = work_of(args);
+    if constexpr (cluster > 1) Inbox::open(cluster * work.own_items());
     const int warp = warp_index();
     const int warp_row = warp / key_warps * warp_rows;
     Totals totals = {};
@@ -61,6 +69,7 @@ struct MmaAttention {
     attend(args, work, warp_row, warp % key_warps * warp_keys, totals, softmaxes);
 
     await_copies();
+    if constexpr (cluster > 1) Inbox::await_opening();
     BARRIER();
     FOR(s, strips) {
       softmaxes[s].join_sums();
@@ -166,33 +175,32 @@ struct MmaAttention {
 
   static INLINE void join_and_store(Args args, const Work& work) {
     constexpr int pieces = Partial::pieces;
-    const int items = (work.row_end - work.row) * pieces;
-    const auto of_block = [](int row, int piece) {
+    const auto of_block = [](int item) {
       return Partial::template joined<key_warps>(
-          [&](int n) { return Partial::read(part_row(n, row), piece); });
-    };
-    const auto of_cluster = [](int row, int piece) {
-      return Partial::template joined<cluster>(
-          [&](int rank) { return Partial::read(in_block(part_row(key_warps, row), rank), piece); });
+          [&](int n) { return Partial::read(part_row(n, item / pieces), item % pieces); });
     };
     if constexpr (cluster > 1) {
-      for (int item = THREAD; item < items; item += Config::threads)
-        of_block(item / pieces, item % pieces).write(part_row(key_warps, item / pieces), item % pieces);
-      share_with_cluster();
+      for (int item = THREAD; item < work.items(); item += Config::threads)
+        of_block(item).template send<Inbox>(item / share, work.rank * share + item % share);
     }
-    const int share = CEIL_DIV(items, cluster);
-    const int end = min(items, (work.rank + 1) * share);
-    for (int item = work.rank * share + THREAD; item < end; item += Config::threads) {
-      const int row = item / pieces, piece = item % pieces;
-      Partial whole = cluster > 1 ? of_cluster(row, piece) : of_block(row, piece);
-      if constexpr (Config::is_split) {
-        const index_t number = work.group_number * Config::rows(args) + work.row + row;
-        whole.write(Config::partials(args) + (number * Config::splits(args) + work.split) * Partial::pitch,
-                    piece);
+    for (int own = THREAD; own < work.own_items(); own += Config::threads) {
+      const int item = work.rank * share + own;
+      Partial whole;
+      if constexpr (cluster > 1) {
+        Inbox::await();
+        whole = Partial::template joined<cluster>(
+            [&](int rank) { return Partial::received(Inbox::message(rank * share + own)); });
       } else {
-        whole.finish(args, work.group, work.row + row, piece);
+        whole = of_block(item);
+      }
+      const index_t row = work.row + item / pieces;
+      if constexpr (Config::is_split) {
+        const index_t number =
+            (work.group_number * Config::rows(args) + row) * Config::splits(args) + work.split;
+        whole.write(Config::partials(args) + number * Partial::pitch, item % pieces);
+      } else {
+        whole.finish(args, work.group, row, item % pieces);
       }
     }
-    if constexpr (cluster > 1) leave_cluster();
   }
 };

@@ -2,9 +2,9 @@
 // and gives dq. Another `holds_keys`, streams the rows and gives dk and dv. Both compute the scores, but in
 // return each element has one owner, so there are no atomics and every run gives the same bits.
 //
-// Config: Q, K, V and Dy; holds_keys; wants_first, the gradient of what it holds of q and k; wants_dv;
-// strips, streamed and stages; keys(); statistics_of() a group, from row_statistics.cu; and what each part
-// names.
+// Config: Q, K, V and Dy; holds_keys; wants_first, the gradient of what it holds of q and k; wants_dv, whose
+// weights are scaled up by 2 to the power of weight_shift; strips, streamed and stages; keys();
+// statistics_of() a group, from row_statistics.cu; and what each part names.
 
 #include "attention/operand_tile.cuh"
 #include "attention/softmax.cuh"
@@ -33,6 +33,7 @@ struct MmaGradient {
   static constexpr int held = Config::threads / 32 * warp_held;
   static constexpr int streamed = Config::streamed;
   static constexpr int floats = streamed / 2;
+  static constexpr float weight_factor = 1 << Config::weight_shift;
 
   using Pairs = typename Config::Pairs;
   // The first operands give the scores, and the second the gradients of the probabilities.
@@ -162,7 +163,8 @@ struct MmaGradient {
         results.template store<First::size>(args, holds_keys ? RESULT_DK : RESULT_DQ, totals[s],
                                             Pairs::scale());
       }
-      if constexpr (wants_dv) results.template store<Second::size>(args, RESULT_DV, value_totals[s], 1.0f);
+      if constexpr (wants_dv)
+        results.template store<Second::size>(args, RESULT_DV, value_totals[s], 1.0f / weight_factor);
     }
   }
 
@@ -183,7 +185,7 @@ struct MmaGradient {
     const float dropout = Pairs::dropout(args, at);
     const float slope = Pairs::has_score ? Pairs::slope(args, at, product) : 1.0f;
     const bool counts = score != -INFINITE;
-    weight = counts ? probability * dropout : 0.0f;
+    weight = counts ? probability * (dropout * weight_factor) : 0.0f;
     gradient = counts ? probability * (dropout * gradient - mean) * slope : 0.0f;
   }
 

@@ -16,6 +16,7 @@ struct Partial {
   // In memory a row has its weighted sum, and then in its padding the maximum and the sum of its weights.
   static constexpr int pitch = result_pitch(Config::value_size);
   static constexpr int statistics = pitch - 8;
+  static constexpr int message_floats = CEIL_DIV(vector + 2, 4) * 4;
 
   float maximum = -INFINITE;  // In the units of OnlineSoftmax.
   float sum = 0.0f;
@@ -40,6 +41,21 @@ struct Partial {
 
   static INLINE void write_statistics(float* row, float maximum, float sum) {
     *(float2*)(row + statistics) = make_float2(maximum, sum);
+  }
+
+  template <class Inbox>
+  INLINE void send(int rank, int slot) const {
+    float message[message_floats] = {maximum, sum};
+    FOR(i, vector) message[2 + i] = values[i];
+    Inbox::send(rank, slot, message);
+  }
+
+  static INLINE Partial received(const float* from) {
+    float message[message_floats];
+    read_floats(from, message);
+    Partial part{message[0], message[1]};
+    FOR(i, vector) part.values[i] = message[2 + i];
+    return part;
   }
 
   // Of `part_at(0)` and so on, which are all read before the first is used.

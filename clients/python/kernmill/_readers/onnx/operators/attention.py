@@ -245,6 +245,14 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
     return elementwise("where(mask, x, -inf)" if is_flags else "x + mask", x=scores, mask=mask)
 
 
+def _within(scores: Tensor, earlier: ops.Operand, behind: int, ahead: int) -> Tensor:
+    """Hides the keys that are further from a query than so many. A negative reach has no end."""
+    for reach, distance in ((behind, "index(2) + n - index(3)"), (ahead, "index(3) - index(2) - n")):
+        if reach >= 0:
+            scores = elementwise(f"where({distance} <= {reach}, x, -inf)", x=scores, n=earlier)
+    return scores
+
+
 @operator("Attention")
 def attention(
     call: Call,
@@ -266,7 +274,7 @@ def attention(
     qk_matmul_output_mode: int = 0,
     softmax_precision: int = 0,  # It is always float32.
 ) -> tuple[Tensor, ...]:
-    """ONNX's function body makes tensors of the masks of positions, whose hidden tiles no kernel could skip."""
+    """ONNX's function body stores the masks of positions, so that no kernel could skip their tiles."""
     is_merged = q.rank == 3
     if is_merged and min(q_num_heads, kv_num_heads) < 1:
         raise NodeError("its inputs have three axes, so it needs q_num_heads and kv_num_heads")
@@ -287,13 +295,7 @@ def attention(
     scores = capped = elementwise("cap * tanh(x / cap)", x=scaled, cap=softcap) if softcap > 0 else scaled
     if mask:
         scores = _masked(scores, mask)
-    ahead = 0 if is_causal else right_window_size
-    for reach, distance in (
-        (ahead, "index(3) - index(2) - n"),
-        (left_window_size, "index(2) + n - index(3)"),
-    ):
-        if reach >= 0:
-            scores = elementwise(f"where({distance} <= {reach}, x, -inf)", x=scores, n=earlier)
+    scores = _within(scores, earlier, left_window_size, 0 if is_causal else right_window_size)
     if lengths:
         scores = elementwise("where(index(3) < n, x, -inf)", x=scores, n=along(lengths, 0, 4))
     weights = ops.softmax(scores, -1)
