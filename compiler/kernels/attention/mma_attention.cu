@@ -1,10 +1,10 @@
 // Attention by mma.sync, on sm_80 and later, for a prompt and for decoding. A block holds a tile of rows and
-// streams tiles of keys past it, with cp.async several stages ahead. Its warps form a grid: a long prompt puts
-// them all along the rows, and a few tokens put them along the keys, each with a softmax of its own.
+// streams tiles of keys past it, with cp.async several stages ahead. Its warps form a grid: a long prompt
+// puts them all along the rows, and a few tokens put them along the keys, each with a softmax of its own.
 //
 // The blocks of a cluster, and then `splits` clusters, take the tiles of keys in turns. That shares the work
-// evenly under any mask and at any length. A cluster joins its results through shared memory, and splits leave
-// theirs to join_splits.cu.
+// evenly under any mask and at any length. A cluster joins its results through shared memory, and splits
+// leave theirs to join_splits.cu.
 //
 // Config: Q, K and V; row_warps, strips, key_warps, warp_keys and stages; holds_queries, which keeps them in
 // registers; is_split, splits() and partials(); and what each part names.
@@ -13,7 +13,7 @@
 #include "attention/partial.cuh"
 #include "attention/softmax.cuh"
 #include "attention/visible_tiles.cuh"
-#include "cluster.cuh"
+#include "cuda/cluster_inbox.cuh"
 #include "cuda/warps.cuh"
 
 template <class Config>
@@ -36,12 +36,16 @@ struct MmaAttention {
 
   static constexpr int stage_bytes = Keys::bytes + Values::bytes;
   static constexpr int operand_bytes = Queries::bytes + Config::stages * stage_bytes;
-  // In the end the same memory has the rows of each warp along the keys, and in a cluster the block's.
+  // In the end the same memory has the rows of each warp along the keys.
   static constexpr int part_floats = Config::most_rows * Partial::pitch;
-  static constexpr int result_bytes = 4 * (key_warps + (cluster > 1)) * part_floats;
+  static constexpr int tile_bytes = LARGER(operand_bytes, 4 * key_warps * part_floats);
+  // An item is a piece of a row. Each block of a cluster finishes so many, with a message from every block.
+  static constexpr int share = CEIL_DIV(Config::most_rows * Partial::pieces, cluster);
+  using Inbox = ClusterInbox<tile_bytes, cluster * share, Partial::message_floats>;
 
   static_assert(Config::threads == 32 * Config::row_warps * key_warps && Config::tile_keys == tile_keys);
-  static_assert(Config::shared_bytes == LARGER(operand_bytes, result_bytes) + TileWalk<Config>::bytes,
+  static_assert(Config::shared_bytes ==
+                    tile_bytes + (cluster > 1 ? Inbox::bytes : 0) + TileWalk<Config>::bytes,
                 "the host's count of shared memory is wrong");
 
   struct Work {
@@ -50,10 +54,14 @@ struct MmaAttention {
     index_t row, row_end;
     index_t split;
     int rank;  // In the cluster.
+
+    INLINE int items() const { return (row_end - row) * Partial::pieces; }
+    INLINE int own_items() const { return max(0, min(share, items() - rank * share)); }
   };
 
   static INLINE void run(Args args) {
     const Work work = work_of(args);
+    if constexpr (cluster > 1) Inbox::open(cluster * work.own_items());
     const int warp = warp_index();
     const int warp_row = warp / key_warps * warp_rows;
     Totals totals = {};
@@ -61,6 +69,7 @@ struct MmaAttention {
     attend(args, work, warp_row, warp % key_warps * warp_keys, totals, softmaxes);
 
     await_copies();
+    if constexpr (cluster > 1) Inbox::await_opening();
     BARRIER();
     FOR(s, strips) {
       softmaxes[s].join_sums();
@@ -69,7 +78,8 @@ struct MmaAttention {
         if (row >= Config::most_rows) continue;
         float* own = part_row(warp % key_warps, row);
         spill_row(totals[s], half, own);
-        if (first_column() == 0) Partial::write_statistics(own, softmaxes[s].maxima[half], softmaxes[s].sums[half]);
+        if (first_column() == 0)
+          Partial::write_statistics(own, softmaxes[s].maxima[half], softmaxes[s].sums[half]);
       }
     }
     BARRIER();
@@ -110,12 +120,13 @@ struct MmaAttention {
       Keys::load(args, share, keys_in(stage));
       Values::load(args, share, keys_in(stage) + Keys::bytes);
     };
-    TileQueue<Config, Config::stages> queue{{(index_t)((uindex_t)(length - first_key + stride - 1) / stride)}};
+    TileQueue<Config, Config::stages> queue{
+        {(index_t)((uindex_t)(length - first_key + stride - 1) / stride)}};
     queue.fill(args, tile_at, load);
 
     unsigned held[strips][Queries::steps][4];
     const unsigned own_queries = Queries::as_rows(queries, warp_row);
-    const auto query_words = [&](int s, int step, unsigned(&words)[4]) {
+    const auto query_words = [&](int s, int step, unsigned (&words)[4]) {
       if constexpr (Config::holds_queries) {
         FOR(i, 4) words[i] = held[s][step][i];
       } else {
@@ -135,10 +146,12 @@ struct MmaAttention {
       const auto strip_at = [&](int s) {
         return QueryStrip<Config, true>{args, {row_at(16 * s), row_at(16 * s + 8)}, key, length};
       };
-      const VisiblePairs<Config, strips, warp_keys / 2> visible(args, own, key + warp_keys <= length, strip_at);
+      const VisiblePairs<Config, strips, warp_keys / 2> visible(args, own, key + warp_keys <= length,
+                                                                strip_at);
       const unsigned keys = keys_in(queue.pop(args, tile_at, load));
       if (Config::holds_queries && is_first) {
-        FOR(s, strips) FOR(step, Queries::steps) Queries::template read<false>(own_queries, s, step, held[s][step]);
+        FOR(s, strips)
+        FOR(step, Queries::steps) Queries::template read<false>(own_queries, s, step, held[s][step]);
       }
       if (!visible.some) continue;
 
@@ -162,31 +175,32 @@ struct MmaAttention {
 
   static INLINE void join_and_store(Args args, const Work& work) {
     constexpr int pieces = Partial::pieces;
-    const int items = (work.row_end - work.row) * pieces;
-    const auto of_block = [](int row, int piece) {
-      return Partial::template joined<key_warps>([&](int n) { return Partial::read(part_row(n, row), piece); });
-    };
-    const auto of_cluster = [](int row, int piece) {
-      return Partial::template joined<cluster>(
-          [&](int rank) { return Partial::read(in_block(part_row(key_warps, row), rank), piece); });
+    const auto of_block = [](int item) {
+      return Partial::template joined<key_warps>(
+          [&](int n) { return Partial::read(part_row(n, item / pieces), item % pieces); });
     };
     if constexpr (cluster > 1) {
-      for (int item = THREAD; item < items; item += Config::threads)
-        of_block(item / pieces, item % pieces).write(part_row(key_warps, item / pieces), item % pieces);
-      share_with_cluster();
+      for (int item = THREAD; item < work.items(); item += Config::threads)
+        of_block(item).template send<Inbox>(item / share, work.rank * share + item % share);
     }
-    const int share = CEIL_DIV(items, cluster);
-    const int end = min(items, (work.rank + 1) * share);
-    for (int item = work.rank * share + THREAD; item < end; item += Config::threads) {
-      const int row = item / pieces, piece = item % pieces;
-      Partial whole = cluster > 1 ? of_cluster(row, piece) : of_block(row, piece);
-      if constexpr (Config::is_split) {
-        const index_t number = work.group_number * Config::rows(args) + work.row + row;
-        whole.write(Config::partials(args) + (number * Config::splits(args) + work.split) * Partial::pitch, piece);
+    for (int own = THREAD; own < work.own_items(); own += Config::threads) {
+      const int item = work.rank * share + own;
+      Partial whole;
+      if constexpr (cluster > 1) {
+        Inbox::await();
+        whole = Partial::template joined<cluster>(
+            [&](int rank) { return Partial::received(Inbox::message(rank * share + own)); });
       } else {
-        whole.finish(args, work.group, work.row + row, piece);
+        whole = of_block(item);
+      }
+      const index_t row = work.row + item / pieces;
+      if constexpr (Config::is_split) {
+        const index_t number =
+            (work.group_number * Config::rows(args) + row) * Config::splits(args) + work.split;
+        whole.write(Config::partials(args) + number * Partial::pitch, item % pieces);
+      } else {
+        whole.finish(args, work.group, row, item % pieces);
       }
     }
-    if constexpr (cluster > 1) leave_cluster();
   }
 };
