@@ -24,7 +24,7 @@ int64_t operand_bytes(const Graph& graph) {
     }
     if (live[node.value.node] && (std::holds_alternative<primitive::Matmul>(node.op) ||
                                   std::holds_alternative<primitive::Convolution>(node.op)))
-      result = std::max(result, own);
+      result = std::max({result, widest[node.operands[0]], widest[node.operands[1]]});
   }
   return result;
 }

@@ -86,6 +86,19 @@ struct Normalize {
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
+  /// [M, K] by [G, K, N] gives [M, N]. A third operand [G] has the offsets at which groups of rows end. A row
+  /// meets the first matrix whose offset lies beyond it, and its results are zero if there is none.
+  bool grouped = false;
+  /// The last two operands scale the first two, which are matrices but for the groups. They have the same
+  /// axes, with an element for each scale_block(). The sum over each block of K is multiplied by both.
+  bool scaled = false;
+
+  static constexpr int64_t kScaleBlock = 128;
+  /// How many elements of an axis share each of its `scales`. Empty if all share one.
+  static std::optional<int64_t> scale_block(const Size& elements, const Size& scales) {
+    if (scales.is(1)) return std::nullopt;
+    return scales == elements ? 1 : kScaleBlock;
+  }
 };
 
 /// An image x [N, C, ...] and filters w [K, C / groups, ...] give features y [N, K, ...]. Each direction

@@ -141,8 +141,9 @@ class Solvers {
          {offer_maps, offer_piecewise, offer_transposes, offer_reductions, offer_rows, offer_multipass,
           offer_scans, offer_scatters, offer_windows, offer_window_gradients, offer_narrow,
           offer_narrow_gradients, offer_contractions}) {
-      if (!problem_.region.attention) offer(problem_, families);
+      if (!problem_.region.attention && !problem_.region.segmented) offer(problem_, families);
     }
+    offer_segmented_gemm(problem_, families);
     offer_attention(problem_, families);
     for (auto& family : families) {
       std::vector<Knob> knobs = family->knobs();

@@ -85,6 +85,8 @@ void offer_window_gradients(const Problem& problem, Families& families);
 void offer_narrow(const Problem& problem, Families& families);
 void offer_narrow_gradients(const Problem& problem, Families& families);
 void offer_contractions(const Problem& problem, Families& families);
+/// A segmented GEMM is for these alone.
+void offer_segmented_gemm(const Problem& problem, Families& families);
 /// A region of attention is for these alone.
 void offer_attention(const Problem& problem, Families& families);
 

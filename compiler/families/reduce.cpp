@@ -60,7 +60,10 @@ std::unique_ptr<Family> reduce_family(const Problem& problem) {
 }
 
 void offer_reductions(const Problem& problem, Families& families) {
-  if (has_independent_reductions(problem.region) && !problem.region.gemm && !window_is_better(problem))
+  const Region& region = problem.region;
+  if (!has_independent_reductions(region) || window_is_better(problem)) return;
+  // For integers it takes the place of gemv.
+  if (!region.gemm || region.reductions.front().type() == ValueType::integer)
     families.push_back(reduce_family(problem));
 }
 

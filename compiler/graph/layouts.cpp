@@ -101,7 +101,7 @@ class LayoutChoice {
   Order natural_order(const Operation& operation, ValueId result) const {
     const Sizes& shape = graph_.values[result].shape;
     if (is_convolution(operation)) return channels_last(operation, shape.size());
-    if (operation.op == "matmul" || operation.op == "dense" || operation.op == "embedding")
+    if (operation.op.ends_with("matmul") || operation.op == "dense" || operation.op == "embedding")
       return row_major(shape.size());
     if (operation.op == "reshape") {
       const ValueId x = operation.inputs.at("x");

@@ -75,9 +75,14 @@ class RegionBuilder {
   void claim_alone(std::string_view what);
   void find_gemm();
 
+  // segmented_gemm.cpp
+  Expression lower_segmented(const primitive::Matmul& op, const Node& node, const Expressions& point);
+  std::optional<Loops> loops_along(const Expression& coordinate, const Size& extent);
+
   // windows.cpp
   Expression lower(const primitive::Convolution& op, const Node& node, const Expressions& point);
   Expression lower(const primitive::Pool& op, const Node& node, const Expressions& point);
+  std::optional<Access> view_of(size_t node) const;
   std::optional<Image> image_of(size_t node, Layout layout) const;
   bool covers_kept_loops(const Expressions& point, const Sizes& shape) const;
   void place_window_result();

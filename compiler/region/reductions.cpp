@@ -262,6 +262,7 @@ Expression RegionBuilder::lower(const primitive::Scatter& op, const Node& node, 
 }
 
 Expression RegionBuilder::lower(const primitive::Matmul& op, const Node& node, const Expressions& point) {
+  if (op.grouped || op.scaled) return lower_segmented(op, node, point);
   const Value& a = graph_->node(node.operands[0]).value;
   const Value& b = graph_->node(node.operands[1]).value;
   const Size& depth = a.shape.end()[op.transpose_a ? -2 : -1];
@@ -291,10 +292,12 @@ Expression RegionBuilder::lower(const primitive::Matmul& op, const Node& node, c
 void RegionBuilder::find_gemm() {
   if (special_ != kProduct || region_.reductions.size() != 1 || region_.reduced.size() != 1) return;
   const Expression& term = region_.reductions[0].term;
-  if (term.op() != Op::multiply || term.type() != ValueType::real || !region_.written(false).empty()) return;
+  if (term.op() != Op::multiply || !region_.written(false).empty()) return;
   const std::optional<size_t> a = plain_read(region_, term.operands()[0]);
   const std::optional<size_t> b = plain_read(region_, term.operands()[1]);
-  if (a && b) region_.gemm = {*a, *b};
+  if (!a || !b) return;
+  const auto has_bytes = [&](size_t read) { return region_.reads[read].memory.element_bytes() == 1; };
+  if (term.type() == ValueType::real || (has_bytes(*a) && has_bytes(*b))) region_.gemm = {*a, *b};
 }
 
 }  // namespace kernmill::compiler

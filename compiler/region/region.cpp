@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 
+#include "compiler/region/segmented_gemm.hpp"
+
 namespace kernmill::compiler {
 namespace {
 
@@ -98,6 +100,12 @@ double Region::bytes() const {
   }
   if (is_convolution()) {
     for (const Image* image : {&sliding->x, &sliding->w, &sliding->y}) total += image_bytes(*image);
+  }
+  for (size_t side = 0; segmented && side < 2; ++side) {
+    const Size matrices =
+        side == 1 && segmented->groups ? min(segmented->groups->count, extent_of(segmented->outer[0])) : 1;
+    const Size points = matrices * extent_of(segmented->outer[side]) * segmented->depth;
+    total += touched_bytes(segmented->operands[side].memory, static_cast<double>(points.value()));
   }
   return total + read_bytes(values);
 }

@@ -133,6 +133,7 @@ struct SlidingWindow {
 using Loops = std::vector<size_t>;
 
 struct Attention;
+struct SegmentedGemm;
 
 /// What one kernel computes, and all that a family knows of a workload: a nest of loops, some of them
 /// reduced, with reads, reductions and writes. In its expressions an index is a loop, and a load is one of
@@ -151,14 +152,17 @@ struct Region {
   std::vector<Reduction> reductions;
   std::vector<Write> writes;  ///< None if the outputs are empty.
 
-  /// Whether the only reduction sums the products of two plain reads with no negative steps, at least one of
-  /// them of floats, along one reduced loop, and all writes are per row. These are its operands' reads.
+  /// Whether the only reduction sums the products of two plain reads with no negative steps, along one
+  /// reduced loop, and all writes are per row. These are its operands' reads. If both are of integers, each
+  /// has 8 bits.
   std::optional<std::pair<size_t, size_t>> gemm;
   /// The only reduction, if a window says it all. A convolution has no other form: it has no reduced loops,
   /// and its term means nothing.
   std::optional<SlidingWindow> sliding;
   /// Says what the loops are and what is reduced along them, in place of `kept`, `reduced` and `reductions`.
   std::shared_ptr<const Attention> attention;
+  /// The only reduction, if it is a product with groups or scales. Like a convolution, it has no other form.
+  std::shared_ptr<const SegmentedGemm> segmented;
 
   bool is_convolution() const { return sliding && !sliding->is_pool(); }
   Size extent_of(const Loops& loops) const;

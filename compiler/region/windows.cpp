@@ -34,11 +34,10 @@ Window with_height(Window window) {
 
 }  // namespace
 
-/// Empty unless the node is an input, or a view of one that never steps back.
-std::optional<Image> RegionBuilder::image_of(size_t node, Layout layout) const {
-  const Sizes& shape = graph_->node(node).value.shape;
+/// Empty unless the node is an input, or a view of one that never steps back. Its axes stand for the loops.
+std::optional<Access> RegionBuilder::view_of(size_t node) const {
   RegionBuilder view(*graph_, {});
-  const Expressions point = view.new_point(shape);
+  const Expressions point = view.new_point(graph_->node(node).value.shape);
   view.claim_alone("a view");
   Expression value;
   try {
@@ -50,12 +49,19 @@ std::optional<Image> RegionBuilder::image_of(size_t node, Layout layout) const {
       value.operands()[0].type() == ValueType::boolean)
     value = Expression(value.operands()[0]);
   if (value.op() != Op::load || !view.region_.reads[value.source()].is_plain()) return std::nullopt;
-  const Access& read = view.region_.reads[value.source()];
+  Access read = view.region_.reads[value.source()];
   if (std::ranges::any_of(read.address.steps, [](const Size& step) { return step.low() < 0; }))
     return std::nullopt;
-  Image image = named_axes(shape, steps_along(point, read.address), layout);
-  image.memory = read.memory;
-  image.offset = read.address.offset;
+  read.address.steps = steps_along(point, read.address);
+  return read;
+}
+
+std::optional<Image> RegionBuilder::image_of(size_t node, Layout layout) const {
+  const std::optional<Access> read = view_of(node);
+  if (!read) return std::nullopt;
+  Image image = named_axes(graph_->node(node).value.shape, read->address.steps, layout);
+  image.memory = read->memory;
+  image.offset = read->address.offset;
   return image;
 }
 

@@ -13,6 +13,7 @@
 #include "tests/families/kernel_cases.hpp"
 #include "tests/families/patient_trial.hpp"
 #include "tests/families/pretend_devices.hpp"
+#include "tests/families/quantised_cases.hpp"
 #include "tests/families/region_cases.hpp"
 #include "tests/support/devices.hpp"
 
@@ -32,6 +33,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   std::vector<KernelCase> cases = portable_cases();
   std::ranges::move(region_cases(), std::back_inserter(cases));
   std::ranges::move(portable_contraction_cases(), std::back_inserter(cases));
+  std::ranges::move(portable_quantised_cases(), std::back_inserter(cases));
   const int capability = device.backend == Backend::cuda ? device.compute_capability : 0;
   if (capability >= 80) {
     std::ranges::move(mma_cases(), std::back_inserter(cases));
@@ -41,6 +43,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   if (capability == 90) {
     std::ranges::move(hopper_cases(), std::back_inserter(cases));
     std::ranges::move(hopper_contraction_cases(), std::back_inserter(cases));
+    std::ranges::move(hopper_quantised_cases(), std::back_inserter(cases));
   }
   return cases;
 }
@@ -197,6 +200,8 @@ TEST_F(Oclgrind, FindsNoRaceAndNoBadAccess) {
 TEST_F(Oclgrind, FindsNoneInFusedRegionsOrBehindIndices) { expect_clean_as_gpu(region_cases()); }
 
 TEST_F(Oclgrind, FindsNoneInContractionsOfViews) { expect_clean_as_gpu(portable_contraction_cases()); }
+
+TEST_F(Oclgrind, FindsNoneWhateverTheOffsetsOfGroups) { expect_clean_as_gpu(portable_quantised_cases()); }
 
 TEST_F(Oclgrind, FindsNoneInAttention) { expect_clean_as_gpu(portable_attention_cases()); }
 

@@ -55,6 +55,7 @@ struct Contraction {
   Operand b;
   Operand out;
   bool pixels_are_k = false;  ///< As in a filter gradient.
+  bool grouped = false;       ///< Each of the batch has only some of the rows, which the kernel must look up.
   /// For each image axis, the number of taps in each phase. There is one phase unless a gradient is strided.
   std::array<std::vector<int64_t>, kPixelAxes> phase_taps;
 
@@ -110,7 +111,7 @@ Contraction without_idle_bounds(Contraction contraction, std::optional<size_t> k
 /// slower ones join the batch.
 void keep_one_axis(Contraction& contraction, size_t side);
 
-/// For a region that is a GEMM or a convolution.
+/// For a region that is a GEMM, segmented or not, or a convolution.
 Contraction contraction_of(const Region& region);
 
 }  // namespace kernmill::compiler

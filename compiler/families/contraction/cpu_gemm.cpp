@@ -46,9 +46,11 @@ class CpuGemm final : public MainLoop {
     // AVX-512 and NEON have 32 vector registers; the others have 16.
     if ((micro_rows + 1) * vectors + 1 > (width_ == 8 ? 16 : 32))
       return "the micro-tile does not fit in registers";
+    if (has_scales() && step != primitive::Matmul::kScaleBlock) return "a step is not a block of the scales";
     const std::array prepared{is_prepared(knobs, 0), is_prepared(knobs, 1)};
-    const int64_t panel_bytes = 4 * ((prepared[0] ? 16 : tile[0] * (step + 16)) +
-                                     (prepared[1] ? 16 : tile[1] * step) + (tile[0] * tile[1]));
+    const int64_t panel_bytes =
+        4 * ((prepared[0] ? 16 : tile[0] * (step + 16)) + (prepared[1] ? 16 : tile[1] * step) +
+             (tile[0] * tile[1] * (promotes() ? 3 : 1)));
     constexpr int64_t kCoreCacheBytes = 768 << 10;
     if (panel_bytes > std::min(kCoreCacheBytes, model().static_shared_bytes()))
       return "the panels do not fit in local memory";
@@ -72,6 +74,7 @@ class CpuGemm final : public MainLoop {
       // What was prepared only has to come from the outer caches.
       instructions += terms * sides[side] * (prepared[side] ? 0.5 : packing);
     }
+    if (promotes()) instructions += terms / static_cast<double>(step) * sides[0] * sides[1];
     instructions += sides[0] * (sides[1] * result_instructions(splits) +
                                 static_cast<double>(knobs["column_strips"] * vectors));
     return split_k().estimate(splits) + model().time_us({.blocks = splits * tiles(tile[0], tile[1]),

@@ -5,6 +5,7 @@
 
 #include "compiler/families/contraction/contraction.hpp"
 #include "compiler/region/image_layout.hpp"
+#include "compiler/region/segmented_gemm.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -69,6 +70,31 @@ Contraction gemm(const Region& region) {
   // More rows make fuller tiles, wherever they lie. But where vectors run along them, they must not break.
   if (!result.k.front().a.offset.is(1)) keep_one_axis(result, 0);
   keep_one_axis(result, 1);
+  return result;
+}
+
+/// Its rows and columns are those of the product whatever the result's layout, since groups and scales go by
+/// them.
+Contraction segmented_gemm(const Region& region) {
+  const SegmentedGemm& gemm = *region.segmented;
+  const auto& [a, b] = gemm.operands;
+  Contraction result{.k = {{gemm.depth, {a.k_step}, {b.k_step}}},
+                     .a = {.memory = a.memory, .origin = {a.offset}},
+                     .b = {.memory = b.memory, .origin = {b.offset}},
+                     .grouped = gemm.groups.has_value()};
+  const Affine flat = dense_access(region, region.kept, {}).address;
+  for (size_t side = 0; side < 2; ++side) {
+    const Affine outer = dense_access(region, gemm.outer[side], {}).address;
+    for (const size_t loop : gemm.outer[side]) {
+      Loop own{.extent = region.extents[loop], .out = {flat.step(loop)}};
+      (side == 0 ? own.a : own.b).offset = outer.step(loop) * gemm.operands[side].outer_step;
+      (side == 0 ? result.rows : result.columns).push_back(std::move(own));
+    }
+  }
+  if (!gemm.groups) return result;
+  result.batch = {{.extent = gemm.groups->count, .b = {b.group_step}}};
+  // A group begins at any row, so no vector may run along the rows.
+  if (a.outer_step.is(1)) result.a.memory.alignment = a.memory.element_bytes();
   return result;
 }
 
@@ -241,6 +267,7 @@ Contraction convolution(const SlidingWindow& sliding) {
 }  // namespace
 
 Contraction contraction_of(const Region& region) {
+  if (region.segmented) return segmented_gemm(region);
   return region.gemm ? gemm(region) : convolution(region.sliding.value());
 }
 

@@ -42,7 +42,7 @@ class Gemv final : public MainLoop {
     if (layout.shared_bytes(results) > model().static_shared_bytes()) return "too little shared memory";
 
     const auto width = static_cast<double>(vector_);
-    double step_instructions = static_cast<double>(results) * width;
+    double step_instructions = static_cast<double>(results) * (width + (has_scales() ? 6 : 0));
     double step_cycles = 0;
     const size_t varying = varying_side(knobs);
     for (size_t side = 0; side < 2; ++side) {
@@ -139,7 +139,8 @@ class Gemv final : public MainLoop {
 }  // namespace
 
 void offer_gemv(const ContractionProblem& posed, Families& families) {
-  families.push_back(std::make_unique<Gemv>(posed));
+  if (posed.problem.region.reductions.front().type() == ValueType::real)
+    families.push_back(std::make_unique<Gemv>(posed));
 }
 
 }  // namespace kernmill::compiler

@@ -7,6 +7,7 @@
 
 #include "compiler/families/contraction/address_code.hpp"
 #include "compiler/families/contraction/repacking.hpp"
+#include "compiler/families/contraction/segments.hpp"
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/float_operand.hpp"
 
@@ -35,14 +36,25 @@ MainLoop::MainLoop(ContractionProblem posed, int64_t most_results)
       k_extent_(extent_of(contraction_.k).high()),
       mean_share_(std::max(contraction_.mean_k(), 1.0) / static_cast<double>(k_extent_)) {}
 
+bool MainLoop::has_scales() const { return problem_.region.segmented && problem_.region.segmented->scales; }
+
 Size MainLoop::launched_tiles(int64_t tile_rows, int64_t tile_columns) const {
+  if (contraction_.grouped) {
+    return (ceil_div(extent_of(contraction_.rows), tile_rows) + extent_of(contraction_.batch)) *
+           ceil_div(extent_of(contraction_.columns), tile_columns);
+  }
   return contraction_.phases() * extent_of(contraction_.batch) *
          ceil_div(extent_of(contraction_.rows), tile_rows) *
          ceil_div(extent_of(contraction_.columns), tile_columns);
 }
 
 int64_t MainLoop::tiles(int64_t tile_rows, int64_t tile_columns) const {
-  return planes_ * ceil_div(rows_, tile_rows) * ceil_div(columns_, tile_columns);
+  if (!contraction_.grouped) return planes_ * ceil_div(rows_, tile_rows) * ceil_div(columns_, tile_columns);
+  // The mean for offsets at random, which make the groups' lengths exponential.
+  const auto groups = static_cast<double>(std::min(planes_, rows_));
+  const double full = static_cast<double>(rows_) / static_cast<double>(tile_rows);
+  const auto row_tiles = static_cast<int64_t>(std::ceil(groups / (1 - std::exp(-groups / full))));
+  return row_tiles * ceil_div(columns_, tile_columns);
 }
 
 bool MainLoop::oversplit(int64_t tiles, int64_t parts, int64_t step) const {
@@ -84,7 +96,8 @@ KernelWriter MainLoop::start_template(int64_t splits) const {
   for (const InlineFunction& function : result_functions(writer, contraction_))
     config.nested("Result").add_function(function);
   split_k().define_epilogue(writer, splits, out_vector_);
-  add_result(writer, out_vector_).add_size("elements", writer.code(problem_.region.rows()));
+  add_result(writer, out_vector_, problem_.region.reductions.front().type())
+      .add_size("elements", writer.code(problem_.region.rows()));
   config.add_int("phases", contraction_.phases());
   config.add_size("batches", writer.code(extent_of(contraction_.batch)));
   operand_config(writer, 0).add_size("extent", writer.code(extent_of(contraction_.rows)));
@@ -106,6 +119,8 @@ KernelWriter MainLoop::start_portable(int64_t splits, int64_t reach, std::array<
     writer.add(function.code("out_"));
   split_k().define_epilogue(writer, splits, out_vector_);
 
+  if (problem_.region.segmented) define_segments(writer, *problem_.region.segmented);
+  if (sums_integers()) writer.define("INTEGER_SUMS", 1);
   writer.define("OUT_ELEMENTS", problem_.region.rows());
   writer.define("OUT_VECTOR", out_vector_);
   writer.define("PHASES", contraction_.phases());
@@ -124,6 +139,28 @@ void MainLoop::define_tile(KernelWriter& writer, const GemmOperand& operand, int
   writer.define(macro_of(operand, "VECTOR"), vector);
 }
 
+namespace {
+
+/// On the tensor cores for 8-bit operands, which need K to run along memory in both.
+void offer_byte_gemms(const ContractionProblem& posed, Families& families) {
+  offer_cooperative_gemm(posed, families);
+  const std::optional<Repacking> repacking = Repacking::of_bytes(posed.problem);
+  if (!repacking) return;
+  Families after_copies;
+  offer_cooperative_gemm(posed.with(contraction_of(repacking->region())), after_copies);
+  for (auto& family : after_copies) families.push_back(repacking->before(std::move(family)));
+}
+
+}  // namespace
+
+void offer_segmented_gemm(const Problem& problem, Families& families) {
+  if (!problem.region.segmented) return;
+  const ContractionProblem posed{problem, contraction_of(problem.region),
+                                 std::make_shared<const ContractionProblem::Shared>(problem)};
+  for (const auto offer : {offer_gemv, offer_simt_gemm, offer_cpu_gemm, offer_cooperative_gemm})
+    offer(posed, families);
+}
+
 void offer_contractions(const Problem& problem, Families& families) {
   if (!problem.region.gemm && !problem.region.is_convolution()) return;
   const ContractionProblem bounded{problem, contraction_of(problem.region),
@@ -131,7 +168,12 @@ void offer_contractions(const Problem& problem, Families& families) {
   const ContractionProblem plain = bounded.with(without_idle_bounds(bounded.contraction));
   for (const auto offer : {offer_gemv, offer_simt_gemm, offer_cpu_gemm}) offer(plain, families);
 
-  if (problem.model.cuda_capability() < 80) return;
+  if (problem.region.gemm &&
+      byte_tensor_cores_take(plain.contraction.a.memory.dtype, plain.contraction.b.memory.dtype))
+    offer_byte_gemms(plain, families);
+  // The rest sum in floats.
+  if (problem.model.cuda_capability() < 80 || problem.region.reductions.front().type() != ValueType::real)
+    return;
   if (tensor_cores_take(plain.contraction.a.memory.dtype, plain.contraction.b.memory.dtype)) {
     offer_multistage_gemm(plain, families);
     offer_warp_specialized_gemm(plain, families);

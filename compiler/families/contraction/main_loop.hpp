@@ -47,15 +47,21 @@ class MainLoop : public Family {
   const Epilogue& epilogue() const { return shared_->epilogue; }
   int64_t out_vector() const { return out_vector_; }
 
+  /// Whether the sums are exact ones of 8-bit integers.
+  bool sums_integers() const { return problem_.region.reductions.front().type() == ValueType::integer; }
+  bool has_scales() const;
+  /// Whether the float32 sums of a few steps must be scaled or made integers before they join the totals.
+  bool promotes() const { return sums_integers() || has_scales(); }
+
   /// These three, and tiles(), are the largest that the ranges allow.
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   int64_t k_extent() const { return k_extent_; }
   /// The share of K that the average phase has.
   double mean_share() const { return mean_share_; }
-  /// How many tiles of this size there are, over all batches and phases.
+  /// How many tiles of this size there are, over all batches and phases. Groups get the likely number.
   int64_t tiles(int64_t tile_rows, int64_t tile_columns) const;
-  /// The same for a launch.
+  /// The same for a launch, which has enough for any groups.
   Size launched_tiles(int64_t tile_rows, int64_t tile_columns) const;
   /// Whether so many `parts` of each tile's K are plainly pointless: the tiles already fill the device
   /// several times over, or a part would not have a whole `step`.
@@ -111,6 +117,7 @@ void offer_simt_gemm(const ContractionProblem& posed, Families& families);
 void offer_cpu_gemm(const ContractionProblem& posed, Families& families);
 void offer_warp_specialized_gemm(const ContractionProblem& posed, Families& families);
 void offer_multistage_gemm(const ContractionProblem& posed, Families& families);
+void offer_cooperative_gemm(const ContractionProblem& posed, Families& families);
 /// This one needs the bounds of all pixels, idle or not.
 void offer_tma_gemm(const ContractionProblem& bounded, Families& families);
 

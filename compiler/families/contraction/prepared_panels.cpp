@@ -27,6 +27,8 @@ std::optional<PreparedPanels> PreparedPanels::of(const Problem& problem, const C
     const Memory& memory = (side == 0 ? contraction.a : contraction.b).memory;
     // Panels hold floats, and whoever quantises weights to bytes has no room for those.
     if (!problem.may_prepare(memory) || memory.element_bytes() == 1) continue;
+    // A group's rows begin anywhere in a strip.
+    if (contraction.grouped && side == 0) continue;
     PreparedPanels prepared(problem, contraction, side);
     if (!varies(operands_of(prepared.contraction_)[side])) return prepared;
   }

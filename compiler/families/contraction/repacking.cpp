@@ -111,7 +111,9 @@ class Repacking::Repacked final : public Family {
       define(writer, copy);
       candidate.buffers.push_back(copy.once ? prepared_buffer(copy.to) : scratch_buffer(copy.to));
     }
-    writer.define("STORE", writer.storer(launch.copies.front().to.dtype));
+    const bool moves_bytes = launch.copies.front().to.element_bytes() == 1;
+    writer.define("VALUE", moves_bytes ? "int" : "float");
+    writer.define("STORE", writer.storer(moves_bytes ? DType::uint8 : launch.copies.front().to.dtype));
     candidate.steps.push_back(
         std::move(writer).finish("contraction/repack.cl", ceil_div(launch.items, kThreads), kThreads));
     candidate.steps.back().launch.once = launch.copies.front().once;
@@ -133,8 +135,16 @@ class Repacking::Repacked final : public Family {
   void define(KernelWriter& writer, const Copy& copy) const {
     const Walk walk = walk_of(copy);
     const std::string name = copy.side == 0 ? "A" : "B";
-    define_float_operand(writer, name, copy.from.memory);
-    writer.define(name + "_COPY", writer.write(copy.to));
+    Memory from = copy.from.memory;
+    Memory to = copy.to;
+    if (to.element_bytes() == 1) {
+      from.dtype = to.dtype = DType::uint8;
+      writer.define(name, writer.read(from));
+      writer.define(name + "_LOAD", writer.loader(from.dtype));
+    } else {
+      define_float_operand(writer, name, from);
+    }
+    writer.define(name + "_COPY", writer.write(to));
     writer.define(name + "_ORIGIN", copy.from.offset);
     writer.define(name + "_OUTER", extent_of(walk.outer));
     writer.define(name + "_LENGTH", copy.from.last.extent);
@@ -176,6 +186,13 @@ std::optional<Repacking> Repacking::of(const Problem& problem) {
   } else {
     repacking.plan_convolution();
   }
+  if (repacking.copies_.empty()) return std::nullopt;
+  return repacking;
+}
+
+std::optional<Repacking> Repacking::of_bytes(const Problem& problem) {
+  Repacking repacking(problem, DType::uint8);
+  repacking.plan_gemm();
   if (repacking.copies_.empty()) return std::nullopt;
   return repacking;
 }
@@ -251,7 +268,7 @@ Size Repacking::padded(const Size& k) const {
 bool Repacking::suits(const Tensor& tensor, const Size& padded_k, bool may_run_across) const {
   const int64_t chunk = kFullAlignment / size_of(dtype_);
   const int64_t unit = widest_dividing(padded_k, chunk);
-  if (tensor.memory.dtype != dtype_ || !tensor.last.extent.multiple_of(unit)) return false;
+  if (tensor.memory.dtype != dtype_for(tensor) || !tensor.last.extent.multiple_of(unit)) return false;
 
   const bool along_k = tensor.last.stride.is(1);
   const int64_t vector = along_k ? unit : chunk;
@@ -273,9 +290,8 @@ Sizes Repacking::add_copy(size_t side, Tensor tensor, const Size& padded) {
   const auto varies = [](const Dim& dim) { return dim.extent.varies() || dim.stride.varies(); };
   const bool once = problem_.may_prepare(tensor.memory) && !tensor.offset.varies() && !varies(tensor.last) &&
                     std::ranges::none_of(tensor.others, varies);
-  copies_.push_back({side, std::move(tensor),
-                     problem_.scratch(side == 0 ? "repacked a" : "repacked b", dtype_, product(shape)),
-                     padded, once});
+  Memory copy = problem_.scratch(side == 0 ? "repacked a" : "repacked b", dtype_for(tensor), product(shape));
+  copies_.push_back({side, std::move(tensor), std::move(copy), padded, once});
   return row_major_strides(shape);
 }
 

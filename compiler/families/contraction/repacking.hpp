@@ -17,6 +17,8 @@ class Repacking {
  public:
   /// Empty if no operand would gain. The problem must outlive it.
   static std::optional<Repacking> of(const Problem& problem);
+  /// The same for a GEMM of 8-bit operands, which each keep their dtype.
+  static std::optional<Repacking> of_bytes(const Problem& problem);
 
   /// The problem's region, reading the copies. Only its GEMM or its convolution may be used.
   const Region& region() const { return region_; }
@@ -47,6 +49,7 @@ class Repacking {
 
   void plan_gemm();
   void plan_convolution();
+  DType dtype_for(const Tensor& tensor) const { return size_of(dtype_) == 1 ? tensor.memory.dtype : dtype_; }
   Size padded(const Size& k) const;
   /// Whether the loaders can take whole vectors of it as it is, for a K of that length.
   bool suits(const Tensor& tensor, const Size& padded_k, bool may_run_across) const;

@@ -59,7 +59,7 @@ class SimtGemm final : public MainLoop {
     if (shape.threads % 32 != 0 || shape.threads > most_threads)
       return "the tile does not make a block of whole warps";
     if (shared_bytes(shape) > model().static_shared_bytes()) return "the tile does not fit in shared memory";
-    if (k_extent() > splits * kLongestChain) return "the sum is too long for one accumulator";
+    if (!promotes() && k_extent() > splits * kLongestChain) return "the sum is too long for one accumulator";
     if (registers(shape) > std::min<int64_t>(240, model().unit_registers() / shape.threads))
       return "too many registers";
     return split_k().estimate(splits) + model().time_us(usage_for(shape, splits));
@@ -119,7 +119,10 @@ class SimtGemm final : public MainLoop {
   }
 
   int64_t registers(const Shape& shape) const {
-    int64_t count = 16 + (shape.thread[0] * shape.thread[1]) + (3 * (shape.thread[0] + shape.thread[1]) / 2);
+    // The totals lie beside the accumulators, and those of integers have 64 bits.
+    const int64_t each_result = sums_integers() ? 3 : (has_scales() ? 2 : 1);
+    int64_t count = 16 + (each_result * shape.thread[0] * shape.thread[1]) +
+                    (3 * (shape.thread[0] + shape.thread[1]) / 2);
     for (size_t side = 0; side < 2; ++side) {
       const Loader load = loader(shape, side);
       count += (load.loads() * load.vector) + (load.outer_loads * operands()[side].coordinate_registers());

@@ -17,12 +17,13 @@ using Loop = Contraction::Loop;
 
 // What is used of the driver's CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. A plan
 // holds their numbers.
-enum class MapDataType { float16 = 6, bfloat16 = 9, tfloat32 = 11 };
+enum class MapDataType { uint8 = 0, float16 = 6, bfloat16 = 9, tfloat32 = 11 };
 enum class MapSwizzle { bytes_128 = 3 };
 enum class MapL2Promotion { bytes_256 = 3 };
 
 /// As tfloat32, TMA rounds the floats that it loads.
 MapDataType data_type(DType dtype) {
+  if (size_of(dtype) == 1) return MapDataType::uint8;
   return dtype == DType::float16    ? MapDataType::float16
          : dtype == DType::bfloat16 ? MapDataType::bfloat16
                                     : MapDataType::tfloat32;

@@ -108,12 +108,19 @@ KERNEL void cpu_gemm_kernel(PARAMETERS) {
   SHARED float a_panel[A_PREPARED ? 1 : A_TILE * A_PITCH];
   SHARED float b_panel[B_PREPARED ? 1 : B_TILE * TILE_K];
   SHARED float totals[A_TILE * B_TILE];
+#if PROMOTES
+  SHARED Total promoted_totals[A_TILE * B_TILE];
+#else
+#define promoted_totals totals
+#endif
 
-  const index_t row_tiles = CEIL_DIV(ROWS, A_TILE);
   const index_t column_tiles = CEIL_DIV(COLUMNS, B_TILE);
-  const Work work = work_at(args, BLOCK, row_tiles, column_tiles, 4);
+  const Work work = work_at(args, BLOCK, A_TILE, column_tiles, 4);
+  const index_t height = work.end_row - work.first_row;
+  if (height == 0) return;
   // There may be no more tiles than cores, so they share the strips evenly.
-  const Span down = share_of(ROWS, MICRO_ROWS, work.row_tile, row_tiles);
+  Span down = share_of(height, MICRO_ROWS, work.row_tile, CEIL_DIV(height, A_TILE));
+  down.begin += work.first_row, down.end += work.first_row;
   const Span across = share_of(COLUMNS, MICRO_COLUMNS, work.column_tile, column_tiles);
   const Span span = share_of(work.k_extent, TILE_K, work.split, SPLITS);
   const int rows = CEIL_DIV(down.end - down.begin, MICRO_ROWS) * MICRO_ROWS;
@@ -123,6 +130,9 @@ KERNEL void cpu_gemm_kernel(PARAMETERS) {
   a_aim(args, &a, work.a, down.begin, rows);
   b_aim(args, &b, work.b, across.begin, columns);
   for (int i = 0; i < rows * (B_TILE / WIDTH); ++i) ((LOCAL Vector*)totals)[i] = 0.0f;
+#if PROMOTES
+  for (int i = 0; i < rows * B_TILE; ++i) promoted_totals[i] = 0;
+#endif
 
   for (index_t k = span.begin; k < span.end; k += TILE_K) {
     const int k_count = index_min(TILE_K, span.end - k);
@@ -139,12 +149,20 @@ KERNEL void cpu_gemm_kernel(PARAMETERS) {
               (LOCAL Vector*)(totals + row * B_TILE + column));
       }
     }
+#if PROMOTES
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0, i = row * B_TILE; column < columns; ++column, ++i) {
+        promoted_totals[i] += promoted(args, &work, down.begin + row, across.begin + column, k, totals[i]);
+        totals[i] = 0.0f;
+      }
+    }
+#endif
   }
 
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < columns; column += OUT_VECTOR) {
-      float values[OUT_VECTOR];
-      FOR(i, OUT_VECTOR) values[i] = totals[row * B_TILE + column + i];
+      Total values[OUT_VECTOR];
+      FOR(i, OUT_VECTOR) values[i] = promoted_totals[row * B_TILE + column + i];
       store_results(args, &work, down.begin + row, across.begin + column, values);
     }
   }

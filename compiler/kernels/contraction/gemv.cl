@@ -9,6 +9,14 @@
 
 #define RESULTS (TEAM_ROWS * TEAM_COLUMNS)
 
+// A team's own rows and columns lie far apart, so that those of neighbouring teams lie together.
+INLINE index_t row_of(const Work* work, int r) {
+  return work->first_row + work->row_tile + r * CEIL_DIV(work->end_row - work->first_row, TEAM_ROWS);
+}
+INLINE index_t column_of(Args args, const Work* work, int c) {
+  return work->column_tile + c * CEIL_DIV(COLUMNS, TEAM_COLUMNS);
+}
+
 INLINE void add_products(Args args, const Work* work, const Coordinate* rows, const Coordinate* columns,
                          index_t k, float* accumulators) {
   const Coordinate a_step = a_k(args, work->phase, k);
@@ -23,25 +31,32 @@ INLINE void add_products(Args args, const Work* work, const Coordinate* rows, co
     const Coordinate coordinate = plus(columns[c], b_step);
     b_load_or_zero(B + coordinate.offset, k < work->k_extent && b_inside(coordinate), VECTOR, b[c]);
   }
-  FOR(r, TEAM_ROWS)
-  FOR(c, TEAM_COLUMNS) FOR(i, VECTOR) accumulators[r * TEAM_COLUMNS + c] += a[r][i] * b[c][i];
+  FOR(r, TEAM_ROWS) FOR(c, TEAM_COLUMNS) {
+    float* accumulator = &accumulators[r * TEAM_COLUMNS + c];
+#if PROMOTES
+    float sum = 0.0f;
+    FOR(i, VECTOR) sum += a[r][i] * b[c][i];
+    if (k < work->k_extent)
+      *accumulator += promoted(args, work, row_of(work, r), column_of(args, work, c), k, sum);
+#else
+    FOR(i, VECTOR)* accumulator += a[r][i] * b[c][i];
+#endif
+  }
 }
 
 KERNEL void gemv_kernel(PARAMETERS) {
   const Args args = ARGUMENTS;
   DECLARE_EXCHANGE(exchange, RESULTS);
 
-  // A team's own rows and columns lie far apart, so that those of neighbouring teams lie together.
-  const index_t row_pitch = CEIL_DIV(ROWS, TEAM_ROWS);
-  const index_t column_pitch = CEIL_DIV(COLUMNS, TEAM_COLUMNS);
   const index_t team = BLOCK * TEAMS + TEAM;
-  const Work work = work_at(args, index_min(team, ALL_TEAMS - 1), row_pitch, column_pitch, 1);
+  const Work work =
+      work_at(args, index_min(team, ALL_TEAMS - 1), TEAM_ROWS, CEIL_DIV(COLUMNS, TEAM_COLUMNS), 1);
 
   Coordinate rows[TEAM_ROWS];
   Coordinate columns[TEAM_COLUMNS];
-  FOR(r, TEAM_ROWS) rows[r] = plus(work.a, a_outer(args, index_min(work.row_tile + r * row_pitch, ROWS - 1)));
+  FOR(r, TEAM_ROWS) rows[r] = plus(work.a, a_outer(args, index_min(row_of(&work, r), ROWS - 1)));
   FOR(c, TEAM_COLUMNS) {
-    columns[c] = plus(work.b, b_outer(args, index_min(work.column_tile + c * column_pitch, COLUMNS - 1)));
+    columns[c] = plus(work.b, b_outer(args, index_min(column_of(args, &work, c), COLUMNS - 1)));
   }
 
   float totals[RESULTS];
@@ -61,8 +76,7 @@ KERNEL void gemv_kernel(PARAMETERS) {
 
   if (LANE == 0 && team < ALL_TEAMS) {
     FOR(r, TEAM_ROWS) FOR(c, TEAM_COLUMNS) {
-      store_results(args, &work, work.row_tile + r * row_pitch, work.column_tile + c * column_pitch,
-                    &totals[r * TEAM_COLUMNS + c]);
+      store_results(args, &work, row_of(&work, r), column_of(args, &work, c), &totals[r * TEAM_COLUMNS + c]);
     }
   }
 }

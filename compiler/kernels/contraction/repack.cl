@@ -1,7 +1,8 @@
 // Copies operands into the type and the layout that the tensor cores' loaders like best. One launch serves
 // both operands.
 //
-// Given: STORE, and what repack_operand.cl needs for A, for B or for both.
+// Given: VALUE, the type of an element on its way; STORE; and what repack_operand.cl needs for A, for B or
+// for both.
 
 #ifdef A
 #define OPERAND A

@@ -20,9 +20,9 @@ INLINE bool lower(repack)(Args args, index_t* item) {
   if (first >= UPPER(PADDED)) return true;
 
   const index_t line = UPPER(ORIGIN) + lower(outer)(args, *item) + lower(inner)(args, inner);
-  float values[UPPER(VECTOR)];
+  VALUE values[UPPER(VECTOR)];
   FOR(i, UPPER(VECTOR)) {
-    values[i] = 0.0f;
+    values[i] = 0;
     if (first + i < UPPER(LENGTH)) UPPER(LOAD)(OPERAND + (line + (first + i) * UPPER(STRIDE)), 1, values + i);
   }
   STORE(UPPER(COPY) + ((*item * UPPER(INNER) + inner) * UPPER(PADDED) + first), UPPER(VECTOR), values);

@@ -44,17 +44,24 @@ KERNEL void simt_gemm_kernel(PARAMETERS) {
   SHARED float a_tiles[2][TILE_K * PITCH(A_TILE)];
   SHARED float b_tiles[2][TILE_K * PITCH(B_TILE)];
 
-  const Work work = work_at(args, BLOCK, CEIL_DIV(ROWS, A_TILE), CEIL_DIV(COLUMNS, B_TILE), 8);
+  const Work work = work_at(args, BLOCK, A_TILE, CEIL_DIV(COLUMNS, B_TILE), 8);
   const Span span = share_of(work.k_extent, TILE_K, work.split, SPLITS);
+  const index_t first_row = work.first_row + work.row_tile * A_TILE, first_column = work.column_tile * B_TILE;
   a_loader a;
   b_loader b;
-  a_aim(args, &a, work.a, work.row_tile * A_TILE);
-  b_aim(args, &b, work.b, work.column_tile * B_TILE);
+  a_aim(args, &a, work.a, first_row);
+  b_aim(args, &b, work.b, first_column);
   a_fetch(args, &a, work.phase, span.begin, span.end);
   b_fetch(args, &b, work.phase, span.begin, span.end);
 
   float accumulators[THREAD_ROWS][THREAD_COLUMNS];
   FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) accumulators[i][j] = 0.0f;
+#if PROMOTES
+  Total totals[THREAD_ROWS][THREAD_COLUMNS];
+  FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) totals[i][j] = 0;
+#else
+#define totals accumulators
+#endif
 
   // One barrier a step is enough: a buffer is written again only after the barrier of the step between.
   int buffer = 0;
@@ -66,13 +73,21 @@ KERNEL void simt_gemm_kernel(PARAMETERS) {
     b_fetch(args, &b, work.phase, k + TILE_K, span.end);
     multiply(a_tiles[buffer], b_tiles[buffer], accumulators);
     buffer ^= 1;
+#if PROMOTES
+    if ((k + TILE_K) % PROMOTES != 0 && k + TILE_K < span.end) continue;
+    FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) {
+      totals[i][j] +=
+          promoted(args, &work, first_row + ROW_AT(i), first_column + COLUMN_AT(j), k, accumulators[i][j]);
+      accumulators[i][j] = 0.0f;
+    }
+#endif
   }
 
   // Mesa will not unroll a long epilogue, and puts what it indexes in memory. So it gets a copy.
-  float results[THREAD_ROWS][THREAD_COLUMNS];
-  FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) results[i][j] = accumulators[i][j];
+  Total results[THREAD_ROWS][THREAD_COLUMNS];
+  FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS) results[i][j] = totals[i][j];
   FOR(i, THREAD_ROWS) FOR(j, THREAD_COLUMNS / OUT_VECTOR) {
-    store_results(args, &work, work.row_tile * A_TILE + ROW_AT(i),
-                  work.column_tile * B_TILE + COLUMN_AT(j * OUT_VECTOR), &results[i][j * OUT_VECTOR]);
+    store_results(args, &work, first_row + ROW_AT(i), first_column + COLUMN_AT(j * OUT_VECTOR),
+                  &results[i][j * OUT_VECTOR]);
   }
 }

@@ -8,7 +8,8 @@ typedef struct {
   index_t phase, split, batch;
   index_t row_tile, column_tile;
   index_t k_extent;
-  Coordinate a, b, out;  // The tensors' origins.
+  index_t first_row, end_row;  // Of the tile's group, where the tiles count from. Without groups, all rows.
+  Coordinate a, b, out;        // The tensors' origins.
 } Work;
 
 // Sets the first five members. Tiles go down bands of rows, so that those that run together share operands in

@@ -1,9 +1,10 @@
 // The types of the operands of tensor cores. Kernels only move their bits, so these are tags with no
 // arithmetic.
 
-template <class T>
+template <class T, class Accumulator = float>
 struct StoredAs {
   using Storage = T;
+  using Sum = Accumulator;
   static constexpr int bytes = sizeof(T);
   // The elements in 16 bytes, the unit in which operands move.
   static constexpr int chunk = 16 / sizeof(T);
@@ -13,6 +14,10 @@ struct Float16 : StoredAs<unsigned short> {};
 struct BFloat16 : StoredAs<unsigned short> {};
 // Tensor cores read it as tf32.
 struct Float32 : StoredAs<float> {};
+struct Float8E4M3 : StoredAs<unsigned char> {};
+struct Float8E5M2 : StoredAs<unsigned char> {};
+struct Int8 : StoredAs<signed char, int> {};
+struct UInt8 : StoredAs<unsigned char, int> {};
 
 // Tensor cores cut a float's last 13 bits off, and the bias of that adds up over a network's layers. This
 // adds what the cut takes on average, 2^-11 / (2 ln 2). It is one instruction where rounding to the nearest

@@ -15,7 +15,9 @@
 //
 //   template <bool Adds, bool TransposesB>
 //   static void issue(float (&accumulators)[N / 2], const unsigned (&a)[4], uint64 b_descriptor);
-template <int N, class Element>
+//
+// Operands of 8 bits may differ in their types. The accumulators of integers are ints.
+template <int N, class Element, class ElementOfB = Element>
 struct WgmmaInstruction;
 
 // A block's first `Warps` warps multiply M rows of A with N rows of B, each a SwizzledLayout. Each warpgroup
@@ -27,9 +29,9 @@ struct Wgmma {
   // neighbours along N, and the two that lie 8 further along M.
   static constexpr int fragments = M / 16 / Warps;
   static constexpr int warp_n = N;
-  using Accumulators = float[fragments][warp_n / 2];
+  using Sum = typename A::Element::Sum;
+  using Accumulators = Sum[fragments][warp_n / 2];
 
-  static_assert(is_same<typename A::Element, typename B::Element>, "both operands must have one type");
   static_assert(Warps % 4 == 0 && M % (16 * Warps) == 0, "whole warpgroups must share M evenly");
   static_assert(N % 8 == 0 && N <= 256, "wgmma takes an N of 8 to 256, in eights");
 
@@ -41,7 +43,7 @@ struct Wgmma {
   // and `b_offset` bytes further into `buffer` than their layouts say.
   static INLINE void multiply(Accumulators& accumulators, unsigned buffer, int warp, int a_offset = 0,
                               int b_offset = 0, bool replaces = false) {
-    using Instruction = WgmmaInstruction<N, typename A::Element>;
+    using Instruction = WgmmaInstruction<N, typename A::Element, typename B::Element>;
     FOR(quarter, 4) FOR(f, fragments) {
       const int k = quarter * A::k_extent / 4;
       const uint64 a = descriptor<A>(buffer, group_m(warp, f), k, a_offset);
@@ -69,10 +71,13 @@ struct Wgmma {
   // need this too, or they might be set again where a loop is skipped, and the assembler would serialise
   // wgmma.
   static INLINE void fence_operands(Accumulators& accumulators) {
-    FOR(f, fragments) FOR(i, warp_n / 2) asm volatile("" : "+f"(accumulators[f][i])::"memory");
+    FOR(f, fragments) FOR(i, warp_n / 2) fence(accumulators[f][i]);
   }
 
  private:
+  static INLINE void fence(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+  static INLINE void fence(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+
   static INLINE int group_m(int warp, int fragment) { return (warp / 4 * fragments + fragment) * 64; }
 
   // Addresses count 16 bytes. Groups of 8 rows lie 1024 bytes apart, and mode 1 is the 128-byte swizzle.

@@ -6,7 +6,7 @@ import urllib.request
 
 import numpy as np
 
-from . import launcher, oracle
+from . import launcher, oracle, quantised
 from .tensors import FLOATS, Tensor, convert, decode, encode
 
 # Their results are copies or choices of their inputs' elements, so no error is allowed.
@@ -41,6 +41,8 @@ def values_for(random, name, tensor, workload, tensors):
     if name == "indices":
         image = random.random(tensors["x"].shape)
         return oracle.windows.pooling(workload, x=image)["indices"]
+    if name == "offsets":
+        return quantised.offsets_for(random, workload, tensors)
     if name.startswith("index"):
         # Some are legal for each axis of each input.
         reach = random.choice([1, *(size for other in tensors.values() for size in other.shape)], shape) + 1

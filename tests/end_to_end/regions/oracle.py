@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from . import attention, windows
+from . import attention, quantised, windows
 from .expressions import evaluate, number, philox
 from .tensors import convert, size_at, sizes_at
 
@@ -185,6 +185,8 @@ OPERATORS = {
     **{f"pool{n}d_grad": windows.pooling_gradient for n in (1, 2, 3)},
     "dense": lambda _, x, w, bias=0: number(x) @ number(w).T + bias,
     "matmul": matmul,
+    "scaled_matmul": quantised.scaled_matmul,
+    "grouped_matmul": quantised.grouped_matmul,
     "attention": attention.attention,
     "attention_grad": attention.attention_gradients,
     "elementwise": lambda attributes, **inputs: evaluate(attributes["expr"], inputs),
@@ -226,6 +228,8 @@ def run_operator(node, inputs, sizes):
         is_special = node["value"] in ("inf", "-inf", "nan")
         attributes["value"] = float(node["value"]) if is_special else size_at(node["value"], sizes)
     own = ("a", "b") if node["op"] == "matmul" else ("x", "w", "bias")
+    if node["op"].endswith("_matmul"):
+        own = ("a", "b", "a_scale", "b_scale", "offsets")
     further = {name: array for name, array in inputs.items() if "epilogue" in node and name not in own}
     results = OPERATORS[node["op"]](
         attributes, **{name: inputs[name] for name in inputs if name not in further}

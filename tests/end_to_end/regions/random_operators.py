@@ -5,6 +5,7 @@ import numpy as np
 from . import oracle
 from .attention import random_attention
 from .dice import ANY_DTYPE, plus, times
+from .quantised import random_product
 from .tensors import FLOATS, INTEGERS
 
 
@@ -305,6 +306,7 @@ MAKERS = {
     **{op: convolution for op in oracle.OPERATORS if op.startswith("conv")},
     **{op: pooling for op in oracle.OPERATORS if op.startswith("pool")},
     **dict.fromkeys(["dense", "matmul"], product),
+    **dict.fromkeys(["scaled_matmul", "grouped_matmul"], random_product),
     **dict.fromkeys(["attention", "attention_grad"], random_attention),
     **dict.fromkeys(["softmax", "cumsum", "argmax", "argmin"], along_an_axis),
     **dict.fromkeys(["layer_norm", "rms_norm", "group_norm", "batch_norm"], norm),

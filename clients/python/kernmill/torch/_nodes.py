@@ -14,6 +14,8 @@ DTYPES = {
     torch.float32: "float32",
     torch.float16: "float16",
     torch.bfloat16: "bfloat16",
+    torch.float8_e4m3fn: "float8_e4m3",
+    torch.float8_e5m2: "float8_e5m2",
     torch.int8: "int8",
     torch.uint8: "uint8",
     torch.int16: "int16",

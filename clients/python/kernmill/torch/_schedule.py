@@ -107,7 +107,7 @@ class _Scheduler:
         for operation in self._graph.operations_of(node):
             if operation.op.startswith("conv"):
                 return "conv"
-            if operation.op in ("matmul", "dense"):
+            if operation.op.endswith(("matmul", "dense")):
                 return "matmul"
         return None
 

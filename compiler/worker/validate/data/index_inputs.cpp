@@ -19,6 +19,10 @@ class Finder {
     for (const Node* node : structure_.live_nodes()) {
       if (const auto* scatter = std::get_if<primitive::Scatter>(&node->op)) visit_scatter(*scatter, *node);
       if (const auto* op = std::get_if<primitive::Attention>(&node->op)) visit_attention(*op, *node);
+      if (const auto* op = std::get_if<primitive::Matmul>(&node->op); op != nullptr && op->grouped) {
+        add(structure_.inputs_behind(node->operands[2]),
+            {.extent = node->value.shape[0].value() + 1, .ends_groups = true});
+      }
       const auto* map = std::get_if<primitive::Map>(&node->op);
       for (const Expression& step : map != nullptr ? nodes_of(map->value) : Expressions{}) {
         if (step.op() == Op::load) visit_load(step);

@@ -17,7 +17,8 @@ struct IndexInput {
   int64_t extent = 0;    ///< The places that it may name.
   int64_t elements = 0;  ///< Of its buffer.
   bool counts_from_end = false;
-  bool is_length = false;  ///< It says how many places count, and so how much work there is.
+  bool is_length = false;    ///< It says how many places count, and so how much work there is.
+  bool ends_groups = false;  ///< Each says where a group of places ends, so they should ascend.
   /// A power of two. Few values make a scatter's indices repeat, and a comparison hold often.
   size_t most_values = Pattern::kMaxChoices;
   /// The constants that it is compared with, such as an index to be passed over.

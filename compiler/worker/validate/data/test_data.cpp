@@ -82,6 +82,42 @@ std::vector<int64_t> lengths(const IndexInput& input, DType dtype, Data data, ui
   return values;
 }
 
+/// Ascending, at no particular alignment. The real pass, which is timed, has every row in a group. The others
+/// have empty groups and rows past the last, and the special one has offsets that go back or leave the rows.
+std::vector<int64_t> group_ends(const IndexInput& input, DType dtype, Data data, std::mt19937& random) {
+  const Bounds held = Bounds::of(dtype);
+  const int64_t rows = std::min(input.extent - 1, held.high);
+  std::vector<int64_t> ends(input.elements);
+  for (int64_t& end : ends) end = static_cast<int64_t>(uniform(random) * static_cast<double>(rows));
+  std::ranges::sort(ends);
+  if (data != Data::exact && data != Data::special) {
+    ends.back() = rows;
+    return ends;
+  }
+  for (size_t group = 1; group + 1 < ends.size(); group += 4) ends[group] = ends[group - 1];
+  if (data == Data::exact) return ends;
+  for (size_t group = 0; group < ends.size(); group += 3)
+    ends[group] = group % 2 == 0 ? held.low : ends[group] / 2;
+  ends.back() = held.high;
+  return ends;
+}
+
+/// Gives each element a value of its own, by a seed under which each has its own choice. Among hundreds some
+/// may have to share, and the first of those has its way.
+void set_elements(Pattern& pattern, const std::vector<int64_t>& elements, std::mt19937& random) {
+  constexpr int kMostSeeds = 64;
+  for (int attempt = 0; attempt < kMostSeeds; ++attempt) {
+    pattern.seed = random();
+    const Pattern::Chooser choose{Pattern::kMaxChoices, pattern.seed, Pattern::kKeepAll, 0, 0};
+    std::vector<int64_t> values(Pattern::kMaxChoices);
+    for (int64_t i = std::ssize(elements); i-- > 0;) values[choose(i)] = elements[i];
+    pattern.set_integers(std::move(values));
+    int64_t right = 0;
+    while (right < std::ssize(elements) && pattern.integers[choose(right)] == elements[right]) ++right;
+    if (right == std::ssize(elements)) return;
+  }
+}
+
 }  // namespace
 
 const Workload* host_reference_of(const Workload& workload) {
@@ -150,6 +186,8 @@ void TestData::set_real_values(Pattern& pattern, const TensorDesc& input, Data d
     pattern.choices = values_within(*argument->range, input.dtype, random);
   } else if (index != index_inputs_.end() && index->second.is_length) {
     pattern.set_integers(lengths(index->second, input.dtype, data, pattern.seed, random));
+  } else if (index != index_inputs_.end() && index->second.ends_groups) {
+    set_elements(pattern, group_ends(index->second, input.dtype, data, random), random);
   } else if (index != index_inputs_.end()) {
     const Indices which = argument != nullptr     ? Indices::from_start
                           : data == Data::special ? Indices::any

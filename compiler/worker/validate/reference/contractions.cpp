@@ -24,7 +24,7 @@ double tolerance_of(const NodeContext& context, double terms) {
   const double single = info_of(DType::float32).tolerance;
   double tolerance = context.leeway.allows_tf32 ? kTf32Tolerance : single;
   if (context.leeway.users_dtype) return std::max(tolerance, info_of(*context.leeway.users_dtype).tolerance);
-  for (const size_t operand : context.node.operands) {
+  for (const size_t operand : std::span(context.node.operands).first(2)) {
     // Tensor cores truncate as they accumulate, so their error grows with the terms. For 8-bit floats they
     // keep fewer digits, too.
     const DTypeInfo& held = info_of(held_dtype(context.structure.graph(), operand));
@@ -48,18 +48,12 @@ class Contraction : public Evaluator {
  protected:
   const Evaluator& a() const { return a_; }
   const Evaluator& b() const { return b_; }
+  bool is_repetitive() const { return is_repetitive_; }
 
- private:
-  virtual void add_terms(Sum& sum, const Shape& point) const = 0;
-  /// The axes along which results take the same elements of an operand.
-  virtual AxisSet axes_that_keep(size_t operand) const = 0;
-
-  Interval compute(const Shape& point) const override {
+  Interval result_of(Sum& products) const {
     constexpr double kWholeInTf32 = 2048;
-    Sum sum(type());
-    add_terms(sum, point);
-    if (allows_tf32_ && sum.largest_factor() > kWholeInTf32) sum.give_up_exactness();
-    return sum.result(is_repetitive_, tolerance_);
+    if (allows_tf32_ && products.largest_factor() > kWholeInTf32) products.give_up_exactness();
+    return products.result(is_repetitive_, tolerance_);
   }
 
   double work_of(const Request& request, Demand& demand) const override {
@@ -69,6 +63,10 @@ class Contraction : public Evaluator {
     };
     return std::max(walk(a_, 0), walk(b_, 1));
   }
+
+ private:
+  /// The axes along which results take the same elements of an operand.
+  virtual AxisSet axes_that_keep(size_t operand) const = 0;
 
   const Evaluator& a_;
   const Evaluator& b_;
@@ -83,7 +81,7 @@ class MatmulEvaluator : public Contraction {
   MatmulEvaluator(const primitive::Matmul& op, const NodeContext& context) : Contraction(context), op_(op) {}
 
  private:
-  void add_terms(Sum& sum, const Shape& point) const override {
+  Interval compute(const Shape& point) const override {
     const bool has_rows = a().shape().size() > 1;
     const size_t stack = point.size() - (has_rows ? 2 : 1);
     Shape left = in_stack(a(), point, stack);
@@ -92,7 +90,9 @@ class MatmulEvaluator : public Contraction {
     const size_t right_k = right.size() - (op_.transpose_b ? 1 : 2);
     if (has_rows) left[left.size() - (op_.transpose_a ? 1 : 2)] = point[stack];
     right[right.size() - (op_.transpose_b ? 2 : 1)] = point.back();
+    Sum sum(type());
     sum.add_products({a(), left, left_k}, {b(), right, right_k}, b().shape()[right_k]);
+    return result_of(sum);
   }
 
   AxisSet axes_that_keep(size_t operand) const override {
@@ -112,6 +112,83 @@ class MatmulEvaluator : public Contraction {
   const primitive::Matmul& op_;
 };
 
+/// A product with groups of rows, or with scales for blocks of K.
+class SegmentedEvaluator : public Contraction {
+ public:
+  SegmentedEvaluator(const primitive::Matmul& op, const NodeContext& context)
+      : Contraction(context),
+        offsets_(op.grouped ? &context.operand(2) : nullptr),
+        left_k_(op.transpose_a ? 0 : 1),
+        right_k_(b().shape().size() - (op.transpose_b ? 1 : 2)),
+        right_column_(b().shape().size() - (op.transpose_b ? 2 : 1)) {
+    const size_t count = context.node.operands.size();
+    if (op.scaled) scales_ = {&context.operand(count - 2), &context.operand(count - 1)};
+  }
+
+ private:
+  Interval compute(const Shape& point) const override {
+    if (offsets_ == nullptr) return product_with(0, point);
+    for (int64_t group = 0; group < offsets_->shape()[0]; ++group) {
+      const Interval end = offsets_->at({group});
+      const auto row = static_cast<double>(point[0]);
+      if (end.low > row) return product_with(group, point);
+      // An offset that was made from a real may be uncertain.
+      if (end.high > row) return Interval::any_real(0);
+    }
+    return Interval::exactly(0);
+  }
+
+  Interval product_with(int64_t group, const Shape& point) const {
+    Shape left(2, point[0]);
+    Shape right(b().shape().size(), group);
+    right[right_column_] = point[1];
+    const auto sum_from = [&](int64_t k, int64_t terms) {
+      left[left_k_] = right[right_k_] = k;
+      Sum sum;
+      sum.add_products({a(), left, left_k_}, {b(), right, right_k_}, terms);
+      return result_of(sum);
+    };
+    const int64_t depth = a().shape()[left_k_];
+    if (scales_.empty()) return sum_from(0, depth);
+
+    Sum total;
+    for (int64_t k = 0; k < depth; k += primitive::Matmul::kScaleBlock) {
+      const Interval sum = sum_from(k, std::min(depth - k, primitive::Matmul::kScaleBlock));
+      const Interval scale =
+          apply(Op::multiply, scale_of(*scales_[0], a(), left), scale_of(*scales_[1], b(), right));
+      total.add(apply(Op::multiply, sum, scale));
+    }
+    return total.result(is_repetitive());
+  }
+
+  static Interval scale_of(const Evaluator& scales, const Evaluator& operand, Shape element) {
+    for (size_t axis = 0; axis < element.size(); ++axis) {
+      const auto block = primitive::Matmul::scale_block(operand.shape()[axis], scales.shape()[axis]);
+      element[axis] = block ? element[axis] / *block : 0;
+    }
+    return scales.at(element);
+  }
+
+  double work_of(const Request& request, Demand& demand) const override {
+    double work = Contraction::work_of(request, demand);
+    const auto walk = [&](const Evaluator& operand, int64_t count) {
+      work += operand.work_of_walk({request.elements * static_cast<double>(count), kAllAxes}, demand);
+    };
+    if (offsets_ != nullptr) walk(*offsets_, offsets_->shape()[0]);
+    for (const Evaluator* scales : scales_)
+      walk(*scales, ceil_div(a().shape()[left_k_], primitive::Matmul::kScaleBlock));
+    return work;
+  }
+
+  AxisSet axes_that_keep(size_t operand) const override { return operand == 0 ? AxisSet{2} : 0; }
+
+  const Evaluator* offsets_;
+  std::vector<const Evaluator*> scales_;
+  size_t left_k_;
+  size_t right_k_;
+  size_t right_column_;
+};
+
 /// The three sums that tie an image, its filters and its features. Each gives one element of one of them from
 /// the other two.
 class ConvolutionEvaluator : public Contraction {
@@ -127,12 +204,14 @@ class ConvolutionEvaluator : public Contraction {
         padding_matters_(b().table() == nullptr || !b().table()->is_finite) {}
 
  private:
-  void add_terms(Sum& sum, const Shape& point) const override {
+  Interval compute(const Shape& point) const override {
+    Sum sum(type());
     switch (op_.direction) {
       case Convolution::Direction::forward: add_feature(sum, point); break;
       case Convolution::Direction::data_gradient: add_pixel(sum, point); break;
       case Convolution::Direction::filter_gradient: add_weight(sum, point); break;
     }
+    return result_of(sum);
   }
 
   AxisSet axes_that_keep(size_t operand) const override {
@@ -248,6 +327,7 @@ class ConvolutionEvaluator : public Contraction {
 }  // namespace
 
 std::unique_ptr<Evaluator> make_evaluator(const primitive::Matmul& op, const NodeContext& context) {
+  if (op.grouped || op.scaled) return std::make_unique<SegmentedEvaluator>(op, context);
   return std::make_unique<MatmulEvaluator>(op, context);
 }
 

@@ -1,6 +1,15 @@
 """Translations of ATen's operators into Kernmill's. Importing a module registers its own."""
 
-from kernmill.torch._aten import attention, indexing, layers, movement, pointwise, reductions, windows
+from kernmill.torch._aten import (
+    attention,
+    indexing,
+    layers,
+    movement,
+    pointwise,
+    quantised,
+    reductions,
+    windows,
+)
 from kernmill.torch._aten.registry import arguments_of, translation_for
 
 __all__ = [
@@ -10,6 +19,7 @@ __all__ = [
     "layers",
     "movement",
     "pointwise",
+    "quantised",
     "reductions",
     "translation_for",
     "windows",

@@ -91,7 +91,20 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int, dtype: str) -> Tensor:
 def integer_matmul(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return ops.matmul(_centred(a, a_zero, -2, "int16"), _centred(b, b_zero, -1, "int16"), dtype="int32")
+    """The bytes are multiplied as they are, which tensor cores can do. The zero points' terms come after."""
+    if a.rank == 1:
+        total = integer_matmul(call, ops.unsqueeze(a, 0), b, a_zero, b_zero)
+        return ops.squeeze(total, -1 if b.rank == 1 else -2)
+    if b.rank == 1:
+        return ops.squeeze(integer_matmul(call, a, ops.unsqueeze(b, 1), a_zero, b_zero), -1)
+    total = ops.matmul(a, b, dtype="int32")
+    if a_zero and ops.literal(a_zero) != 0:
+        sums = ops.reduce(_centred(ops.cast(b, "int32"), b_zero, -1, "int32"), "sum", [-2], keepdims=True)
+        total = elementwise("total - zero * sums", total=total, zero=_spread(a_zero, a, -2), sums=sums)
+    if b_zero and ops.literal(b_zero) != 0:
+        sums = ops.reduce(ops.cast(a, "int32"), "sum", [-1], keepdims=True)
+        total = elementwise("total - zero * sums", total=total, zero=_spread(b_zero, b, -1), sums=sums)
+    return total
 
 
 @operator("ConvInteger")

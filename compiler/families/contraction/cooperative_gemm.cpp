@@ -1,0 +1,237 @@
+// The host's side of kernels/contraction/cooperative_gemm.cu.
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "compiler/families/contraction/main_loop.hpp"
+#include "compiler/families/contraction/segments.hpp"
+#include "compiler/families/contraction/tma_view.hpp"
+#include "compiler/families/cuda_template.hpp"
+#include "compiler/families/fitted_rates.hpp"
+
+namespace kernmill::compiler {
+namespace {
+
+constexpr int64_t kRowBytes = 128;
+constexpr int64_t kWarpResultBytes = 16 * 32 * 4;
+constexpr int64_t kMostStages = 16;
+/// A step's wait for its own products, beyond the time that the tensor cores take.
+constexpr double kDrainCycles = 110;
+
+struct Tiling {
+  explicit Tiling(const KnobValues& knobs)
+      : m(knobs["tile_m"]), n(knobs["tile_n"]), swapped(knobs["swapped"] != 0), splits(knobs["split_k"]) {}
+
+  /// Along the rows, or along the columns.
+  int64_t side(size_t operand) const { return (operand == 0) == swapped ? n : m; }
+  int64_t consumers() const { return m == 64 ? 128 : 256; }
+  int64_t parts() const { return 2 * m / consumers(); }
+  int64_t totals() const { return m * n / consumers(); }
+
+  int64_t m;  ///< The tile as the instructions see it.
+  int64_t n;
+  bool swapped;  ///< M runs along the columns.
+  int64_t splits;
+};
+
+class CooperativeGemm final : public MainLoop {
+ public:
+  CooperativeGemm(const ContractionProblem& posed, std::array<TmaView, 2> views)
+      : MainLoop(posed, std::min<int64_t>(8, posed.shared->epilogue.widest_vector())),
+        views_(std::move(views)) {}
+
+  std::string_view name() const override { return "cooperative_gemm"; }
+
+  std::vector<Knob> knobs() const override {
+    return {{"tile_m", {64, 128, 256}},
+            {"tile_n", {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}},
+            {"swapped", {0, 1}},
+            {"split_k", {1, 2, 3, 4, 6, 8, 11, 16, 33, 66, 132}, true}};
+  }
+
+  bool is_promising(const KnobValues& knobs) const override {
+    const Tiling tiling(knobs);
+    const int64_t all = tiles(tiling.side(0), tiling.side(1));
+    const bool must_split = !sums_fit((tiling.splits + 1) / 2);
+    return (must_split || tiling.splits == 1 ||
+            (all < model().limits().units && !oversplit(all, tiling.splits, step()))) &&
+           !overhangs(tiling.swapped ? columns() : rows(), tiling.m, 64) &&
+           !overhangs(tiling.swapped ? rows() : columns(), tiling.n, 16);
+  }
+
+  Estimate estimate(const KnobValues& knobs) const override {
+    const Tiling tiling(knobs);
+    if (tiling.totals() > 128 || accumulator_registers(tiling) > 192)
+      return "too many accumulators for a thread's registers";
+    if (stages(tiling) < 3) return "the stages do not fit in shared memory";
+    if (!sums_fit(tiling.splits)) return "a sum might not fit in 32 bits";
+    for (size_t side = 0; side < 2; ++side) {
+      if (views_[side].outer_major() && tiling.side(side) % step() != 0)
+        return "the tile is not made of whole panels";
+    }
+    return split_k().estimate(tiling.splits) + model().time_us(usage_for(tiling));
+  }
+
+  double build_seconds(const KnobValues& knobs) const override {
+    return 0.2 + (2e-3 * static_cast<double>(Tiling(knobs).totals()));
+  }
+
+  void emit(const KnobValues& knobs, Candidate& candidate) const override {
+    const Tiling tiling(knobs);
+    KernelWriter writer = start_template(tiling.splits);
+    for (size_t side = 0; side < 2; ++side) {
+      ConfigStruct& operand = operand_config(writer, side);
+      operand.add_int("tile", tiling.side(side));
+      operand.add_bool("outer_major", views_[side].outer_major());
+      views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name), tiling.side(side));
+      if (!has_scales()) continue;
+      operand.add_bool("one_scale", has_one_scale(tiling, side));
+      operand.add_function(scale_function(writer, scales(side)));
+    }
+    ConfigStruct& config = writer.config();
+    config.add_int("stages", stages(tiling));
+    config.add_int("consumers", tiling.consumers());
+    config.add_int("consumer_registers",
+                   tiling.consumers() > 128 && accumulator_registers(tiling) > 96 ? 232 : 0);
+    config.add_int("band_rows", 2048 / std::max<int64_t>(128, tiling.side(0)));
+    config.add_int("group_slots", group_slots());
+    config.add_bool("swapped", tiling.swapped);
+    config.add_bool("split_floats", false);
+    config.add_bool("promotes", promotes_sums());
+    config.add_bool("scaled", has_scales());
+    config.add_bool("scales_along_k", scales_along_k());
+    config.add_bool("grouped", contraction().grouped);
+    if (contraction().grouped)
+      config.add_function(group_end_function(writer, *problem().region.segmented->groups));
+    define_wgmma(writer, tiling.n, dtype(tiling.swapped ? 1 : 0), dtype(tiling.swapped ? 0 : 1));
+    writer.define("RESIDENT_BLOCKS", 1);
+
+    const Size blocks =
+        min(tiling.splits * launched_tiles(tiling.side(0), tiling.side(1)), model().limits().units);
+    candidate.steps.push_back(std::move(writer).instantiate("contraction/cooperative_gemm.cu",
+                                                            "CooperativeGemm", blocks, usage_for(tiling)));
+    split_k().emit(tiling.splits, candidate);
+  }
+
+ private:
+  DType dtype(size_t side) const { return operands()[side].tensor->memory.dtype; }
+  /// Elements of K in a stage.
+  int64_t step() const { return kRowBytes / size_of(dtype(0)); }
+  bool promotes_sums() const { return is_float(dtype(0)) && size_of(dtype(0)) == 1; }
+  int64_t accumulator_registers(const Tiling& tiling) const {
+    return tiling.totals() + (promotes_sums() ? tiling.n / 2 : 0);
+  }
+
+  /// Integers are summed in 32 bits, as far as one split goes.
+  bool sums_fit(int64_t splits) const {
+    const auto largest = [&](size_t side) { return dtype(side) == DType::int8 ? 128 : 255; };
+    const int64_t terms = ceil_div(ceil_div(k_extent(), step()), splits) * step();
+    return !sums_integers() || terms <= INT32_MAX / (largest(0) * largest(1));
+  }
+
+  const SegmentedGemm::Scales& scales(size_t side) const {
+    return problem().region.segmented->scales.value()[side];
+  }
+  bool scales_along_k() const {
+    return has_scales() && !(scales(0).values.k_step.is(0) && scales(1).values.k_step.is(0));
+  }
+  /// Whether all rows of a tile, or all of its columns, share their scale.
+  bool has_one_scale(const Tiling& tiling, size_t side) const {
+    const bool is_aligned = side == 1 || !contraction().grouped;
+    return scales(side).values.outer_step.is(0) ||
+           (is_aligned && scales(side).outer_block % tiling.side(side) == 0);
+  }
+
+  /// One for each group, for the rows past the last, and for the end.
+  int64_t group_slots() const {
+    return contraction().grouped ? extent_of(contraction().batch).high() + 2 : 0;
+  }
+  // The kernel asserts that these two agree with its CooperativeLayout.
+  int64_t stage_bytes(const Tiling& tiling) const {
+    return ((tiling.m + tiling.n) * (kRowBytes + (has_scales() ? 4 : 0))) + 16;
+  }
+  int64_t other_bytes(const Tiling& tiling) const {
+    return (tiling.consumers() / 32 * kWarpResultBytes) + (8 * group_slots());
+  }
+  int64_t stages(const Tiling& tiling) const {
+    return std::min(kMostStages,
+                    (model().limits().max_shared_bytes - other_bytes(tiling)) / stage_bytes(tiling));
+  }
+
+  double step_cycles(const Tiling& tiling) const {
+    const auto m = static_cast<double>(tiling.m);
+    const auto n = static_cast<double>(tiling.n);
+    const double tensor = m * n * 64 / rates::kWgmmaRate;
+    // wgmma reads all of N for each block of 64 along M.
+    const double l1 = (m * (1 + (n / 64))) + (0.5 * rates::kTmaL1CyclesPerRow * (m + n));
+    const double transfer = (m + n) * kRowBytes / rates::kTmaBytesPerCycle;
+    const double latency = rates::kTmaLatencyCycles + model().latency_cycles(memory_bytes(tiling.splits));
+    double promotion = 0;
+    if (promotes_sums()) {
+      const bool scales_each = scales_along_k() && !has_one_scale(tiling, tiling.swapped ? 0 : 1);
+      promotion = static_cast<double>(tiling.parts()) * (kDrainCycles + (n * (scales_each ? 3.4 : 2.6)));
+    }
+    return std::max({rates::kTensorSlowdown * tensor, l1, transfer, promotion,
+                     (latency + transfer) / static_cast<double>(stages(tiling) - 1)});
+  }
+
+  ResourceUsage usage_for(const Tiling& tiling) const {
+    const int64_t all = tiling.splits * tiles(tiling.side(0), tiling.side(1));
+    const int64_t blocks = std::min(all, model().limits().units);
+    const double steps = mean_steps(step(), tiling.splits);
+    const auto results = static_cast<double>(tiling.totals());
+    const double storing = 400 + (results * (12 + (2.5 * result_instructions(tiling.splits))));
+    const double start =
+        rates::kStartCycles + rates::kTmaLatencyCycles + model().latency_cycles(memory_bytes(tiling.splits));
+    // What a tile has past an operand's edge is not fetched.
+    const int64_t fetched = std::min(tiling.side(0), rows()) + std::min(tiling.side(1), columns());
+    return {.blocks = blocks,
+            .threads = tiling.consumers() + 128,
+            .registers = 168,
+            .shared_bytes = other_bytes(tiling) + (stages(tiling) * stage_bytes(tiling)),
+            .cache_bytes = static_cast<double>(all * fetched * kRowBytes) * steps,
+            .memory_bytes = memory_bytes(tiling.splits),
+            .lone_cycles = start + (static_cast<double>(ceil_div(all, blocks)) *
+                                    ((steps * step_cycles(tiling)) + storing))};
+  }
+
+  std::array<TmaView, 2> views_;
+};
+
+/// The other GEMMs on tensor cores take what has neither groups nor 8-bit operands.
+bool takes_dtypes(const ContractionProblem& posed) {
+  const DType a = posed.contraction.a.memory.dtype;
+  const DType b = posed.contraction.b.memory.dtype;
+  const std::shared_ptr<const SegmentedGemm>& segmented = posed.problem.region.segmented;
+  if (segmented && segmented->scales) {
+    const auto has_floats = [](const SegmentedGemm::Scales& scales) {
+      return scales.values.memory.dtype == DType::float32;
+    };
+    return is_float(a) && byte_tensor_cores_take(a, b) && std::ranges::all_of(*segmented->scales, has_floats);
+  }
+  const bool is_exact_enough = a != DType::float32 || posed.problem.allows_tf32;
+  return byte_tensor_cores_take(a, b) || (segmented && tensor_cores_take(a, b) && is_exact_enough);
+}
+
+}  // namespace
+
+void offer_cooperative_gemm(const ContractionProblem& posed, Families& families) {
+  const Problem& problem = posed.problem;
+  // TMA's coordinates have 32 bits. Those of a group's matrix are its own.
+  Contraction contraction = posed.contraction;
+  const int64_t longest = std::max({extent_of(contraction.rows).high(), extent_of(contraction.columns).high(),
+                                    extent_of(contraction.k).high(), extent_of(contraction.batch).high()});
+  if (problem.model.cuda_capability() != 90 || !problem.constraints.features.contains(kTensorMapFeature) ||
+      !takes_dtypes(posed) || (contraction.grouped ? longest : contraction.reach()) > (int64_t{1} << 30)) {
+    return;
+  }
+  if (!problem.region.segmented) keep_one_axis(contraction, 0);
+  const std::optional<TmaView> a = TmaView::strided(contraction, 0);
+  const std::optional<TmaView> b = TmaView::strided(contraction, 1);
+  if (a && b)
+    families.push_back(
+        std::make_unique<CooperativeGemm>(posed.with(std::move(contraction)), std::array{*a, *b}));
+}
+
+}  // namespace kernmill::compiler
