@@ -15,6 +15,8 @@ std::string op(const std::string& name, const std::string& inputs, const std::st
 const std::string kX = "'x': [2, 6, 5]";
 const std::string kIntegers = "'x': {'shape': [2, 6, 5], 'dtype': 'int32'}";
 const std::string kTable = "'w': [9, 4], 'index': [2, 3]";
+const std::string kFactors = "'a': [5, 300], 'b': [300, 200]";
+const std::string kExperts = "'a': [5, 3], 'b': [4, 3, 2]";
 const std::string kPieces = "'a': [2, 3], 'b': [2, 4]";
 
 TEST(Operators, HaveTheRightResultsAndParseBack) {
@@ -36,6 +38,9 @@ TEST(Operators, HaveTheRightResultsAndParseBack) {
       {op("pool2d_grad", "'x': [1, 2, 6, 7]", "'kernel': 2, 'dtype': 'half'"), "dx: float16 [1, 2, 6, 7]"},
       {op("matmul", "'a': [2, 3], 'b': [3, 4]", "'dtype': 'int8', 'out': {'dtype': 'int32'}"),
        "out: int32 [2, 4]"},
+      {op("scaled_matmul", kFactors + ", 'a_scale': [], 'b_scale': [1, 200]"), "out: float32 [5, 200]"},
+      {op("scaled_matmul", kFactors + ", 'a_scale': [5, 3], 'b_scale': [3, 2]"), "out: float32 [5, 200]"},
+      {op("grouped_matmul", kExperts + ", 'offsets': [4]", "'dtype': 'bf16'"), "out: bfloat16 [5, 2]"},
       {op("cast", kX, "'to': 'bool'"), "out: bool [2, 6, 5]"},
       {op("random", "'seed': [], 'offset': [1]", "'shape': [3, 2], 'dtype': 'bf16'"), "out: bfloat16 [3, 2]"},
       {op("argmax", kX, "'dtype': 'half'"), "out: int64 []"},
@@ -114,6 +119,18 @@ TEST(Operators, RefuseWithThePlaceAndTheCause) {
        "only a maximum"},
       {op("pool1d_grad", kX + ", 'indices': {'shape': [2, 6, 2], 'dtype': 'half'}", "'kernel': 2"),
        "/inputs/indices/dtype", "must hold integers"},
+      {op("scaled_matmul", kFactors + ", 'a_scale': [5, 300], 'b_scale': []"), "/inputs/a_scale",
+       "must be [] or [1 or 5, 1 or 3]"},
+      {op("scaled_matmul", kFactors + ", 'a_scale': [], 'b_scale': [200]"), "/inputs/b_scale",
+       "must be [] or [1 or 3, 1 or 2 or 200]"},
+      {op("scaled_matmul", kFactors + ", 'a_scale': [], 'b_scale': []", "'dtype': 'int8'"), "/dtype",
+       "a scale is a float"},
+      {op("grouped_matmul", kExperts + ", 'offsets': [5]"), "/inputs/offsets", "must be [4]"},
+      {op("grouped_matmul", kExperts + ", 'offsets': [4], 'a_scale': []"), "/inputs/b_scale", "is missing"},
+      {op("grouped_matmul", kExperts + ", 'offsets': [4]", "'transpose_b': true"), "/inputs/b",
+       "K must be equal"},
+      {op("grouped_matmul", kExperts + ", 'offsets': [4]", "'dtype': 'int8'"), "/dtype",
+       "need a_scale and b_scale"},
       {op("cast", kX), "/to", "is missing"},
       {op("random", "'seed': [2]", "'shape': [3]"), "/inputs/seed", "seed is [2], but must have one element"},
       {op("random", "'seed': []", "'shape': [3], 'dtype': 'int32'"), "/dtype", "a float type"},

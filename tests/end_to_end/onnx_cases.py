@@ -231,6 +231,7 @@ def integer_products(net):
             np.uint8(128),
             np.int32([5, -70]),
         ),
+        net.add("MatMulInteger", quantised(net, 2, 3, 5)[0], b[0], a[2], np.int8([-3, 0, 127, -128])),
         net.add("QLinearMatMul", *a, *b, *output),
         net.add("QGemm", *a, *b, np.int32([1, 2, 3, 400]), *output, alpha=0.5, domain=MICROSOFT),
         net.add("MatMulIntegerToFloat", a[0], b[0], a[1], b[1], a[2], b[2], net.weight(4), domain=MICROSOFT),

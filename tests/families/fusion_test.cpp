@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/region/pieces.hpp"
+#include "compiler/region/segmented_gemm.hpp"
 #include "compiler/space.hpp"
 #include "core/error.hpp"
 #include "tests/families/pretend_devices.hpp"
@@ -102,6 +103,19 @@ TEST(Fusion, FindsAGemmWhoseKIsSeveralAxesOfAnOperand) {
       {"op": "reshape", "inputs": {"x": "dy"}, "shape": [30, 8]},
       {"op": "matmul", "inputs": {"a": 0, "b": "x"}, "transpose_a": true}]})");
   EXPECT_TRUE(region.gemm);
+}
+
+TEST(Fusion, KeepsTheRowsOfAGroupedProductInOrderBehindAViewOfItsResult) {
+  const Region region = region_of(
+      R"({"op": "graph", "inputs": {"x": [6, 8], "w": [3, 5, 8], "ends": {"shape": [3], "dtype": "int32"}}, "outputs": {"y": 3}, "nodes": [
+      {"op": "transpose", "inputs": {"x": "w"}, "perm": [0, 2, 1]},
+      {"op": "grouped_matmul", "inputs": {"a": "x", "b": 0, "offsets": "ends"}},
+      {"op": "reshape", "inputs": {"x": 1}, "shape": [2, 3, 5]},
+      {"op": "transpose", "inputs": {"x": 2}, "perm": [1, 2, 0]}]})");
+  ASSERT_TRUE(region.segmented);
+  EXPECT_THAT(extents(region, region.kept), ElementsAre(3, 5, 2));
+  EXPECT_THAT(extents(region, region.segmented->outer[0]), ElementsAre(2, 3));
+  EXPECT_EQ(region.segmented->operands[1].outer_step, 8);
 }
 
 TEST(Fusion, UnrollsAConcatenationSoThatItsPiecesShareTheirLoads) {

@@ -43,6 +43,31 @@ TEST(Tolerance, IsTheSameForAConvolutionAsForAnyFloat32) {
   EXPECT_EQ(tolerance_for(workload, workload.outputs().front()), info_of(DType::float32).tolerance);
 }
 
+TEST(Offsets, AscendAndCoverTheAwkwardGroups) {
+  constexpr int64_t kRows = 1000;
+  const Workload workload = workload_from(
+      R"({"op": "grouped_matmul", "inputs": {"a": [1000, 4], "b": [64, 4, 4], "offsets": [64]}})");
+  const auto offsets = [test = TestData(workload)](Data data) {
+    const Pattern pattern = test.patterns(data).at("offsets");
+    std::vector<int64_t> values(64);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = pattern.integer_of(pattern.choice(i));
+    return values;
+  };
+  EXPECT_TRUE(std::ranges::is_sorted(offsets(Data::real)));
+  EXPECT_EQ(offsets(Data::real).back(), kRows);
+
+  const std::vector<int64_t> exact = offsets(Data::exact);
+  EXPECT_TRUE(std::ranges::is_sorted(exact));
+  EXPECT_NE(std::ranges::adjacent_find(exact), exact.end());
+  EXPECT_TRUE(std::ranges::any_of(exact, [](int64_t offset) { return offset % 2 == 1; }));
+  EXPECT_LT(exact.back(), kRows);
+
+  const std::vector<int64_t> bad = offsets(Data::special);
+  EXPECT_FALSE(std::ranges::is_sorted(bad));
+  EXPECT_LT(std::ranges::min(bad), 0);
+  EXPECT_GT(std::ranges::max(bad), kRows);
+}
+
 TEST(ExactPass, ShowsOneLostTermOfALongSumEvenInBfloat16) {
   const TestCase test_case(
       workload_from(R"({"op": "reduce", "inputs": {"x": [500000]}, "dtype": "bfloat16"})"), false);
