@@ -107,7 +107,7 @@ class LayoutChoice {
     const Sizes& shape = graph_.values[result].shape;
     if (is_convolution(operation)) return channels_last(operation, shape.size());
     if (!has_order_[result]) return row_major(shape.size());
-    if (operation.op == "matmul" || operation.op == "dense" || operation.op == "embedding")
+    if (operation.op.ends_with("matmul") || operation.op == "dense" || operation.op == "embedding")
       return row_major(shape.size());
     if (operation.op == "reshape") {
       const ValueId x = operation.inputs.at("x");
