@@ -10,6 +10,7 @@
 
 #include "compiler/families/device_limits.hpp"
 #include "compiler/families/family.hpp"
+#include "compiler/families/thin/layer.hpp"
 #include "compiler/graph/operations.hpp"
 #include "compiler/region/fusion.hpp"
 
@@ -140,7 +141,7 @@ class Solvers {
     for (const auto offer :
          {offer_maps, offer_piecewise, offer_transposes, offer_reductions, offer_rows, offer_multipass,
           offer_scans, offer_scatters, offer_windows, offer_window_gradients, offer_narrow,
-          offer_narrow_gradients, offer_contractions}) {
+          offer_narrow_gradients, offer_contractions, offer_layer_products}) {
       if (!problem_.region.attention) offer(problem_, families);
     }
     offer_attention(problem_, families);

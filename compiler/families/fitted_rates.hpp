@@ -75,6 +75,12 @@ inline constexpr double kRowsIdleShare = 0.2;
 /// Each load costs as if it were this much longer.
 inline constexpr double kRowsNarrowLoadBytes = 0.5;
 
+// Thin products.
+/// Half of the instructions that unpack weights have only half of the lanes.
+inline constexpr double kUnpackingSlowdown = 1.3;
+/// A step's barrier, and its first loads from shared memory.
+inline constexpr double kThinStepCycles = 120;
+
 // Narrow convolutions.
 inline constexpr double kHaloIssueSlowdown = 1.9;
 /// Of a lone block's transfers, what nothing hides.

@@ -9,6 +9,7 @@
 #include "compiler/graph/layouts.hpp"
 #include "compiler/graph/legalize.hpp"
 #include "compiler/graph/memory.hpp"
+#include "compiler/graph/operands.hpp"
 #include "compiler/graph/recompute.hpp"
 #include "compiler/graph/schedule.hpp"
 #include "compiler/graph/siblings.hpp"
@@ -175,7 +176,7 @@ Partition partition(const Workload& workload, const DeviceInfo& device, const Co
   legalize(model, workloads);
 
   CallList calls(model, result);
-  std::vector<Group> groups = schedule(model, fused(model, workloads));
+  std::vector<Group> groups = schedule(model, absorb_operands(model, fused(model, workloads), workloads, device));
   for (const Group& group : schedule(model, fuse_horizontally(model, std::move(groups), workloads)))
     calls.add(group);
   add_empty_outputs(workload, result);

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "compiler/region/fusion.hpp"
+#include "compiler/region/layer_product.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/parse/descriptor.hpp"
@@ -29,7 +30,7 @@ bool is_within_limits(const Workload& workload) {
 
 /// Any other would compute an operand again for each row or column of the result.
 bool has_plain_products(const Graph& graph, const Region& region) {
-  if (region.gemm || region.reductions.empty()) return true;
+  if (region.gemm || region.reductions.empty() || gains_by_computing_operands(region)) return true;
   const std::vector<bool> live = graph.live_nodes();
   const auto is_input = [&](size_t node) {
     const Node& operand = graph.node(node);
