@@ -13,7 +13,8 @@ constexpr int64_t kFewActivations = 16384;
 
 class Absorption {
  public:
-  Absorption(const Model& model, std::vector<Group> groups, RegionWorkloads& workloads, bool takes_activations)
+  Absorption(const Model& model, std::vector<Group> groups, RegionWorkloads& workloads,
+             bool takes_activations)
       : model_(model),
         graph_(model.graph),
         groups_(std::move(groups)),
@@ -36,25 +37,31 @@ class Absorption {
 
  private:
   bool may_move(const Group& group) const {
-    const auto is_plain = [&](ValueId value) { return !model_.storage[value].output && !model_.storage[value].whole; };
+    const auto is_plain = [&](ValueId value) {
+      return !model_.storage[value].output && !model_.storage[value].whole;
+    };
     // A later reader of an input that is updated in place might have to both follow and precede the update.
     const auto is_updated = [&](ValueId value) {
-      return value < graph_.inputs.size() && std::ranges::any_of(graph_.outputs, [&](const auto& output) {
-               return output.tensor.name == graph_.inputs[value].tensor.name;
-             });
+      return value < graph_.inputs.size() &&
+             std::ranges::any_of(
+                 graph_.outputs,
+                 [&](const auto& output) { return output.tensor.name == graph_.inputs[value].tensor.name; });
     };
     return group.kind != Kind::heavy && std::ranges::all_of(group.writes, is_plain) &&
-           (unpacks(group) || computes_few_activations(group)) && std::ranges::none_of(group.reads, is_updated);
+           (unpacks(group) || computes_few_activations(group)) &&
+           std::ranges::none_of(group.reads, is_updated);
   }
 
-  /// Whether it makes more bytes of fewer, which are integers. A constant that is small beside the weights, as
-  /// their zero points are, is better prepared once.
+  /// Whether it makes more bytes of fewer, which are integers. A constant that is small beside the weights,
+  /// as their zero points are, is better prepared once.
   bool unpacks(const Group& group) const {
-    const auto largest = std::ranges::max_element(group.reads, {}, [&](ValueId value) { return elements_of(graph_.values[value]); });
+    const auto largest = std::ranges::max_element(
+        group.reads, {}, [&](ValueId value) { return elements_of(graph_.values[value]); });
     if (largest == group.reads.end() || group.kind == Kind::reduction) return false;
     const OperatorGraph::Value& source = graph_.values[*largest];
     constexpr int64_t kMostInWord = 16;
-    return info_of(source.dtype).type == ValueType::integer && group.points <= kMostInWord * elements_of(source);
+    return info_of(source.dtype).type == ValueType::integer &&
+           group.points <= kMostInWord * elements_of(source);
   }
 
   bool computes_few_activations(const Group& group) const {
@@ -93,7 +100,8 @@ class Absorption {
     for (const size_t index : readers) {
       const Group& reader = groups_[index];
       const std::optional<int64_t> rows = rows_of(reader);
-      if (!rows || reader.once || (readers.size() > 1 && *rows > kFewRows) || !feeds_operands(group, reader)) return;
+      if (!rows || reader.once || (readers.size() > 1 && *rows > kFewRows) || !feeds_operands(group, reader))
+        return;
       Group larger = group_of(merged(reader, group), reader.writes, workloads_);
       if (!larger.region.workload) return;
       joined.emplace(index, std::move(larger));

@@ -35,7 +35,8 @@ bool is_quantised(const Region& region, const Expression& w, const Expression& x
   const Access* largest = region.largest_read(std::span(&w, 1));
   if (largest == nullptr || info_of(largest->memory.dtype).type != ValueType::integer || uses_reduction(w))
     return false;
-  return region.read_bytes(std::span(&w, 1)) < elements_of(region, w) * static_cast<double>(size_of(float_holding(x)));
+  return region.read_bytes(std::span(&w, 1)) <
+         elements_of(region, w) * static_cast<double>(size_of(float_holding(x)));
 }
 
 bool ends_in_product(const Region& region) {
@@ -63,12 +64,15 @@ std::optional<LayerProduct> layer_product_of(const Region& region) {
   if (!ends_in_product(region)) return std::nullopt;
   const Expressions& factors = region.reductions.back().term.operands();
   LayerProduct product{factors[0], factors[1]};
-  if (elements_of(region, product.x) > elements_of(region, product.w) && is_quantised(region, product.x, product.w)) std::swap(product.x, product.w);
+  if (elements_of(region, product.x) > elements_of(region, product.w) &&
+      is_quantised(region, product.x, product.w))
+    std::swap(product.x, product.w);
   product.is_quantised = is_quantised(region, product.w, product.x);
   if (!product.is_quantised && read_along_k(region, product.w) == nullptr) return std::nullopt;
 
   uint64_t of_x = own_loops(region, product.x);
-  for (size_t r = 0; r + 1 < region.reductions.size(); ++r) of_x |= own_loops(region, region.reductions[r].term);
+  for (size_t r = 0; r + 1 < region.reductions.size(); ++r)
+    of_x |= own_loops(region, region.reductions[r].term);
   const uint64_t of_w = region.loops_of(product.w);
   for (const size_t loop : region.kept) {
     const bool moves_x = (of_x >> loop & 1) != 0;
@@ -93,7 +97,8 @@ Region without_statistics(Region region) {
   region.reductions.erase(region.reductions.begin(), region.reductions.end() - 1);
   for (Region::Write& write : region.writes) {
     write.value = rewritten(write.value, [](const Expression& node, Expressions operands) {
-      return node.op() == Op::reduced ? Expression::reduced(0, node.type()) : node.with_operands(std::move(operands));
+      return node.op() == Op::reduced ? Expression::reduced(0, node.type())
+                                      : node.with_operands(std::move(operands));
     });
   }
   return region;

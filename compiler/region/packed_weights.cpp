@@ -25,7 +25,8 @@ Number cast_of(const Expression& node, const Number& operand) {
   const double real = from_real ? operand.real : static_cast<double>(operand.whole);
   if (node.type() == ValueType::real) return {.real = rounded(node.dtype(), real)};
   if (node.type() == ValueType::boolean) return {.whole = real != 0 ? 1 : 0};
-  return {.whole = from_real ? cast_to_integer(node.dtype(), real) : cast_to_integer(node.dtype(), operand.whole)};
+  return {.whole =
+              from_real ? cast_to_integer(node.dtype(), real) : cast_to_integer(node.dtype(), operand.whole)};
 }
 
 Number result_of(const Expression& node, const std::array<Number, 3>& operands) {
@@ -86,7 +87,9 @@ class Matcher {
   bool loads_byte(const Expression& node) const {
     if (node.op() != Op::load) return false;
     const Access& read = region_.reads[node.source()];
-    const auto steps_alike = [&](size_t loop) { return read.address.step(loop) == bytes_.address.step(loop); };
+    const auto steps_alike = [&](size_t loop) {
+      return read.address.step(loop) == bytes_.address.step(loop);
+    };
     return read.is_plain() && read.memory.buffer == bytes_.memory.buffer &&
            read.address.offset == bytes_.address.offset && std::ranges::all_of(region_.kept, steps_alike) &&
            std::ranges::all_of(region_.reduced, steps_alike);
@@ -110,12 +113,14 @@ class Matcher {
 
   /// Of a sum or a product that floats compute as it is written.
   std::optional<size_t> side_with_fields(const Expression& value) const {
-    if (value.op() != Op::add && value.op() != Op::subtract && value.op() != Op::multiply) return std::nullopt;
+    if (value.op() != Op::add && value.op() != Op::subtract && value.op() != Op::multiply)
+      return std::nullopt;
     const Expressions& sides = value.operands();
     const auto is_exact = [](const Expression& number) {
       return number.type() == ValueType::real || number.bounds().within(kExactInFloats);
     };
-    if (!is_exact(value) || !std::ranges::all_of(sides, is_exact) || has_fields(sides[0]) == has_fields(sides[1]))
+    if (!is_exact(value) || !std::ranges::all_of(sides, is_exact) ||
+        has_fields(sides[0]) == has_fields(sides[1]))
       return std::nullopt;
     if (has_fields(sides[0])) return 0;
     return value.op() == Op::subtract ? std::nullopt : std::optional<size_t>(1);
@@ -142,7 +147,8 @@ class Matcher {
     const Expressions nodes = nodes_of(value);
     const auto is_known = [&](const Expression& node) {
       if (node.op() == Op::constant) return !node.size().varies();
-      const bool is_exact = node.op() == Op::cast || (node.op() < Op::philox && !info_of(node.op()).is_approximated);
+      const bool is_exact =
+          node.op() == Op::cast || (node.op() < Op::philox && !info_of(node.op()).is_approximated);
       return is_exact || loads_byte(node) || picks_field(node);
     };
     if (!std::ranges::all_of(nodes, is_known)) return std::nullopt;
@@ -186,7 +192,8 @@ class Matcher {
 
 }  // namespace
 
-std::optional<PackedWeights> packed_weights_of(const Region& region, const LayerProduct& product, DType dtype) {
+std::optional<PackedWeights> packed_weights_of(const Region& region, const LayerProduct& product,
+                                               DType dtype) {
   if (!product.is_quantised || region.row_length().varies()) return std::nullopt;
   const Access& bytes = *region.largest_read(std::span(&product.w, 1));
   if (!bytes.is_plain() || bytes.memory.element_bytes() != 1) return std::nullopt;

@@ -7,8 +7,8 @@
 
 namespace kernmill::compiler {
 
-/// Quantised weights whose fields lie side by side along K, one or two in a byte. A weight is its field less a
-/// constant, put through a few sums and products whose other operands a group of neighbours shares.
+/// Quantised weights whose fields lie side by side along K, one or two in a byte. A weight is its field less
+/// a constant, put through a few sums and products whose other operands a group of neighbours shares.
 struct PackedWeights {
   /// Two fields of a byte, or one.
   struct Fields {
@@ -31,6 +31,7 @@ struct PackedWeights {
 
 /// Finds the fields by what the expression gives for each byte, so their spelling does not matter. `dtype` is
 /// that of the activations. Empty if the weights lie or are computed in another way, or if K varies.
-std::optional<PackedWeights> packed_weights_of(const Region& region, const LayerProduct& product, DType dtype);
+std::optional<PackedWeights> packed_weights_of(const Region& region, const LayerProduct& product,
+                                               DType dtype);
 
 }  // namespace kernmill::compiler

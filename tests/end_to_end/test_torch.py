@@ -39,6 +39,23 @@ def assert_same(found, expected):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_quantised_weights_are_unpacked_by_the_product(device):
+    def layers(x, packed, group_scales, w, scales):
+        fields = torch.stack([packed >> 4, packed & 15], -1).view(64, -1, 32).to(x.dtype) - 8
+        hidden = functional.linear(x, (fields * group_scales).view(64, 128))
+        return torch._weight_int8pack_mm(hidden, w, scales)
+
+    inputs = (
+        torch.randn(2, 128),
+        torch.randint(0, 256, (64, 64), dtype=torch.uint8),
+        torch.rand(64, 4, 1) / 50,
+        torch.randint(-128, 128, (48, 64), dtype=torch.int8),
+        torch.rand(48) / 100,
+    )
+    assert_same(compiled(layers)(*(each.to(device) for each in inputs)).cpu(), layers(*inputs))
+    assert not kernmill.torch.report().pytorch
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

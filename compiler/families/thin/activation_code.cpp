@@ -14,7 +14,8 @@ ActivationCode::ActivationCode(const Layer& layer) : layer_(layer) {
   std::map<size_t, Expression> statistics;
   const auto with_sums = [&](const Expression& value) {
     return rewritten(value, [&](const Expression& node, Expressions operands) {
-      return node.op() == Op::reduced ? statistics.at(node.source()) : node.with_operands(std::move(operands));
+      return node.op() == Op::reduced ? statistics.at(node.source())
+                                      : node.with_operands(std::move(operands));
     });
   };
   for (size_t r = 0; r + 1 < reductions.size(); ++r) {
@@ -46,7 +47,8 @@ Sweep ActivationCode::sweep() const {
 
 double ActivationCode::summing_instructions() const {
   double total = 0;
-  for (const Expression& term : std::span(passes_).first(sums())) total += kVector + sweep().instructions(std::span(&term, 1));
+  for (const Expression& term : std::span(passes_).first(sums()))
+    total += kVector + sweep().instructions(std::span(&term, 1));
   return total;
 }
 
@@ -65,9 +67,10 @@ void ActivationCode::define(KernelWriter& writer) const {
     body += fmt::format("  if (pass == {}) {{\n{}  }}\n", pass,
                         code.assign(fmt::format("activations{}", pass), {{"values[i]", passes_[pass]}}));
   }
-  writer.add(fmt::format(
-      "INLINE void activations(Args args, int pass, index_t row, index_t k, const float* sums, float* values) {{\n{}}}\n",
-      body));
+  writer.add(
+      fmt::format("INLINE void activations(Args args, int pass, index_t row, index_t k, const float* sums, "
+                  "float* values) {{\n{}}}\n",
+                  body));
 }
 
 }  // namespace kernmill::compiler

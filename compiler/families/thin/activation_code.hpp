@@ -21,7 +21,8 @@ class ActivationCode {
   /// For each activation.
   double read_bytes() const;
 
-  /// Defines `void activations(Args args, int pass, index_t row, index_t k, const float* sums, float* values)`.
+  /// Defines `void activations(Args args, int pass, index_t row, index_t k, const float* sums, float*
+  /// values)`.
   void define(KernelWriter& writer) const;
 
  private:

@@ -64,12 +64,14 @@ void Layer::define_operands(KernelWriter& writer) const {
     assignments.push_back({fmt::format("values[{}]", assignments.size()), step.operand});
   VectorCode code(writer, {problem.region, {"k", problem.region.reduced}, {"column", product.columns}});
   const std::string body = code.assign("operands", assignments);
-  writer.add(fmt::format("INLINE void operands(Args args, index_t column, index_t k, float* values) {{\n{}}}\n", body));
+  writer.add(fmt::format(
+      "INLINE void operands(Args args, index_t column, index_t k, float* values) {{\n{}}}\n", body));
 }
 
 int64_t step_bits(const PackedWeights& weights, bool PackedWeights::Step::* member) {
   int64_t bits = 0;
-  for (size_t step = 0; step < weights.steps.size(); ++step) bits |= int64_t{weights.steps[step].*member} << step;
+  for (size_t step = 0; step < weights.steps.size(); ++step)
+    bits |= int64_t{weights.steps[step].*member} << step;
   return bits;
 }
 

@@ -11,8 +11,8 @@
 
 namespace kernmill::compiler {
 
-/// A LayerProduct with no batch, whose results are rows of columns, and whose K and columns are constants. This
-/// is what the kernels for few rows share.
+/// A LayerProduct with no batch, whose results are rows of columns, and whose K and columns are constants.
+/// This is what the kernels for few rows share.
 class Layer {
  public:
   /// Null for any other. The problem must outlive it.
@@ -23,7 +23,8 @@ class Layer {
   Layer& operator=(const Layer&) = delete;
 
   /// Code for where a row of an operand begins. `index` runs over `loops`.
-  std::string start_code(KernelWriter& writer, const Access& read, const Loops& loops, std::string_view index) const;
+  std::string start_code(KernelWriter& writer, const Access& read, const Loops& loops,
+                         std::string_view index) const;
   /// Whether each such row begins at a multiple of so many bytes.
   bool starts_are_aligned(const Access& read, const Loops& loops, int64_t bytes_apart) const;
   /// Their read, if it is plain and its rows can be loaded 16 bytes at a time.

@@ -34,7 +34,9 @@ class PackedGemv final : public Family {
             {"unroll", powers_of_two(1, model().is_cpu() ? 1 : 4)}};
   }
 
-  bool is_promising(const KnobValues& knobs) const override { return knobs["team_rows"] < 2 * layer_->rows.high(); }
+  bool is_promising(const KnobValues& knobs) const override {
+    return knobs["team_rows"] < 2 * layer_->rows.high();
+  }
 
   Estimate estimate(const KnobValues& knobs) const override {
     if (knobs["lanes"] > knobs["threads"]) return "a team is larger than the block";
@@ -44,7 +46,8 @@ class PackedGemv final : public Family {
     const int64_t bytes = knobs["bytes"];
     const int64_t staged = layout.unroll * ((rows * bytes * fields_) + (columns * (1 + (bytes / 4))));
     if (model().is_cpu() ? rows * columns > 8 : rows * columns + staged > 160) return "too many registers";
-    if (layout.shared_bytes(rows * columns) > model().static_shared_bytes()) return "too little shared memory";
+    if (layout.shared_bytes(rows * columns) > model().static_shared_bytes())
+      return "too little shared memory";
 
     const auto steps = static_cast<double>(layout.steps.value());
     const auto x_bytes = static_cast<double>(bytes * fields_ * x_.memory.element_bytes());
@@ -58,7 +61,8 @@ class PackedGemv final : public Family {
          .threads = layout.threads,
          .registers = 24 + (2 * rows * columns) + staged,
          .shared_bytes = layout.shared_bytes(rows * columns),
-         .instructions = 40 + (steps * step_instructions(knobs)) + layout.combining_instructions(rows * columns) +
+         .instructions = 40 + (steps * step_instructions(knobs)) +
+                         layout.combining_instructions(rows * columns) +
                          (static_cast<double>(rows * columns) * (8 + epilogue_instructions_)),
          .round_trips = steps / static_cast<double>(layout.unroll),
          .l1_cycles = steps * step_cycles * static_cast<double>(layout.threads) / 32,
@@ -101,7 +105,8 @@ class PackedGemv final : public Family {
   }
 
   Size blocks(const KnobValues& knobs) const {
-    const Size teams = ceil_div(layer_->rows, knobs["team_rows"]) * ceil_div(layer_->columns, knobs["team_columns"]);
+    const Size teams =
+        ceil_div(layer_->rows, knobs["team_rows"]) * ceil_div(layer_->columns, knobs["team_columns"]);
     return ceil_div(teams, knobs["threads"] / knobs["lanes"]);
   }
 
@@ -109,13 +114,16 @@ class PackedGemv final : public Family {
     const int64_t rows = knobs["team_rows"];
     const int64_t rounding = layer_->dtype == DType::float32 ? 0 : (model().cuda_capability() > 0 ? 2 : 5);
     const int64_t of_weight = 3 + rows + (std::ssize(weights_.steps) * (1 + rounding));
-    const int64_t vectors = fields_ * ceil_div(knobs["bytes"], model().is_cpu() ? std::max<int64_t>(1, model().limits().vector_width) : 1);
+    const int64_t vectors =
+        fields_ *
+        ceil_div(knobs["bytes"], model().is_cpu() ? std::max<int64_t>(1, model().limits().vector_width) : 1);
     const int64_t of_column = 2 + (4 * std::ssize(weights_.steps)) + (vectors * of_weight);
     return static_cast<double>(6 + (rows * (2 + vectors)) + (knobs["team_columns"] * of_column));
   }
 
   void describe_weights(KernelWriter& writer) const {
-    writer.define("W_START(column)", layer_->start_code(writer, weights_.bytes, layer_->product.columns, "column"));
+    writer.define("W_START(column)",
+                  layer_->start_code(writer, weights_.bytes, layer_->product.columns, "column"));
     writer.define("LOAD_W", writer.loader(weights_.bytes.memory.dtype));
     writer.define("BITS", weights_.fields.bits);
     writer.define("HIGH_FIRST", weights_.fields.high_first ? 1 : 0);
@@ -127,7 +135,8 @@ class PackedGemv final : public Family {
     for (size_t s = 0; s < weights_.steps.size(); ++s) {
       const PackedWeights::Step& step = weights_.steps[s];
       const bool rounds = step.rounds && layer_->dtype != DType::float32;
-      value = fmt::format("{}({} {} of_group[{}])", rounds ? fmt::format("round_to_{}", to_string(layer_->dtype)) : "", value,
+      value = fmt::format("{}({} {} of_group[{}])",
+                          rounds ? fmt::format("round_to_{}", to_string(layer_->dtype)) : "", value,
                           step.multiplies ? '*' : '+', s);
     }
     writer.add(InlineFunction{"float", "scaled", "float value, const float* of_group", value}.code());
@@ -148,7 +157,8 @@ void offer_packed_gemv(const std::shared_ptr<const Layer>& layer, Families& fami
   if (!layer->packed || x == nullptr) return;
   const auto suits = [&](int64_t count) {
     const int64_t weights = 8 * count / layer->packed->fields.bits;
-    return layer->packed->group % weights == 0 && layer->starts_are_aligned(layer->packed->bytes, layer->product.columns, count);
+    return layer->packed->group % weights == 0 &&
+           layer->starts_are_aligned(layer->packed->bytes, layer->product.columns, count);
   };
   int64_t most_bytes = kFullAlignment;
   while (most_bytes >= kLeastBytes && !suits(most_bytes)) most_bytes /= 2;

@@ -91,7 +91,8 @@ class ThinGemm final : public Family {
     if (tiling.threads() > 512) return "too many threads";
     if (is_held() && tiling.rows > 8) return "too many rows to compute";
     const ResourceUsage usage = usage_of(tiling);
-    if (usage.registers > std::min<int64_t>(240, model().unit_registers() / usage.threads)) return "too many registers";
+    if (usage.registers > std::min<int64_t>(240, model().unit_registers() / usage.threads))
+      return "too many registers";
     if (usage.shared_bytes > model().limits().max_shared_bytes) return "too little shared memory";
     return layer_->split_k.estimate(tiling.splits) + model().time_us(usage);
   }
@@ -125,7 +126,8 @@ class ThinGemm final : public Family {
   int64_t step_k(const Tiling& tiling) const { return tiling.step_bytes * pairs_ / 2; }
 
   Size blocks(const Tiling& tiling) const {
-    return ceil_div(layer_->rows, tiling.rows) * (ceil_div(layer_->columns, tiling.columns()) * tiling.parts());
+    return ceil_div(layer_->rows, tiling.rows) *
+           (ceil_div(layer_->columns, tiling.columns()) * tiling.parts());
   }
 
   /// That a block meets.
@@ -163,7 +165,8 @@ class ThinGemm final : public Family {
     const double of_product = (4 * rates::kUnpackingSlowdown * of_pair) + real(tiling.row_fragments());
     const double of_fragment = 2 + real(steps_) + (real(pairs_) * of_product);
     return 16 + (3 * copies(tiling)) +
-           (real(tiling.slices()) * (real(3 * tiling.row_fragments()) + (real(tiling.fragments) * of_fragment)));
+           (real(tiling.slices()) *
+            (real(3 * tiling.row_fragments()) + (real(tiling.fragments) * of_fragment)));
   }
 
   ResourceUsage usage_of(const Tiling& tiling) const {
@@ -174,33 +177,40 @@ class ThinGemm final : public Family {
     const double results = real(tiling.rows * tiling.columns());
     const double computed = real(tiling.rows) / real(ActivationCode::kVector * threads);
     const double prologue =
-        is_held() ? computed * ((real(layer_->k) * summing_instructions_) + (block_k * last_instructions_)) : 0;
+        is_held() ? computed * ((real(layer_->k) * summing_instructions_) + (block_k * last_instructions_))
+                  : 0;
     const double weight_bytes = steps * real(tiling.step_bytes * tiling.columns());
     const double activation_bytes = block_k * real(tiling.rows) * activation_bytes_;
     // Lanes that share a row of activations share its load.
-    const double shared_reads = weight_bytes + (2 * block_k * real(std::max<int64_t>(tiling.rows, 2) * tiling.warps_n));
+    const double shared_reads =
+        weight_bytes + (2 * block_k * real(std::max<int64_t>(tiling.rows, 2) * tiling.warps_n));
 
     ResourceUsage usage{
         .blocks = blocks(tiling).high(),
         .cluster = tiling.cluster,
         .threads = threads,
-        .registers = 36 + std::max(operands(tiling), (4 * tiling.fragments * tiling.row_fragments()) +
-                                                         (2 * pairs_ * tiling.row_fragments()) + (4 * pairs_) +
-                                                         static_cast<int64_t>(2 * copies(tiling))),
+        .registers =
+            36 + std::max(operands(tiling), (4 * tiling.fragments * tiling.row_fragments()) +
+                                                (2 * pairs_ * tiling.row_fragments()) + (4 * pairs_) +
+                                                static_cast<int64_t>(2 * copies(tiling))),
         .shared_bytes = shared_bytes(tiling),
-        .instructions = 120 + (6 * real(operands(tiling))) + prologue + (steps * step_instructions(tiling)) +
-                        (results * (real(2 * tiling.warps_k) + epilogue_instructions_ / real(vector_)) / real(threads)),
-        .l1_cycles = (weight_bytes + activation_bytes + shared_reads + (8 * results * real(tiling.warps_k))) / 128,
+        .instructions =
+            120 + (6 * real(operands(tiling))) + prologue + (steps * step_instructions(tiling)) +
+            (results * (real(2 * tiling.warps_k) + epilogue_instructions_ / real(vector_)) / real(threads)),
+        .l1_cycles =
+            (weight_bytes + activation_bytes + shared_reads + (8 * results * real(tiling.warps_k))) / 128,
         .tensor_cycles = products / model().mma_rate(),
         .cache_bytes = real(blocks(tiling).high()) * (weight_bytes + activation_bytes),
         .memory_bytes = layer_->bytes + layer_->split_k.partial_bytes(tiling.splits)};
     // Even weights that would fit in the cache are rarely there: a model has many layers.
     const double latency = rates::kMemoryLatencyCycles;
     const double step_cycles = rates::kThinStepCycles + lone_warp_cycles(step_instructions(tiling));
-    const double pipes = std::max({usage.l1_cycles, usage.tensor_cycles, usage.instructions * real(threads) / 128});
-    usage.lone_cycles = latency + lone_warp_cycles(usage.instructions - (steps * step_instructions(tiling))) +
-                        overlapped({pipes, steps * step_cycles, (steps - 1) * latency / real(tiling.stages - 1)}) +
-                        (tiling.cluster > 1 ? rates::kClusterCycles + (4 * results / rates::kClusterBytesPerCycle) : 0);
+    const double pipes =
+        std::max({usage.l1_cycles, usage.tensor_cycles, usage.instructions * real(threads) / 128});
+    usage.lone_cycles =
+        latency + lone_warp_cycles(usage.instructions - (steps * step_instructions(tiling))) +
+        overlapped({pipes, steps * step_cycles, (steps - 1) * latency / real(tiling.stages - 1)}) +
+        (tiling.cluster > 1 ? rates::kClusterCycles + (4 * results / rates::kClusterBytesPerCycle) : 0);
     return usage;
   }
 
@@ -214,7 +224,8 @@ class ThinGemm final : public Family {
                     is_held() ? "nullptr" : layer_->start_code(writer, *x_, layer_->product.rows, "row")});
     if (!is_held()) return;
     activations_.define(writer);
-    x.add_function({"void", "compute", "Args args, int pass, index_t row, index_t k, const float* sums, float* values",
+    x.add_function({"void", "compute",
+                    "Args args, int pass, index_t row, index_t k, const float* sums, float* values",
                     "::activations(args, pass, row, k, sums, values)"});
   }
 
@@ -258,7 +269,8 @@ const Access* readable_weights(const Layer& layer) {
   if (!layer.packed) {
     const Region& region = layer.problem.region;
     const Access* read = read_along_k(region, layer.product.w);
-    const bool suits = read != nullptr && read->memory.dtype == layer.dtype && read->address.step(region.reduced.back()).is(1);
+    const bool suits = read != nullptr && read->memory.dtype == layer.dtype &&
+                       read->address.step(region.reduced.back()).is(1);
     return suits && 2 * layer.k % kSliceBytes == 0 ? read : nullptr;
   }
   const auto& [bytes, fields, steps, group] = *layer.packed;
@@ -272,7 +284,8 @@ const Access* readable_weights(const Layer& layer) {
 void offer_thin_gemm(const std::shared_ptr<const Layer>& layer, Families& families) {
   // The kernel counts along K in 32 bits.
   constexpr int64_t kLongestK = int64_t{1} << 24;
-  if (layer->problem.model.cuda_capability() < 80 || size_of(layer->dtype) != 2 || layer->k > kLongestK) return;
+  if (layer->problem.model.cuda_capability() < 80 || size_of(layer->dtype) != 2 || layer->k > kLongestK)
+    return;
   const Access* weights = readable_weights(*layer);
   if (weights != nullptr && layer->starts_are_aligned(*weights, layer->product.columns, kFullAlignment))
     families.push_back(std::make_unique<ThinGemm>(layer, *weights));

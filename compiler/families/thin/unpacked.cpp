@@ -1,5 +1,5 @@
-// A layer's product as a plain GEMM, after a launch for each operand that has to be computed. With many rows that
-// is fastest, since each weight is then unpacked only once.
+// A layer's product as a plain GEMM, after a launch for each operand that has to be computed. With many rows
+// that is fastest, since each weight is then unpacked only once.
 
 #include <algorithm>
 #include <list>
@@ -74,7 +74,8 @@ class Unpacking {
     region.reduced = {region.extents.size()};
     region.extents.push_back(whole.region.row_length());
     const DType dtype = float_holding(product.x);
-    const Expression w = operand("unpacked weights", product.w, float_holding(product.w, dtype), product.rows);
+    const Expression w =
+        operand("unpacked weights", product.w, float_holding(product.w, dtype), product.rows);
     const Expression x = operand("activations", product.x, dtype, product.columns);
     region.reductions.front().term = x * w;
     region.gemm = {x.source(), w.source()};
@@ -143,7 +144,9 @@ class Unpacking {
 class Unpacked final : public Family {
  public:
   Unpacked(std::shared_ptr<const Unpacking> unpacking, std::unique_ptr<Family> gemm)
-      : unpacking_(std::move(unpacking)), gemm_(std::move(gemm)), name_(fmt::format("unpacked_{}", gemm_->name())) {}
+      : unpacking_(std::move(unpacking)),
+        gemm_(std::move(gemm)),
+        name_(fmt::format("unpacked_{}", gemm_->name())) {}
 
   std::string_view name() const override { return name_; }
   std::vector<Knob> knobs() const override { return gemm_->knobs(); }

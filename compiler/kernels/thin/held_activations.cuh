@@ -1,8 +1,8 @@
 // Activations that a block computes itself, as through a norm or a gate, and holds in shared memory. With so
 // few rows that takes less time than a launch would, and the first weights arrive meanwhile.
 //
-// Config::X: `sums`, and compute(args, pass, row, k, sums, values), which gives eight values. Those of each of
-// the first `sums` passes are added up over the row, and those of the last are the activations.
+// Config::X: `sums`, and compute(args, pass, row, k, sums, values), which gives eight values. Those of each
+// of the first `sums` passes are added up over the row, and those of the last are the activations.
 
 #include "thin/row_copier.cuh"
 #include "thin/unpacking.cuh"

@@ -1,8 +1,8 @@
 // A few rows of activations times int8 or int4 weights, on the float32 units of any device. A team of lanes
 // walks along K, straight from memory, and computes TEAM_ROWS by TEAM_COLUMNS results.
 //
-// Given: ROWS, COLUMNS, K, STEPS, CHUNK, UNROLL; BYTES, which a lane takes of a column in one step; WIDTH, the
-// sums that it keeps of each result; X_START(row) with LOAD_X, and W_START(column) with LOAD_W; BITS,
+// Given: ROWS, COLUMNS, K, STEPS, CHUNK, UNROLL; BYTES, which a lane takes of a column in one step; WIDTH,
+// the sums that it keeps of each result; X_START(row) with LOAD_X, and W_START(column) with LOAD_W; BITS,
 // HIGH_FIRST, IS_SIGNED and ZERO, which say what a field stands for; OPERANDS, operands() and scaled(), which
 // makes a weight of that; and finish().
 

@@ -2,7 +2,9 @@
 
 #include "cuda/memory.cuh"
 
-constexpr __host__ __device__ int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
+constexpr __host__ __device__ int common_divisor(int a, int b) {
+  return b == 0 ? a : common_divisor(b, a % b);
+}
 
 // `Rows` rows of `RowBytes`. A quad of lanes reads `Width` neighbouring chunks of 16 bytes from one row, so
 // the swizzle moves each row by that many.

@@ -1,8 +1,8 @@
 // A few rows of activations, X, times a large matrix of weights, W, both contiguous along K. Memory bounds
 // it, so each weight is read once, as it lies, and is unpacked in registers.
 //
-// The weights are mma.sync's operand of 16 rows, and the activations that of 8. Any order of K will do if both
-// have it: a lane takes the weights that ldmatrix gives it, a word of each 16 bytes, and the activations
+// The weights are mma.sync's operand of 16 rows, and the activations that of 8. Any order of K will do if
+// both have it: a lane takes the weights that ldmatrix gives it, a word of each 16 bytes, and the activations
 // that go with those.
 //
 // A block's warps divide its columns and each step of K. The blocks of a cluster, and then `splits` of those,
@@ -41,7 +41,8 @@ struct ThinGemm {
   static constexpr int stages_bytes = (stages < part_steps ? stages : part_steps) * stage_bytes;
   using Held = HeldActivations<Config, ActivationTile, part_steps, stages_bytes>;
   static constexpr int groups_start = stages_bytes + (X::is_held ? Held::bytes : 0);
-  using Groups = GroupTable<Config, typename Unpack::Operands, tile_columns, part_steps * step_k, groups_start>;
+  using Groups =
+      GroupTable<Config, typename Unpack::Operands, tile_columns, part_steps * step_k, groups_start>;
   static constexpr int loop_bytes = groups_start + Groups::bytes;
   // After the main loop, the warps' sums take the place of all that.
   static constexpr int sums_pitch = tile_columns + 4;
@@ -91,7 +92,8 @@ struct ThinGemm {
       return Config::columns % tile_columns == 0 ? at : index_min(at, Config::columns - 1);
     };
     const auto row = [&](int own) { return index_min(work.first_row + own, X::extent(args) - 1); };
-    const RowCopier<WeightTile, threads, row_bytes> weights([&](int own) { return W::start(args, column(own)); });
+    const RowCopier<WeightTile, threads, row_bytes> weights(
+        [&](int own) { return W::start(args, column(own)); });
     const RowCopier<ActivationTile, threads, 2 * Config::k> activations(
         [&](int own) { return X::start(args, row(own)); });
 
@@ -116,14 +118,16 @@ struct ThinGemm {
       __syncthreads();
       start_copies(step + stages - 1, vacant);
       const char* tile = shared + stage * stage_bytes;
-      multiply(tile, X::is_held ? Held::tile(step) : tile + WeightTile::bytes, (first + step) * step_k, groups, accumulators);
+      multiply(tile, X::is_held ? Held::tile(step) : tile + WeightTile::bytes, (first + step) * step_k,
+               groups, accumulators);
       vacant = stage;
       stage = stage + 1 == stages ? 0 : stage + 1;
     }
   }
 
   // This warp's slices of the step that begins at `k`.
-  static INLINE void multiply(const char* weights, const char* activations, int k, const Groups& groups, Accumulators& accumulators) {
+  static INLINE void multiply(const char* weights, const char* activations, int k, const Groups& groups,
+                              Accumulators& accumulators) {
     const int lane = THREAD % 32;
     k += warp_k() * slices * slice_k;
     FOR(s, slices) {
@@ -138,8 +142,9 @@ struct ThinGemm {
       FOR(f, fragments) {
         const int fragment = warp_n() * fragments + f;
         unsigned words[4];
-        load_matrices<false>(
-            shared_address(weights) + WeightTile::slot(16 * fragment + lane % 16, 32 * slice + lane / 16 * 16), words);
+        load_matrices<false>(shared_address(weights) +
+                                 WeightTile::slot(16 * fragment + lane % 16, 32 * slice + lane / 16 * 16),
+                             words);
         FOR(i, pairs) {
           unsigned w[4];
           FOR(j, 4) {
@@ -205,14 +210,15 @@ struct ThinGemm {
     };
     if constexpr (Config::cluster > 1) {
       if constexpr (Config::warps_k > 1)
-        for_vectors<1>(0, [&](int row, int column) { *(Vector*)sums(0, row, column) = of_warps(row, column); });
+        for_vectors<1>(0,
+                       [&](int row, int column) { *(Vector*)sums(0, row, column) = of_warps(row, column); });
       share_with_cluster();
     }
     for_vectors<Config::cluster>(work.part % Config::cluster, [&](int row, int column) {
       if (work.first_row + row >= X::extent(args) || work.first_column + column >= Config::columns) return;
-      Vector sum = Config::cluster == 1
-                       ? of_warps(row, column)
-                       : total<Config::cluster>([&](int rank) { return in_block(sums(0, row, column), rank); });
+      Vector sum = Config::cluster == 1 ? of_warps(row, column) : total<Config::cluster>([&](int rank) {
+        return in_block(sums(0, row, column), rank);
+      });
       const index_t result_row = work.part / Config::cluster * X::extent(args) + work.first_row + row;
       Result::finish(args, result_row * Config::columns + work.first_column + column, sum.at);
     });

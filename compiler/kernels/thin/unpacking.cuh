@@ -86,7 +86,8 @@ struct Unpacking {
       return word;
     } else if constexpr (W::in_floats) {
       const unsigned both = integers(word, pair);
-      return Pair::of(scaled(Pair::at(both, 0), operands, column), scaled(Pair::at(both, 1), operands, column));
+      return Pair::of(scaled(Pair::at(both, 0), operands, column),
+                      scaled(Pair::at(both, 1), operands, column));
     } else {
       unsigned both = integers(word, pair);
       FOR(s, W::steps) {
@@ -109,11 +110,13 @@ struct Unpacking {
       const unsigned sums = mask_and_flip(fields, 0x000f000f, bases | (W::is_signed ? 0x00080008 : 0));
       return Pair::add(sums, Pair::template whole<-base - W::zero>());
     } else if constexpr (Pair::is_half) {
-      const unsigned sums = __byte_perm(W::is_signed ? word ^ 0x80808080 : word, bases, 0x5150 + 0x0202 * pair);
+      const unsigned sums =
+          __byte_perm(W::is_signed ? word ^ 0x80808080 : word, bases, 0x5150 + 0x0202 * pair);
       return Pair::add(sums, Pair::template whole<-base - W::zero>());
     } else {
       // A bfloat16 has room for seven bits. The eighth lands in its exponent, where it makes 256 of 128.
-      const unsigned both = __byte_perm(W::is_signed ? word : word ^ 0x80808080, bases, 0x5150 + 0x0202 * pair);
+      const unsigned both =
+          __byte_perm(W::is_signed ? word : word ^ 0x80808080, bases, 0x5150 + 0x0202 * pair);
       const unsigned centred = Pair::subtract(both & 0xff7fff7f, both & 0xff80ff80);
       return W::zero == 128 ? centred : Pair::add(centred, Pair::template whole<128 - W::zero>());
     }

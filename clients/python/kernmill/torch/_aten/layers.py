@@ -28,6 +28,12 @@ def _add_matmul(out: Example, c: Value, a: Value, b: Value, beta: Any, alpha: An
     return operation("matmul", inputs, dtype_of(out), out.shape, epilogue=epilogue)
 
 
+@translates("_weight_int8pack_mm")
+def _int8_weights(out: Example, x: Value, w: Value, scales: Value) -> Value:
+    inputs = {"x": x, "w": values.cast(w, x.dtype), "scales": scales}
+    return operation("dense", inputs, dtype_of(out), out.shape, epilogue="out * scales")
+
+
 @translates("mv")
 def _mv(out: Example, a: Value, b: Value) -> Value:
     return reshape(

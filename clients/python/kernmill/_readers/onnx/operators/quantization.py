@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kernmill._readers import ops
 from kernmill._readers.dtypes import is_float, limits
 from kernmill._readers.errors import NodeError
@@ -14,6 +16,7 @@ from kernmill._readers.ops import elementwise
 from kernmill._readers.sizes import ceil_div, product
 
 _EXACT_BITS = 24  # A float32 holds every whole number below 2^24.
+_DEQUANTISED = "float32(x - zero) * scale"
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -69,9 +72,47 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    scale, zero = _spread(scale, x, axis, block_size), zero and _spread(zero, x, axis, block_size)
     dtype = dtype_name(output_dtype) if output_dtype else scale.dtype
-    return elementwise("float32(x - zero) * scale", dtype, x=x, zero=zero or 0, scale=scale)
+    if _is_matrix_of_weights(x, scale, axis, block_size):
+        return _dequantised_matrix(x, scale, zero, axis % 2, block_size, dtype)
+    scale, zero = _spread(scale, x, axis, block_size), zero and _spread(zero, x, axis, block_size)
+    return elementwise(_DEQUANTISED, dtype, x=x, zero=zero or 0, scale=scale)
+
+
+def _is_matrix_of_weights(x: Tensor, scale: Tensor, axis: int, block_size: int) -> bool:
+    """With a scale for each column or each whole block, which tells the axis that a product will sum over."""
+    if x.data is None or x.rank != 2 or not x.data.size or x.dtype not in ("int8", "uint8", "int4", "uint4"):
+        return False
+    length = x.data.shape[ops.axis_of(axis, 2)]
+    if block_size <= 0:
+        return not block_size and length > 1 and scale.shape == (length,)
+    return length % block_size == 0 and scale.shape == ops.with_size(x.shape, axis % 2, length // block_size)
+
+
+def _dequantised_matrix(
+    x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size: int, dtype: str
+) -> Tensor:
+    """Keeps the weights as the kernels read them fastest: with K last, and two int4 in a byte."""
+    order = [0, 1] if bool(block_size) == (axis == 1) else [1, 0]
+    data = x.evaluated().transpose(order)
+    rows, k = data.shape
+    name = x.name and f"{x.name}:packed"
+    if x.dtype.endswith("int4") and k % 2 == 0:
+        low = limits(x.dtype)[0]
+        fields = (data.astype(np.int8) - low).astype(np.uint8)
+        q = _unpacked(x.graph.constant(fields[:, 0::2] | fields[:, 1::2] << 4, name), rows, 4, low)
+    else:
+        q = x if order == [0, 1] else x.graph.constant(data, name)
+
+    def by_group(parameter: Tensor) -> Tensor:
+        if product(parameter.shape) == 1:
+            return ops.reshape(parameter, [])
+        ops.require_shape(parameter, scale.shape, "the zero point")
+        return ops.reshape(ops.transpose(parameter, order) if block_size else parameter, [rows, -1, 1])
+
+    groups = ops.reshape(q, [rows, -1, block_size or k])
+    w = elementwise(_DEQUANTISED, dtype, x=groups, zero=by_group(zero) if zero else 0, scale=by_group(scale))
+    return ops.transpose(ops.reshape(w, [rows, k]), order)
 
 
 @operator("DynamicQuantizeLinear")
@@ -218,11 +259,12 @@ def dynamic_matmul(
     return scaled_matmul(call, a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
-    """Each byte of a row holds several numbers, the first in its lowest bits."""
-    shifts = ops.arange(packed.graph, 8 // bits)
-    formula = f"bit_and(shift_right(byte, i * {bits}), {2**bits - 1})"
-    return ops.reshape(elementwise(formula, byte=ops.reshape(packed, [rows, -1, 1]), i=shifts), [rows, -1])
+def _unpacked(packed: Tensor, rows: int, bits: int, low: int = 0) -> Tensor:
+    """Each byte of a row holds several numbers, the first in its lowest bits. Each counts up from `low`."""
+    each = ops.reshape(packed, [rows, -1, 1])
+    repeated = ops.broadcast(each, ops.with_size(each.shape, 2, 8 // bits))
+    formula = f"bit_and(shift_right(byte, index(2) * {bits}), {2**bits - 1}) - {-low}"
+    return ops.reshape(elementwise(formula, "int8" if low else "uint8", byte=repeated), [rows, -1])
 
 
 @operator("MatMulNBits", domain=MICROSOFT)
@@ -248,9 +290,9 @@ def packed_matmul(
     if zeros and not is_float(zeros.dtype):
         zeros = ops.sliced(_unpacked(zeros, n, bits), 1, 0, blocks)
     w = elementwise(
-        "float32(q - zero) * scale",
+        _DEQUANTISED,
         x.dtype,
-        q=ops.reshape(_unpacked(packed, n, bits), [n, blocks, block_size]),
+        x=ops.reshape(_unpacked(packed, n, bits), [n, blocks, block_size]),
         zero=ops.reshape(zeros, [n, blocks, 1]) if zeros else 2 ** (bits - 1),
         scale=ops.reshape(scales, [n, blocks, 1]),
     )
