@@ -76,10 +76,18 @@ inline constexpr double kRowsIdleShare = 0.2;
 inline constexpr double kRowsNarrowLoadBytes = 0.5;
 
 // Thin products.
-/// Half of the instructions that unpack weights have only half of the lanes.
-inline constexpr double kUnpackingSlowdown = 1.3;
+/// Most of the instructions that unpack weights have only half of the lanes.
+inline constexpr double kThinIssueSlowdown = 1.6;
+/// Of the tensor cores' time, what other instructions do not overlap.
+inline constexpr double kThinTensorShare = 0.8;
 /// A step's barrier, and its first loads from shared memory.
-inline constexpr double kThinStepCycles = 120;
+inline constexpr double kThinStepCycles = 160;
+/// Of memory that is busy. Weights are rarely in the cache, since a model has many layers.
+inline constexpr double kThinLatencyCycles = 1800;
+/// Of a unit.
+inline constexpr double kThinFillBytesPerCycle = 50;
+/// For each warp's share of a result.
+inline constexpr double kThinSumCycles = 0.08;
 
 // Narrow convolutions.
 inline constexpr double kHaloIssueSlowdown = 1.9;

@@ -176,7 +176,7 @@ std::vector<Candidate> candidates_for(const Space& space, RandomWorkloads& rando
                    {"warps_k", {1, 2, 4, 8}},
                    {"step_bytes", {128, 256, 512, 1024}},
                    {"stages", {2, 3, 4, 6}},
-                   {"cluster", {1, 2, 4, 8}},
+                   {"cluster", {1, 2, 4}},
                    {"split_k", {1, 2}}};
   const Knobs gemv{{"threads", {1, 128}},       {"lanes", {1, 4, 64}}, {"team_rows", {1, 2, 4}},
                    {"team_columns", {1, 2, 4}}, {"bytes", {4, 8, 16}}, {"unroll", {1, 2}}};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/fitted_rates.hpp"
@@ -62,15 +63,14 @@ class ThinGemm final : public Family {
   std::string_view name() const override { return "thin_gemm"; }
 
   std::vector<Knob> knobs() const override {
-    const bool has_clusters = cluster_knob(model()).values.size() > 1;
     return {{"tile_rows", powers_of_two(1, kMostTileRows)},
             {"fragments", {1, 2, 4, 7}},
             {"warps_n", {1, 2, 4, 7}},
             {"warps_k", {1, 2, 4, 8}},
             {"step_bytes", {128, 256, 512, 1024}},
             {"stages", {2, 3, 4, 6}},
-            cluster_knob(model()),
-            {"split_k", powers_of_two(1, has_clusters ? 1 : 16)}};
+            {"cluster", powers_of_two(1, std::min<int64_t>(4, cluster_knob(model()).values.back()))},
+            {"split_k", {1, 2, 4, 8}}};
   }
 
   bool is_promising(const KnobValues& knobs) const override {
@@ -79,8 +79,8 @@ class ThinGemm final : public Family {
     if (rows != covering && (rows < 16 || 2 * rows != covering)) return false;
     const Tiling tiling(knobs, row_bytes_);
     const int64_t units = model().limits().units;
-    return tiling.threads() >= 128 && tiling.stages <= tiling.part_steps + 1 &&
-           tiling.fragments * tiling.slices() <= 16 &&
+    return tiling.threads() >= 128 && (tiling.cluster == 1 || tiling.splits == 1) &&
+           tiling.stages <= tiling.part_steps + 1 && tiling.fragments * tiling.slices() <= 16 &&
            (tiling.parts() == 1 || blocks(tiling).high() <= 4 * units);
   }
 
@@ -94,7 +94,7 @@ class ThinGemm final : public Family {
     if (usage.registers > std::min<int64_t>(240, model().unit_registers() / usage.threads))
       return "too many registers";
     if (usage.shared_bytes > model().limits().max_shared_bytes) return "too little shared memory";
-    return layer_->split_k.estimate(tiling.splits) + model().time_us(usage);
+    return layer_->split_k.estimate(tiling.splits) + time_us(tiling, usage);
   }
 
   double build_seconds(const KnobValues& knobs) const override {
@@ -105,6 +105,7 @@ class ThinGemm final : public Family {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Tiling tiling(knobs, row_bytes_);
     KernelWriter writer(layer_->problem, tiling.splits * (layer_->rows + tiling.rows) * layer_->columns);
+    writer.define("RESIDENT_BLOCKS", blocks_to_fit(tiling));
     describe_activations(writer);
     describe_weights(writer);
     layer_->split_k.define_epilogue(writer, tiling.splits, vector_);
@@ -153,65 +154,94 @@ class ThinGemm final : public Family {
                     4 * tiling.warps_k * tiling.rows * (tiling.columns() + 4));
   }
 
+  double stage_bytes(const Tiling& tiling) const {
+    return real(tiling.step_bytes * (tiling.columns() + (is_held() ? 0 : tiling.rows * pairs_)));
+  }
+
   /// Of a stage, for each thread.
   double copies(const Tiling& tiling) const {
-    return real(tiling.step_bytes * (tiling.columns() + (is_held() ? 0 : tiling.rows * pairs_))) /
-           real(kFullAlignment * tiling.threads());
+    return stage_bytes(tiling) / real(kFullAlignment * tiling.threads());
   }
 
   double step_instructions(const Tiling& tiling) const {
     double of_pair = pairs_ == 1 ? 0 : (pairs_ == 2 && layer_->dtype == DType::bfloat16 ? 4 : 3.25);
     of_pair += in_floats_ ? 3 + (3 * real(steps_)) : real(steps_);
-    const double of_product = (4 * rates::kUnpackingSlowdown * of_pair) + real(tiling.row_fragments());
-    const double of_fragment = 2 + real(steps_) + (real(pairs_) * of_product);
+    const double of_fragment =
+        2 + real(steps_) + (real(pairs_) * ((4 * of_pair) + real(tiling.row_fragments())));
     return 16 + (3 * copies(tiling)) +
            (real(tiling.slices()) *
             (real(3 * tiling.row_fragments()) + (real(tiling.fragments) * of_fragment)));
   }
 
   ResourceUsage usage_of(const Tiling& tiling) const {
-    const int64_t threads = tiling.threads();
-    const double steps = real(tiling.part_steps);
-    const double block_k = steps * real(step_k(tiling));
-    const double products = block_k * real(tiling.columns() * 8 * tiling.row_fragments());
-    const double results = real(tiling.rows * tiling.columns());
-    const double computed = real(tiling.rows) / real(ActivationCode::kVector * threads);
-    const double prologue =
-        is_held() ? computed * ((real(layer_->k) * summing_instructions_) + (block_k * last_instructions_))
-                  : 0;
-    const double weight_bytes = steps * real(tiling.step_bytes * tiling.columns());
-    const double activation_bytes = block_k * real(tiling.rows) * activation_bytes_;
-    // Lanes that share a row of activations share its load.
-    const double shared_reads =
-        weight_bytes + (2 * block_k * real(std::max<int64_t>(tiling.rows, 2) * tiling.warps_n));
+    const int64_t in_loop = ((4 * tiling.fragments) + (4 * pairs_)) * tiling.row_fragments() + (4 * pairs_) +
+                            (2 * steps_ * tiling.fragments) + static_cast<int64_t>(2 * copies(tiling));
+    const double block_bytes =
+        (real(tiling.part_steps) * stage_bytes(tiling)) +
+        (is_held() ? real(tiling.rows * tiling.part_steps * step_k(tiling)) * activation_bytes_ : 0);
+    return {.blocks = blocks(tiling).high(),
+            .cluster = tiling.cluster,
+            .threads = tiling.threads(),
+            .registers = 36 + std::max({operands(tiling), in_loop, is_held() ? 28 : int64_t{0}}),
+            .shared_bytes = shared_bytes(tiling),
+            .cache_bytes = real(blocks(tiling).high()) * block_bytes,
+            .memory_bytes = layer_->bytes + layer_->split_k.partial_bytes(tiling.splits)};
+  }
 
-    ResourceUsage usage{
-        .blocks = blocks(tiling).high(),
-        .cluster = tiling.cluster,
-        .threads = threads,
-        .registers =
-            36 + std::max(operands(tiling), (4 * tiling.fragments * tiling.row_fragments()) +
-                                                (2 * pairs_ * tiling.row_fragments()) + (4 * pairs_) +
-                                                static_cast<int64_t>(2 * copies(tiling))),
-        .shared_bytes = shared_bytes(tiling),
-        .instructions =
-            120 + (6 * real(operands(tiling))) + prologue + (steps * step_instructions(tiling)) +
-            (results * (real(2 * tiling.warps_k) + epilogue_instructions_ / real(vector_)) / real(threads)),
-        .l1_cycles =
-            (weight_bytes + activation_bytes + shared_reads + (8 * results * real(tiling.warps_k))) / 128,
-        .tensor_cycles = products / model().mma_rate(),
-        .cache_bytes = real(blocks(tiling).high()) * (weight_bytes + activation_bytes),
-        .memory_bytes = layer_->bytes + layer_->split_k.partial_bytes(tiling.splits)};
-    // Even weights that would fit in the cache are rarely there: a model has many layers.
-    const double latency = rates::kMemoryLatencyCycles;
-    const double step_cycles = rates::kThinStepCycles + lone_warp_cycles(step_instructions(tiling));
+  /// Of one step of each of so many blocks on a unit.
+  double step_cycles(const Tiling& tiling, double blocks) const {
+    const double instructions = step_instructions(tiling);
+    const double products = real(step_k(tiling) * tiling.columns() * 8 * tiling.row_fragments());
+    // Lanes that share a row of activations share its load.
+    const int64_t reads = (tiling.step_bytes * tiling.columns()) +
+                          (2 * step_k(tiling) * std::max<int64_t>(tiling.rows, 2) * tiling.warps_n);
+    // Arithmetic on pairs and mma.sync take turns.
     const double pipes =
-        std::max({usage.l1_cycles, usage.tensor_cycles, usage.instructions * real(threads) / 128});
-    usage.lone_cycles =
-        latency + lone_warp_cycles(usage.instructions - (steps * step_instructions(tiling))) +
-        overlapped({pipes, steps * step_cycles, (steps - 1) * latency / real(tiling.stages - 1)}) +
-        (tiling.cluster > 1 ? rates::kClusterCycles + (4 * results / rates::kClusterBytesPerCycle) : 0);
-    return usage;
+        overlapped({(rates::kThinIssueSlowdown * instructions * real(tiling.threads()) / 128) +
+                        (rates::kThinTensorShare * products / model().mma_rate()),
+                    (stage_bytes(tiling) + real(reads)) / 128});
+    return overlapped({blocks * pipes, rates::kThinStepCycles + lone_warp_cycles(instructions)});
+  }
+
+  /// Of what so many blocks on a unit do before and after their main loops.
+  double outer_cycles(const Tiling& tiling, double blocks) const {
+    const double results = real(tiling.rows * tiling.columns());
+    const double computing = real(layer_->k) * summing_instructions_ +
+                             real(tiling.part_steps * step_k(tiling)) * last_instructions_;
+    const double prologue = is_held() ? computing * real(tiling.rows) / real(ActivationCode::kVector) : 0;
+    const double epilogue = results * epilogue_instructions_ / real(vector_ * tiling.cluster);
+    return (rates::kThinSumCycles * results * real(tiling.warps_k + 1) * blocks) +
+           std::max(lone_warp_cycles((prologue + epilogue) / real(tiling.threads())),
+                    blocks * (prologue + epilogue) / 128) +
+           (tiling.cluster > 1 ? rates::kClusterCycles + (4 * results / rates::kClusterBytesPerCycle) : 0);
+  }
+
+  double time_us(const Tiling& tiling, const ResourceUsage& usage) const {
+    const int64_t units = model().limits().units;
+    const int64_t unit_blocks = ceil_div(usage.blocks, tiling.cluster > 2 ? units * 10 / 11 : units);
+    const int64_t resident = std::min(unit_blocks, model().resident_blocks(usage));
+    const double turns = real(unit_blocks) / real(resident);
+    const double waves = turns > 4 ? turns : std::ceil(turns);
+    const double steps = real(tiling.part_steps);
+    const double step = step_cycles(tiling, real(resident));
+    // A warp cannot start more copies than the unit has room for, so it multiplies nothing until the first
+    // stages have nearly all arrived. More of them hide more latency, but start later.
+    const double ahead = std::min(real(tiling.stages - 1), steps);
+    const double filling = real(resident) * ahead * stage_bytes(tiling) / rates::kThinFillBytesPerCycle;
+    const double busy = overlapped({turns * (filling + (steps * step)),
+                                    waves * steps * rates::kThinLatencyCycles / real(tiling.stages - 1)});
+    const double cycles_per_us = real(model().limits().clock_mhz);
+    return rates::kGpuLaunchUs + (waves * outer_cycles(tiling, real(resident)) / cycles_per_us) +
+           overlapped({busy / cycles_per_us, model().transfer_us(usage) + (step / 2 / cycles_per_us)});
+  }
+
+  /// Left to itself, the assembler takes so many registers that fewer blocks fit. The batch has no part in
+  /// this.
+  int64_t blocks_to_fit(const Tiling& tiling) const {
+    ResourceUsage usage = usage_of(tiling);
+    usage.registers += 8;
+    const int64_t of_one_batch = ceil_div(layer_->columns, tiling.columns()) * tiling.parts();
+    return std::min(model().resident_blocks(usage), ceil_div(of_one_batch, model().limits().units));
   }
 
   void describe_activations(KernelWriter& writer) const {
