@@ -73,12 +73,22 @@ struct WgmmaInstruction<{n}, {tag}> {{
                  : "+l"(a), "+l"(b), {operands}
                  : "n"(+Adds){flag_operands});
   }}
+  template <bool Adds, bool TransposesB>
+  static INLINE void issue(float (&c)[{count}], const unsigned (&a)[4], uint64 b) {{
+    uint64 unused = 0;
+    asm volatile("wgmma.mma_async.sync.aligned.m64n{n}k{k}.f32.{ptx}.{ptx}"
+                 " {{{registers}}}, {{{words}}}, %1, %{adds}, 1, 1{b_flag};"
+                 : "+l"(unused), "+l"(b), {operands}
+                 : "n"(+Adds), "n"(+TransposesB), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+  }}
 }};
 )",
       fmt::arg("n", n), fmt::arg("k", kInstructionKBytes / size_of(dtype)), fmt::arg("tag", names.tag),
       fmt::arg("ptx", names.ptx), fmt::arg("count", count), fmt::arg("adds", count + 2),
       fmt::arg("registers", fmt::to_string(fmt::join(registers, ", "))),
       fmt::arg("operands", fmt::to_string(fmt::join(operands, ", "))),
+      fmt::arg("words", fmt::format("%{}, %{}, %{}, %{}", count + 4, count + 5, count + 6, count + 7)),
+      fmt::arg("b_flag", transposes ? fmt::format(", %{}", count + 3) : ""),
       fmt::arg("flags", transposes ? fmt::format(", %{}, %{}", count + 3, count + 4) : ""),
       fmt::arg("flag_operands", transposes ? R"(, "n"(+TransposesA), "n"(+TransposesB))" : "")));
 }

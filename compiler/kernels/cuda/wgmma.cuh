@@ -9,6 +9,12 @@
 //
 //   template <bool Adds, bool TransposesA, bool TransposesB>
 //   static void issue(float (&accumulators)[N / 2], uint64 a_descriptor, uint64 b_descriptor);
+//
+// and with the same for an A in registers, which lies as that of mma.sync and must not change until the
+// instruction has finished:
+//
+//   template <bool Adds, bool TransposesB>
+//   static void issue(float (&accumulators)[N / 2], const unsigned (&a)[4], uint64 b_descriptor);
 template <int N, class Element>
 struct WgmmaInstruction;
 
