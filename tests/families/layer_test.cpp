@@ -110,7 +110,7 @@ TEST(Layers, TakeTheirWeightsPackedAndOnlyAFewRowsOfANorm) {
 }
 
 TEST(Layers, CompileIntoRegistersForEachGeneration) {
-  const std::vector<LayerCase> layers{{.rows = 19, .columns = 1000, .k = 1088},
+  const std::vector<LayerCase> layers{{.rows = 19, .columns = 1000, .k = 1280},
                                       {.k = 1024,
                                        .dtype = "float16",
                                        .activations = Activations::layer_norm,
@@ -121,16 +121,22 @@ TEST(Layers, CompileIntoRegistersForEachGeneration) {
                                        .has_epilogue = true}};
   for (const DeviceInfo& device : {ampere(), hopper(), blackwell()}) {
     for (const LayerCase& layer : layers) {
-      const Config config{{"family", "thin_gemm"}, {"tile_rows", layer.rows == 1 ? 1 : 32},
-                          {"fragments", 2},        {"warps_n", 2},
-                          {"warps_k", 2},          {"step_bytes", 128},
-                          {"stages", 3},           {"cluster", device.compute_capability == 90 ? 2 : 1},
+      const Config config{{"family", "thin_gemm"},
+                          {"tile_rows", layer.rows == 1 ? 1 : 32},
+                          {"wgmma", device.compute_capability == 90 && layer.rows != 1 ? 1 : 0},
+                          {"fragments", 2},
+                          {"warps_n", 4},
+                          {"warps_k", 1},
+                          {"step_bytes", 64},
+                          {"stages", 3},
+                          {"cluster", device.compute_capability == 90 ? 2 : 1},
                           {"split_k", 1}};
       Source source =
           std::get<Candidate>(space_for(layer.workload(), device, {})->lower(config)).steps.at(0).source;
       source.options.emplace_back("--ptxas-options=-v");
       const runtime::Compiled compiled = runtime::compile_cuda(source, device);
       ASSERT_TRUE(compiled.binary) << compiled.log;
+      EXPECT_THAT(compiled.log, testing::Not(HasSubstr("Performance Loss")));
       EXPECT_THAT(compiled.log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
     }
   }
@@ -145,7 +151,7 @@ LayerCase random_layer(RandomWorkloads& random, bool is_small) {
   LayerCase layer{.dtype = one_of(random, Words{"bfloat16", "bfloat16", "float16", "float16", "float32"})};
   const bool computes = layer.dtype != "float32" && random.between(0, 2) == 0;
   if (computes) layer.activations = static_cast<Activations>(random.between(1, 3));
-  layer.rows = random.between(1, computes ? 4 : one_of<int64_t>(random, {1, 8, 80}));
+  layer.rows = random.between(1, computes ? 4 : one_of<int64_t>(random, {1, 8, 40, 140}));
   if (random.between(0, 7) == 0 && !is_small) layer.rows = "T";
   layer.columns =
       (computes ? 256 : 0) + (one_of<int64_t>(random, {1, 16}) * random.between(2, is_small ? 5 : 60));
@@ -170,14 +176,18 @@ LayerCase random_layer(RandomWorkloads& random, bool is_small) {
 /// One of each family that serves the layer. Those for few rows get any values of their knobs, however slow.
 std::vector<Candidate> candidates_for(const Space& space, RandomWorkloads& random) {
   using Knobs = std::map<std::string, std::vector<int64_t>>;
-  const Knobs thin{{"tile_rows", {1, 2, 4, 8, 16, 32, 64}},
+  const Knobs thin{{"tile_rows", {1, 2, 4, 8, 16, 32, 48, 64, 96}},
+                   {"wgmma", {0}},
                    {"fragments", {1, 2, 4, 7}},
-                   {"warps_n", {1, 2, 4, 7}},
+                   {"warps_n", {1, 2, 4, 7, 8}},
                    {"warps_k", {1, 2, 4, 8}},
-                   {"step_bytes", {128, 256, 512, 1024}},
+                   {"step_bytes", {64, 128, 256, 512, 1024}},
                    {"stages", {2, 3, 4, 6}},
                    {"cluster", {1, 2, 4}},
                    {"split_k", {1, 2}}};
+  Knobs hopper = thin;
+  hopper["wgmma"] = {1};
+  hopper["warps_n"] = {4, 8};
   const Knobs gemv{{"threads", {1, 128}},       {"lanes", {1, 4, 64}}, {"team_rows", {1, 2, 4}},
                    {"team_columns", {1, 2, 4}}, {"bytes", {4, 8, 16}}, {"unroll", {1, 2}}};
   std::vector<Candidate> candidates;
@@ -186,7 +196,8 @@ std::vector<Candidate> candidates_for(const Space& space, RandomWorkloads& rando
     if (auto* candidate = std::get_if<Candidate>(&lowered)) candidates.push_back(std::move(*candidate));
     return std::holds_alternative<Candidate>(lowered);
   };
-  for (const auto& [family, knobs] : {std::pair("thin_gemm", thin), std::pair("packed_gemv", gemv)}) {
+  for (const auto& [family, knobs] :
+       {std::pair("thin_gemm", thin), std::pair("thin_gemm", hopper), std::pair("packed_gemv", gemv)}) {
     for (int attempt = 0; attempt < 500; ++attempt) {
       Config config{{"family", family}};
       for (const auto& [knob, values] : knobs) config[knob] = one_of(random, values);

@@ -1,7 +1,7 @@
 // The host's side of kernels/thin/thin_gemm.cu.
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 
 #include "compiler/families/cuda_template.hpp"
@@ -12,7 +12,7 @@ namespace kernmill::compiler {
 namespace {
 
 constexpr int64_t kSliceBytes = 32;
-constexpr int64_t kMostTileRows = 64;
+constexpr auto kTileRows = std::to_array<int64_t>({1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256});
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -27,16 +27,20 @@ struct Tiling {
         stages(knobs["stages"]),
         cluster(knobs["cluster"]),
         splits(knobs["split_k"]),
+        wgmma(knobs["wgmma"] != 0),
         steps(ceil_div(row_bytes, step_bytes)),
         part_steps(ceil_div(steps, parts())) {}
 
   int64_t parts() const { return cluster * splits; }
+  int64_t ahead() const { return stages - (wgmma ? 2 : 1); }
   int64_t columns() const { return 16 * fragments * warps_n; }
   int64_t row_fragments() const { return ceil_div(rows, 8); }
   int64_t threads() const { return 32 * warps_n * warps_k; }
   int64_t slices() const { return step_bytes / kSliceBytes / warps_k; }
 
-  int64_t rows, fragments, warps_n, warps_k, step_bytes, stages, cluster, splits, steps, part_steps;
+  int64_t rows, fragments, warps_n, warps_k, step_bytes, stages, cluster, splits;
+  bool wgmma;
+  int64_t steps, part_steps;
 };
 
 class ThinGemm final : public Family {
@@ -63,29 +67,42 @@ class ThinGemm final : public Family {
   std::string_view name() const override { return "thin_gemm"; }
 
   std::vector<Knob> knobs() const override {
-    return {{"tile_rows", powers_of_two(1, kMostTileRows)},
+    const bool wgmma = may_use_wgmma();
+    std::vector<int64_t> rows(kTileRows.begin(), kTileRows.end());
+    std::erase_if(rows, [&](int64_t count) { return count > std::max<int64_t>(covering_rows(), 8); });
+    return {{"tile_rows", rows},
+            {"wgmma", wgmma ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0}},
             {"fragments", {1, 2, 4, 7}},
-            {"warps_n", {1, 2, 4, 7}},
+            {"warps_n", {1, 2, 4, 7, 8}},
             {"warps_k", {1, 2, 4, 8}},
-            {"step_bytes", {128, 256, 512, 1024}},
+            {"step_bytes", powers_of_two(64, 1024)},
             {"stages", {2, 3, 4, 6}},
             {"cluster", powers_of_two(1, std::min<int64_t>(4, cluster_knob(model()).values.back()))},
             {"split_k", {1, 2, 4, 8}}};
   }
 
   bool is_promising(const KnobValues& knobs) const override {
-    const auto covering = std::min<int64_t>(std::bit_ceil<uint64_t>(layer_->rows.high()), kMostTileRows);
+    const int64_t all = layer_->rows.high();
     const int64_t rows = knobs["tile_rows"];
-    if (rows != covering && (rows < 16 || 2 * rows != covering)) return false;
+    const bool wgmma = knobs["wgmma"] != 0;
+    const bool divides_well =
+        rows >= std::clamp<int64_t>(all / 4, 16, wgmma ? 128 : 32) && 4 * round_up(all, rows) <= 5 * all;
+    if ((rows != covering_rows() && !divides_well) || (wgmma ? knobs["warps_n"] % 4 != 0 : rows > 64))
+      return false;
     const Tiling tiling(knobs, row_bytes_);
-    const int64_t units = model().limits().units;
     return tiling.threads() >= 128 && (tiling.cluster == 1 || tiling.splits == 1) &&
-           tiling.stages <= tiling.part_steps + 1 && tiling.fragments * tiling.slices() <= 16 &&
-           (tiling.parts() == 1 || blocks(tiling).high() <= 4 * units);
+           tiling.ahead() <= tiling.part_steps && tiling.fragments * tiling.slices() <= 16 &&
+           (wgmma || tiling.step_bytes > 64 || rows >= 32) &&
+           (tiling.parts() == 1 || blocks(tiling).high() <= 4 * model().limits().units);
   }
 
   Estimate estimate(const KnobValues& knobs) const override {
     const Tiling tiling(knobs, row_bytes_);
+    if (tiling.wgmma && (tiling.warps_n % 4 != 0 || tiling.rows < 8 || tiling.slices() % 2 != 0 ||
+                         tiling.stages < 3 || row_bytes_ % tiling.step_bytes != 0)) {
+      return "wgmma needs whole warpgroups, eight rows, three stages and whole steps of two slices";
+    }
+    if (2 * step_k(tiling) < 128) return "a step is shorter than a line of activations";
     if (tiling.slices() == 0) return "a step has no slice for each warp";
     if ((tiling.parts() - 1) * tiling.part_steps >= tiling.steps) return "a part of K would be empty";
     if (tiling.threads() > 512) return "too many threads";
@@ -115,6 +132,8 @@ class ThinGemm final : public Family {
     config.add_index("columns", layer_->columns);
     for (const char* knob : {"tile_rows", "fragments", "warps_n", "warps_k", "step_bytes", "stages"})
       config.add_int(knob, knobs[knob]);
+    config.add_bool("wgmma", tiling.wgmma);
+    if (tiling.wgmma) define_wgmma(writer, tiling.rows, layer_->dtype);
     config.add_int("splits", tiling.splits);
     candidate.steps.push_back(
         std::move(writer).instantiate("thin/thin_gemm.cu", "ThinGemm", blocks(tiling), usage_of(tiling)));
@@ -124,6 +143,13 @@ class ThinGemm final : public Family {
  private:
   const CostModel& model() const { return layer_->problem.model; }
   bool is_held() const { return x_ == nullptr; }
+  int64_t covering_rows() const {
+    return *std::ranges::lower_bound(kTileRows, std::min(layer_->rows.high(), kTileRows.back()));
+  }
+  bool may_use_wgmma() const {
+    return model().cuda_capability() == 90 && layer_->packed && !is_held() && layer_->rows.high() > 8 &&
+           layer_->packed->group % (8 * pairs_) == 0;
+  }
   int64_t step_k(const Tiling& tiling) const { return tiling.step_bytes * pairs_ / 2; }
 
   Size blocks(const Tiling& tiling) const {
@@ -166,6 +192,11 @@ class ThinGemm final : public Family {
   double step_instructions(const Tiling& tiling) const {
     double of_pair = pairs_ == 1 ? 0 : (pairs_ == 2 && layer_->dtype == DType::bfloat16 ? 4 : 3.25);
     of_pair += in_floats_ ? 3 + (3 * real(steps_)) : real(steps_);
+    if (tiling.wgmma) {
+      const double of_fragment = 4 + (3 * real(pairs_)) + real(steps_) + (real(pairs_) * ((4 * of_pair) + 2));
+      return 16 + (3 * copies(tiling)) +
+             (real(tiling.slices()) * (4 + (real(tiling.fragments) * of_fragment)));
+    }
     const double of_fragment =
         2 + real(steps_) + (real(pairs_) * ((4 * of_pair) + real(tiling.row_fragments())));
     return 16 + (3 * copies(tiling)) +
@@ -174,7 +205,9 @@ class ThinGemm final : public Family {
   }
 
   ResourceUsage usage_of(const Tiling& tiling) const {
-    const int64_t in_loop = ((4 * tiling.fragments) + (4 * pairs_)) * tiling.row_fragments() + (4 * pairs_) +
+    const int64_t fragments =
+        tiling.wgmma ? 8 * pairs_ * tiling.fragments : 4 * pairs_ * (tiling.row_fragments() + 1);
+    const int64_t in_loop = (4 * tiling.fragments * tiling.row_fragments()) + fragments +
                             (2 * steps_ * tiling.fragments) + static_cast<int64_t>(2 * copies(tiling));
     const double block_bytes =
         (real(tiling.part_steps) * stage_bytes(tiling)) +
@@ -192,6 +225,14 @@ class ThinGemm final : public Family {
   double step_cycles(const Tiling& tiling, double blocks) const {
     const double instructions = step_instructions(tiling);
     const double products = real(step_k(tiling) * tiling.columns() * 8 * tiling.row_fragments());
+    if (tiling.wgmma) {
+      const auto reads =
+          real(tiling.columns()) * (real(2 * tiling.step_bytes) + (real(step_k(tiling) * tiling.rows) / 32));
+      const double pipes = overlapped(
+          {rates::kThinIssueSlowdown * instructions * real(tiling.threads()) / 128,
+           rates::kTensorSlowdown * products / rates::kWgmmaRate, (stage_bytes(tiling) + reads) / 128});
+      return overlapped({blocks * pipes, rates::kThinStepCycles + lone_warp_cycles(instructions)});
+    }
     // Lanes that share a row of activations share its load.
     const int64_t reads = (tiling.step_bytes * tiling.columns()) +
                           (2 * step_k(tiling) * std::max<int64_t>(tiling.rows, 2) * tiling.warps_n);
@@ -226,10 +267,10 @@ class ThinGemm final : public Family {
     const double step = step_cycles(tiling, real(resident));
     // A warp cannot start more copies than the unit has room for, so it multiplies nothing until the first
     // stages have nearly all arrived. More of them hide more latency, but start later.
-    const double ahead = std::min(real(tiling.stages - 1), steps);
+    const double ahead = std::min(real(tiling.ahead()), steps);
     const double filling = real(resident) * ahead * stage_bytes(tiling) / rates::kThinFillBytesPerCycle;
     const double busy = overlapped({turns * (filling + (steps * step)),
-                                    waves * steps * rates::kThinLatencyCycles / real(tiling.stages - 1)});
+                                    waves * steps * rates::kThinLatencyCycles / real(tiling.ahead())});
     const double cycles_per_us = real(model().limits().clock_mhz);
     return rates::kGpuLaunchUs + (waves * outer_cycles(tiling, real(resident)) / cycles_per_us) +
            overlapped({busy / cycles_per_us, model().transfer_us(usage) + (step / 2 / cycles_per_us)});

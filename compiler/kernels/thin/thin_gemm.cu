@@ -1,64 +1,48 @@
 // A few rows of activations, X, times a large matrix of weights, W, both contiguous along K. Memory bounds
 // it, so each weight is read once, as it lies, and is unpacked in registers.
 //
-// The weights are mma.sync's operand of 16 rows, and the activations that of 8. Any order of K will do if
-// both have it: a lane takes the weights that ldmatrix gives it, a word of each 16 bytes, and the activations
-// that go with those.
-//
 // A block's warps divide its columns and each step of K. The blocks of a cluster, and then `splits` of those,
 // divide K too. All shares are added in a fixed order.
 
 #include "cluster.cuh"
-#include "cuda/mma_sync.cuh"
 #include "thin/group_table.cuh"
 #include "thin/held_activations.cuh"
-#include "thin/row_copier.cuh"
-#include "thin/unpacking.cuh"
+#include "thin/multipliers.cuh"
 
 template <class Config>
 struct ThinGemm {
   using X = typename Config::X;
   using W = typename Config::W;
   using Result = typename Config::Result;
-  using Element = typename X::Element;
-  using Unpack = Unpacking<Element, W>;
+  using Multiplier = Conditional<Config::wgmma, WarpgroupMultiplier<Config>, WarpMultiplier<Config>>;
+  using WeightTile = typename Multiplier::WeightTile;
+  using ActivationTile = typename Multiplier::ActivationTile;
+  using Accumulators = typename Multiplier::Accumulators;
 
-  static constexpr int threads = Config::threads, stages = Config::stages, fragments = Config::fragments;
-  static constexpr int tile_rows = Config::tile_rows, row_fragments = CEIL_DIV(tile_rows, 8);
-  static constexpr int tile_columns = 16 * fragments * Config::warps_n;
-  // Of a word of weights. The activations have so many times their bytes.
-  static constexpr int pairs = Unpack::pairs;
-  static constexpr int row_bytes = Config::k * 2 / pairs;
-  // One ldmatrix loads a slice: 32 bytes of each of 16 columns.
-  static constexpr int slices = Config::step_bytes / 32 / Config::warps_k;
-  static constexpr int slice_k = 16 * pairs, step_k = Config::step_bytes * pairs / 2;
+  static constexpr int threads = Config::threads, stages = Config::stages;
+  static constexpr int tile_rows = Multiplier::rows, tile_columns = Multiplier::columns;
+  static constexpr int row_bytes = Config::k * W::bits / 8, step_k = Multiplier::step_k;
   static constexpr int parts = Config::cluster * Config::splits;
   static constexpr int steps = CEIL_DIV(Config::k, step_k), part_steps = CEIL_DIV(steps, parts);
+  // The steps whose copies are under way when one is multiplied.
+  static constexpr int ahead = stages - 1 - Multiplier::lag;
 
-  using WeightTile = RowTile<tile_columns, Config::step_bytes, 1>;
-  using ActivationTile = RowTile<tile_rows, 2 * step_k, pairs>;
   static constexpr int stage_bytes = WeightTile::bytes + (X::is_held ? 0 : ActivationTile::bytes);
   static constexpr int stages_bytes = (stages < part_steps ? stages : part_steps) * stage_bytes;
   using Held = HeldActivations<Config, ActivationTile, part_steps, stages_bytes>;
   static constexpr int groups_start = stages_bytes + (X::is_held ? Held::bytes : 0);
-  using Groups =
-      GroupTable<Config, typename Unpack::Operands, tile_columns, part_steps * step_k, groups_start>;
+  using Groups = GroupTable<Config, typename Multiplier::Unpack::Operands, tile_columns, part_steps * step_k,
+                            groups_start>;
   static constexpr int loop_bytes = groups_start + Groups::bytes;
   // After the main loop, the warps' sums take the place of all that.
   static constexpr int sums_pitch = tile_columns + 4;
   static constexpr int sums_bytes = Config::warps_k * tile_rows * sums_pitch * 4;
 
-  using Accumulators = float[fragments][row_fragments][4];
-
-  static_assert(Element::bytes == 2, "the activations have 16 bits");
-  static_assert(threads == 32 * Config::warps_n * Config::warps_k, "every warp multiplies");
-  static_assert(slices * 32 * Config::warps_k == Config::step_bytes, "the warps share a step evenly");
-  static_assert(Config::k % slice_k == 0, "K is made of whole slices");
   static_assert((parts - 1) * part_steps < steps, "every part of K has a step");
-  static_assert(stages >= 2, "with one stage nothing overlaps");
+  static_assert(ahead >= 1, "copies must overlap the products");
   static_assert(Config::columns % Result::vector == 0 && Result::vector <= 4, "results go in whole vectors");
   static_assert(Config::shared_bytes == (loop_bytes > sums_bytes ? loop_bytes : sums_bytes),
-                "the host has miscounted the shared memory");
+                "the host's count of shared memory is wrong");
 
   // A block's share of the product.
   struct Work {
@@ -99,9 +83,6 @@ struct ThinGemm {
   }
 
  private:
-  static INLINE int warp_n() { return THREAD / 32 % Config::warps_n; }
-  static INLINE int warp_k() { return THREAD / 32 / Config::warps_n; }
-
   static INLINE void main_loop(Args args, Work work, Accumulators& accumulators) {
     // A tile that overhangs repeats the last row or column.
     const auto column = [&](int own) {
@@ -125,63 +106,24 @@ struct ThinGemm {
       commit_copies();
     };
     const Groups groups(first * step_k);
-    groups.fill(args, column, [&] { FOR(step, stages - 1) start_copies(step, step); });
+    groups.fill(args, column, [&] { FOR(step, ahead) start_copies(step, step); });
     if constexpr (X::is_held) Held::fill(args, row, first * step_k);
 
-    int stage = 0, vacant = stages - 1;
+    int stage = 0, vacant = ahead;
+    Multiplier::settle(accumulators);
 #pragma unroll 1
     for (int step = 0; step < count; ++step) {
-      await_copy_groups<stages - 2>();
+      await_copy_groups<ahead - 1>();
+      Multiplier::publish_copies();
       __syncthreads();
-      start_copies(step + stages - 1, vacant);
+      start_copies(step + ahead, vacant);
       const char* tile = shared + stage * stage_bytes;
-      multiply(tile, X::is_held ? Held::tile(step) : tile + WeightTile::bytes, (first + step) * step_k,
-               groups, accumulators);
-      vacant = stage;
+      Multiplier::multiply(tile, X::is_held ? Held::tile(step) : tile + WeightTile::bytes,
+                           (first + step) * step_k, groups, accumulators);
+      vacant = vacant + 1 == stages ? 0 : vacant + 1;
       stage = stage + 1 == stages ? 0 : stage + 1;
     }
-  }
-
-  // This warp's slices of the step that begins at `k`.
-  static INLINE void multiply(const char* weights, const char* activations, int k, const Groups& groups,
-                              Accumulators& accumulators) {
-    const int lane = THREAD % 32;
-    k += warp_k() * slices * slice_k;
-    FOR(s, slices) {
-      if (Config::k % step_k != 0 && k + s * slice_k >= Config::k) break;
-      const int slice = warp_k() * slices + s;
-      unsigned x[row_fragments][2 * pairs];
-      FOR(r, row_fragments) FOR(chunk, 2) {
-        const int byte = ((2 * slice + chunk) * 16 + lane % 4 * 4) * pairs;
-        load_shared(activations + ActivationTile::slot((8 * r + lane / 4) % tile_rows, byte),
-                    x[r] + chunk * pairs);
-      }
-      FOR(f, fragments) {
-        const int fragment = warp_n() * fragments + f;
-        unsigned words[4];
-        load_matrices<false>(shared_address(weights) +
-                                 WeightTile::slot(16 * fragment + lane % 16, 32 * slice + lane / 16 * 16),
-                             words);
-        FOR(i, pairs) {
-          unsigned w[4];
-          FOR(j, 4) {
-            const int pair = 2 * i + j / 2, chunk = pair / pairs, half = j % 2;
-            const auto operands =
-                groups.template of_lane<slices * slice_k>(fragment, k, s * slice_k + chunk * slice_k / 2);
-            w[j] = Unpack::weights(words[2 * chunk + half], pair % pairs, operands, half);
-          }
-          FOR(r, row_fragments) mma_sync<Element>(accumulators[f][r], w, x[r][2 * i], x[r][2 * i + 1]);
-        }
-      }
-    }
-  }
-
-  static INLINE void load_shared(const char* from, unsigned* to) {
-    struct alignas(4 * pairs) Words {
-      unsigned at[pairs];
-    };
-    const Words words = *(const Words*)from;
-    FOR(i, pairs) to[i] = words.at[i];
+    Multiplier::settle(accumulators);
   }
 
   static INLINE float* sums(int share, int row, int column) {
@@ -190,10 +132,11 @@ struct ThinGemm {
 
   static INLINE void stash(const Accumulators& accumulators) {
     const int lane = THREAD % 32;
-    FOR(f, fragments) FOR(r, row_fragments) FOR(i, 4) {
+    const int share = Multiplier::warp_k();
+    FOR(f, Config::fragments) FOR(r, Multiplier::row_fragments) FOR(i, 4) {
       const int row = 8 * r + lane % 4 * 2 + i % 2;
-      const int column = 16 * (warp_n() * fragments + f) + lane / 4 + i / 2 * 8;
-      if (row < tile_rows) *sums(warp_k(), row, column) = accumulators[f][r][i];
+      const int column = 16 * Multiplier::fragment(f) + lane / 4 + i / 2 * 8;
+      if (row < tile_rows) *sums(share, row, column) = accumulators[f][4 * r + i];
     }
   }
 
