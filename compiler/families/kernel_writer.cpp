@@ -22,6 +22,7 @@ std::string entry_point_of(std::string_view file) {
 
 KernelWriter::KernelWriter(const Problem& problem, const Size& reach)
     : label_(problem.label),
+      limits_(problem.model.limits()),
       dependent_(problem.model.cuda_capability() >= 90 &&
                  problem.constraints.features.contains(kDependentLaunchFeature)) {
   extend_reach(reach);
@@ -89,6 +90,15 @@ std::string KernelWriter::read(const Memory& memory) { return buffer(memory, fal
 
 std::string KernelWriter::write(const Memory& memory) { return buffer(memory, true); }
 
+void KernelWriter::prefetch(const Memory& memory, int64_t bytes) {
+  // Half of a partitioned cache holds copies of the other half, and the kernel before still needs its part.
+  constexpr int64_t kCacheParts = 4;
+  if (!dependent_ || memory.alignment < kFullAlignment) return;
+  const std::string parameter = read(memory).substr(std::string_view("args.").size());
+  prefetches_ += fmt::format("prefetch_share({}, {}, {}, {} / THREADS * {}), ", parameter, bytes,
+                             limits_.cache_bytes / kCacheParts, limits_.unit_threads, limits_.units);
+}
+
 std::string KernelWriter::code(const Size& size) {
   extend_reach(size);
   if (!size.varies()) return fmt::format(fmt::runtime(size.value() < 0 ? "({})" : "{}"), size.value());
@@ -131,7 +141,7 @@ std::string KernelWriter::arguments_struct() const {
       "typedef struct {{\n{}}} Args;\n#define PARAMETERS {}\n#define EARLY_ARGUMENTS {{{}}}\n#define "
       "ARGUMENTS {}\n",
       fields, fmt::join(declarations, ", "), fmt::join(names, ", "),
-      dependent_ ? "(await_previous_kernel(), Args EARLY_ARGUMENTS)" : "EARLY_ARGUMENTS");
+      dependent_ ? fmt::format("({}await_previous_kernel(), Args EARLY_ARGUMENTS)", prefetches_) : "EARLY_ARGUMENTS");
 }
 
 Step KernelWriter::finish(std::string_view file, const Size& blocks, int64_t threads,
@@ -175,7 +185,6 @@ Step KernelWriter::make_step(std::string_view file, const Size& blocks, int64_t 
   define(entry_point_of(file), std::string_view(step.source.kernel));
   const std::string prelude =
       expanded("prelude.cl") + (dependent_ ? expanded("cuda/dependent_launch.cuh") : "");
-  if (const char* e = getenv("KM_TRIGGER")) define("KM_TRIGGER", std::string_view(e));
   step.source.text =
       fmt::format("{}\n{}\n{}{}\n{}", macros_, prelude, arguments_struct(), tables_code_, functions_);
   step.source.block = {threads, 1, 1};

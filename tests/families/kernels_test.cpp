@@ -12,6 +12,7 @@
 #include "tests/families/contraction_cases.hpp"
 #include "tests/families/kernel_cases.hpp"
 #include "tests/families/patient_trial.hpp"
+#include "tests/families/persistent_cases.hpp"
 #include "tests/families/pretend_devices.hpp"
 #include "tests/families/region_cases.hpp"
 #include "tests/support/devices.hpp"
@@ -41,6 +42,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   if (capability == 90) {
     std::ranges::move(hopper_cases(), std::back_inserter(cases));
     std::ranges::move(hopper_contraction_cases(), std::back_inserter(cases));
+    std::ranges::move(persistent_cases(), std::back_inserter(cases));
   }
   return cases;
 }

@@ -33,8 +33,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     return {
         {"tile_m", {128, 192, 256}}, {"tile_n", {64, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256}},
         {"swapped", {0, 1}},         {"stages", {3, 4, 5, 6, 7}},
-        {"multicast", {0, 1, 2}},    {"store_warps", {0, 3, 7}},
-        {"copies", {0, 1}}};
+        {"multicast", {0, 1, 2}},    {"store_warps", {0, 3, 7}}};
   }
 
   bool is_promising(const KnobValues& knobs) const override {
@@ -55,7 +54,6 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
       if (outer_major()[side] && design.side(side) % step() != 0)
         return "the tile is not made of whole panels";
     }
-    if (design.copies && !can_copy_) return "TMA stores only results that are dense and complete";
     const Registers registers = registers_of(design);
     // The assembler wants room for any one instruction in the launch's registers, whatever setmaxnreg gives.
     if (registers.others < 56 || (design.n / 2) + kConsumerRegisters > registers.launch)
@@ -73,7 +71,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     const Design design = design_of(knobs);
     KernelWriter writer = start_tiling(design, outer_major());
     define_views(writer, {design.side(0) / design.group[1], design.side(1) / design.group[0]});
-    rounded->define(writer, design.copies);
+    rounded->define(writer, can_copy_ && design.results_apart);
     const Size all_turns = launched_tiles(design.side(0) * design.group[0], design.side(1) * design.group[1]);
     const Registers registers = registers_of(design);
     ConfigStruct& config = writer.config();
@@ -97,7 +95,6 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   struct Design : Tiling {
     Pair group{1, 1};  ///< The tiles of a cluster, along the rows and the columns.
     int64_t threads = 0;
-    bool copies = false;
 
     int64_t blocks() const { return group[0] * group[1]; }
   };
@@ -117,7 +114,6 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     design.results_apart = knobs["store_warps"] > 0;
     if (const int64_t multicast = knobs["multicast"]; multicast > 0) design.group.at(2 - multicast) = 2;
     design.threads = design.consumers() + round_up(32 * (knobs["store_warps"] + 1), kWarpgroup);
-    design.copies = knobs["copies"] != 0;
     return design;
   }
 
@@ -142,10 +138,16 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   }
 
   double time_us(const Design& design) const {
-    const auto rounds =
-        static_cast<double>(ceil_div(turns(design), model().limits().units / design.blocks()));
-    const double step = multiplying(design).cycles();
-    return 1000 + (rounds * ((static_cast<double>(all_steps()) * step) + 500) / 1980);
+    const auto rounds = static_cast<double>(ceil_div(turns(design), model().limits().units / design.blocks()));
+    const auto results = static_cast<double>(design.m * design.n);
+    const double step = ((1.04 * results / 32) + (0.526 * (design.m + design.n))) * (design.stages == 3 ? 1.05 : 1) * (design.m == 256 ? 1.07 : 1) * (design.blocks() > 1 ? 1.02 : 1);
+    const double instructions = results * result_instructions(1) / 32;
+    const double warps = (design.threads - design.consumers()) / 32 - 1;
+    const double main = (all_steps() * step) + (results * (1 + rounded->instructions()) / 128);
+    const double store = can_copy_ ? 0 : instructions / std::min(warps * 0.45, 3.0);
+    const double tail = overlapped({instructions / 3.2, results * epilogue().result_bytes() / 18});
+    const double cycles = 1000 + main + ((rounds - 1) * overlapped({main, store})) + tail;
+    return 1.8 + overlapped({cycles / 1980, model().transfer_us({.blocks = 132, .memory_bytes = memory_bytes(1)})});
   }
 
   bool can_copy_;

@@ -162,8 +162,14 @@ struct PersistentGemm {
     for_each_tile(args, [&](index_t turn) {
       room.producer_acquire();
       Tile::template load_operands<storers>(args, work_of(args, turn), thread);
-      if (Config::results_apart && turn != first_turn())
-        Tile::template store<storers, Config::store_batch>(args, work_of(args, turn - clusters()), thread);
+      if (Config::results_apart && turn != first_turn()) {
+        const Work previous = work_of(args, turn - clusters());
+        if constexpr (Config::Rounding::is_last) {
+          Tile::template copy<storers>(args, previous, thread);
+        } else {
+          Tile::template store<storers, Config::store_batch>(args, previous, thread);
+        }
+      }
       room.producer_commit();
       room.advance();
     });

@@ -86,20 +86,22 @@ class RoundedTile {
   // Ends the work on the tile, whose room is free when all `Threads` have returned.
   template <int Threads, int Batch>
   static INLINE void store(Args args, const Work& work, int thread) {
-    if constexpr (Rounding::is_last) {
-      const int bytes = 2 * index_min(columns, Config::B::extent(args) - work.column_tile * columns);
-      // A warp's copies are issued one at a time, so each warp takes as few as it can.
+    store_tile<Config, Threads, 1, Batch>(args, work, thread, [](int row, int column, bool, float* values) {
+      read(at(row, column), values);
+    });
+  }
+
+  // The same by TMA, if the rounding is_last. It takes a little longer, and far fewer instructions.
+  template <int Threads>
+  static INLINE void copy(Args args, const Work& work, int thread) {
+    const int bytes = 2 * index_min(columns, Config::B::extent(args) - work.column_tile * columns);
+    // A warp's copies are issued one at a time, so each warp takes as few as it can.
 #pragma unroll 1
-      for (int row = thread % 32 * (Threads / 32) + thread / 32; row < rows; row += Threads) {
-        const index_t offset = result_offset<Config>(args, work, row, 0);
-        if (offset >= 0) store_bulk(Rounding::destination(args) + offset, shared_address(at(row, 0)), bytes);
-      }
-      await_bulk_stores();
-    } else {
-      store_tile<Config, Threads, 1, Batch>(args, work, thread, [](int row, int column, bool, float* values) {
-        read(at(row, column), values);
-      });
+    for (int row = thread % 32 * (Threads / 32) + thread / 32; row < rows; row += Threads) {
+      const index_t offset = result_offset<Config>(args, work, row, 0);
+      if (offset >= 0) store_bulk(Rounding::destination(args) + offset, shared_address(at(row, 0)), bytes);
     }
+    await_bulk_stores();
   }
 
  private:
