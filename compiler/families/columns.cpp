@@ -127,9 +127,10 @@ class Columns final : public Family {
     return {.blocks = blocks(knobs).value(),
             .cluster = cluster,
             .threads = layout.threads,
-            .registers = std::min<int64_t>(24 + (vector_ * (std::ssize(passes_.statistics) + 2)) +
-                                               (layout.unroll * std::max<int64_t>(4 * most_loads_, vector_)),
-                                           255),
+            .registers = std::min<int64_t>(
+                24 + (vector_ * (std::min<int64_t>(std::ssize(passes_.statistics), 5) + 2)) +
+                    (layout.unroll * std::max<int64_t>(4 * most_loads_, vector_)),
+                255),
             .shared_bytes = 4 * totals * (layout.parts(model) + (cluster > 1 ? 2 : 0)) * layout.teams(),
             .instructions = 80 + (strides_across * steps * step_instructions_) +
                             (passes * layout.combining_instructions(totals)),

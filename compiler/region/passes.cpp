@@ -38,9 +38,11 @@ class PassBuilder {
       for (size_t k = 0; k < results.size(); ++k) results_.emplace((r * Reduction::kSlots) + k, results[k]);
     }
     passes_.points = writing(false);
+    if (passes_.points) hoist_row_values(*passes_.points);
     passes_.rows = writing(true);
     if (passes_.rows && launches_ == Launches::each_pass) {
-      move_to_last_pass(passes_.rows->writes);
+      for (const Region::Write& write : passes_.rows->writes)
+        passes_.reducing.back().writes.push_back({write.access, in_last_pass(write.value)});
       passes_.rows.reset();
     }
     for (Region& pass : passes_.reducing) pass.reads = reads_;
@@ -128,14 +130,39 @@ class PassBuilder {
     return pass;
   }
 
-  void move_to_last_pass(const std::vector<Region::Write>& writes) {
-    const auto in_last_pass = [&](const Expression& node, Expressions operands) {
+  /// A value of the statistics, as the last pass has it before it stores its own.
+  Expression in_last_pass(const Expression& value) const {
+    return rewritten(value, [&](const Expression& node, Expressions operands) {
       const auto known = node.op() == Op::load ? sources_.find(node.source()) : sources_.end();
       const bool is_own = known != sources_.end() && known->second.pass + 1 == passes_.reducing.size();
       return is_own ? known->second.value : node.with_operands(std::move(operands));
+    });
+  }
+
+  /// What a whole row shares, such as the root of its variance, becomes one more statistic.
+  void hoist_row_values(Region& points) {
+    const auto is_shared = [&](const Expression& value) {
+      return (points.loops_of(value) & bits_of(region_.reduced)) == 0;
     };
-    for (const Region::Write& write : writes)
-      passes_.reducing.back().writes.push_back({write.access, rewritten(write.value, in_last_pass)});
+    std::map<uint64_t, Expression> hoisted;
+    for (const Expression& node : nodes_of(points.written(true))) {
+      for (const Expression& operand : is_shared(node) ? Expressions() : node.operands()) {
+        // Within one launch statistics are in registers, so there it pays for a scale's load too.
+        const bool pays =
+            operand.op() < Op::constant ||
+            (launches_ == Launches::one && operand.op() == Op::load && !sources_.contains(operand.source()));
+        if (pays && operand.type() == ValueType::real && is_shared(operand) &&
+            !hoisted.contains(operand.id()))
+          hoisted.emplace(operand.id(), hand_on(passes_.reducing.size() - 1, in_last_pass(operand)));
+      }
+    }
+    for (Region::Write& write : points.writes) {
+      write.value = rewritten(write.value, [&](const Expression& node, Expressions operands) {
+        const auto known = hoisted.find(node.id());
+        return known != hoisted.end() ? known->second : node.with_operands(std::move(operands));
+      });
+    }
+    points.reads = reads_;
   }
 
   struct Source {
