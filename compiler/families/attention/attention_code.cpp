@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <unordered_map>
 
 #include <fmt/format.h>
 
 #include "compiler/families/operation_code.hpp"
+#include "compiler/region/rewrite.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -26,6 +28,28 @@ int64_t piece_of(const Access& access, int64_t count) {
     if (loop != Attention::element) aligned = widest_dividing(access.address.steps[loop], aligned);
   }
   return aligned == widest ? count : std::min(count, aligned);
+}
+
+/// Whether it reads 16-bit floats, of which each even key's shares an aligned word with the next key's.
+bool has_keys_in_twos(const Access& read, const Attention& attention) {
+  Affine others = read.address;
+  if (!read.is_plain() || !others.step(Attention::key).is(1)) return false;
+  others.steps[Attention::key] = others.offset;
+  return is_float(read.memory.dtype) && read.memory.element_bytes() == 2 &&
+         read.memory.widest_vector() >= 2 && attention.keys.multiple_of(2) &&
+         std::ranges::all_of(others.steps, [](const Size& step) { return step.multiple_of(2); });
+}
+
+/// With a product in place of each division by a constant, which would take longer than the rest of a soft
+/// cap.
+Expression without_divisions(const Expression& value) {
+  return rewritten(value, [](const Expression& node, Expressions operands) {
+    if (node.op() != Op::divide || operands[1].op() != Op::constant)
+      return node.with_operands(std::move(operands));
+    const double divisor = static_cast<float>(operands[1].real());
+    const bool is_ordinary = std::abs(divisor) >= 1e-30 && std::abs(divisor) <= 1e30;
+    return is_ordinary ? operands[0] * (1 / divisor) : operands[0] / operands[1];
+  });
 }
 
 }  // namespace
@@ -59,6 +83,15 @@ std::string AttentionCode::load_code(const Expression& load, const std::vector<s
                                      std::string_view name) {
   const Access& read = region_.reads[load.source()];
   std::string offset = code_of(read.address);
+  if (in_twos_ && has_keys_in_twos(read, attention_)) {
+    Affine row = read.address;
+    row.steps[Attention::key] = 0;
+    return fmt::format(R"(  float {0}_both[2];
+  {1}({2} + ({3} + ((at.key - at.column) & ~1)) + (at.column & ~1), 2, {0}_both);
+  const float {0} = ((at.key - at.column) | at.column) & 1 ? {0}_both[1] : {0}_both[0];
+)",
+                       name, writer_.loader(load.dtype()), writer_.read(read.memory), code_of(row));
+  }
   std::string guard = "true";
   for (const Access::Bound& bound : read.bounds) {
     const std::string coordinate = code_of(bound.coordinate);
@@ -162,8 +195,8 @@ void AttentionCode::define_pairs() {
   define_function("may_see_some", attention_.may_see_some);
   define_function("sees_all", attention_.sees_all);
   define_function("dropout_of", attention_.dropout);
-  define_function("score_of", attention_.score, true);
-  define_function("slope_of", attention_.slope, true);
+  define_function("score_of", without_divisions(attention_.score), true);
+  define_function("slope_of", without_divisions(attention_.slope), true);
 }
 
 double pair_instructions(const Attention& attention) {

@@ -26,6 +26,10 @@ class AttentionCode {
   /// score_of() and slope_of(), which also take the product.
   void define_pairs();
 
+  /// Makes the functions that follow load two neighbouring keys' 16-bit floats as one word where they can,
+  /// which halves the loads of a thread that has both.
+  void load_keys_in_twos() { in_twos_ = true; }
+
   /// `given` is the value that the function takes as a float after the Point.
   void define_function(std::string_view name, const Expression& value, bool takes_given = false);
   /// Its value at a Point that is named `at`.
@@ -41,6 +45,7 @@ class AttentionCode {
   const Region& region_;
   const Attention& attention_;
   int64_t vector_;
+  bool in_twos_ = false;
 };
 
 /// About how many instructions a pair takes besides its products.

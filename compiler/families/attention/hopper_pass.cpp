@@ -93,7 +93,7 @@ int64_t HopperPass::consumer_registers() const {
 }
 
 int64_t HopperPass::needed_registers() const {
-  const int64_t others = profile_.score_instructions > 0 ? 44 : 28;
+  const int64_t others = profile_.score_instructions > 0 && !work_.overlaps ? 44 : 28;
   return others + (total(work_.summed) / 2) + std::llround(work_.pair_registers * real(tiling_.streamed) / 2);
 }
 
@@ -213,6 +213,7 @@ void HopperPass::add_tiles(KernelWriter& writer, AttentionCode& code) const {
   const bool shifts = has_lengths() && !work_.holds_keys;
   const Expressions loads =
       loads_in(Expressions{attention_.visible, attention_.score, attention_.slope, attention_.dropout});
+  if (!work_.holds_keys) code.load_keys_in_twos();
   add_pairs(writer, code, region);
   ConfigStruct& config = writer.config();
   config.add_bool("holds_keys", work_.holds_keys);
@@ -277,6 +278,13 @@ KernelWriter HopperPass::start(const std::vector<Operand>& loads,
   for (const int64_t width : widths) define_wgmma(writer, width, dtype);
 
   ConfigStruct& config = writer.config();
+  for (const auto& [operand, name] : {std::pair{Operand::y, "y_address"}, {Operand::lse, "lse_address"}}) {
+    if (std::ranges::count(loads, operand) == 0) continue;
+    const Access& access = attention_.operands[operand];
+    const std::string buffer = writer.read(access.memory);
+    config.add_function(
+        {"const void*", name, "Args args, Point at", buffer + " + " + code.code_of(access.address)});
+  }
   config.add_type("Element", dtype == DType::float16 ? "Float16" : "BFloat16");
   config.add_int("warpgroups", tiling_.warpgroups);
   config.add_int("buffers", tiling_.buffers);

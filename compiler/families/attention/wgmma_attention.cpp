@@ -40,20 +40,15 @@ class WgmmaAttention final : public WgmmaFamily {
     return {{"warpgroups", {1, 2, 3, 4}},
             {"streamed", {32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208}},
             {"buffers", {1, 2}},
-            {"turns", {0, 1}},
             mask_knob()};
   }
 
-  Estimate estimate(const KnobValues& knobs) const override {
-    if (knobs["turns"] == 1 && knobs["warpgroups"] == 1) return "a lone warpgroup takes no turns";
-    return pass_for(knobs).estimate() + (knobs["turns"] == 1 ? 0.0 : 0.01);
-  }
+  Estimate estimate(const KnobValues& knobs) const override { return pass_for(knobs).estimate(); }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const HopperPass pass = pass_for(knobs);
-    KernelWriter writer = pass.start({}, {Result::out, Result::lse}, candidate);
-    writer.config().add_bool("takes_turns", knobs["turns"] == 1);
-    pass.finish(std::move(writer), "attention/hopper/wgmma_attention.cu", "WgmmaAttention", candidate);
+    pass.finish(pass.start({}, {Result::out, Result::lse}, candidate), "attention/hopper/wgmma_attention.cu",
+                "WgmmaAttention", candidate);
   }
 
  private:

@@ -3,6 +3,8 @@
 
 typedef struct {
   index_t batch, kv_head, head, query, key, element, page, slot, last_head, last_query, last_key;
+  // Zero, or a constant by which `key` lies past an even one. Two keys' loads can then be seen to be one.
+  int column;
 } Point;
 
 // A group is one head of k and v in one batch, with the heads of q that read it.

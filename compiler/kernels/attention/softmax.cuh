@@ -87,11 +87,16 @@ struct OnlineSoftmax {
   float maxima[2] = {-INFINITE, -INFINITE};
   float sums[2] = {0.0f, 0.0f};  // Of the thread's own columns, until join_sums().
 
-  // Turns scores into weights, and gives the factors by which the rows' earlier weights shrink. A maximum
-  // stays as it is until a weight would exceed 2 to the power of `Slack`, so that most factors are 1.
-  template <int Slack = 0, int Count>
+  // Turns scores into weights, and gives the factors by which the rows' earlier weights shrink.
+  template <int Count>
   INLINE void weigh(float (&strip)[Count], float (&factors)[2]) {
-    float origins[2];
+    raise_maxima(strip, factors);
+    FOR(i, Count) sums[half_of(i)] += strip[i] = weight_of(strip[i], half_of(i));
+  }
+
+  // The first half of weigh(), for a caller that adds the weights to `sums` itself.
+  template <int Count>
+  INLINE void raise_maxima(const float (&strip)[Count], float (&factors)[2]) {
     FOR(half, 2) {
       // Two chains, as each step waits for the last. A NaN is lost here, but not from the sum.
       float even = strip[2 * half], odd = strip[2 * half + 1];
@@ -101,18 +106,17 @@ struct OnlineSoftmax {
       FOR(step, 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1 << step));
       // Rounded up, so that no weight exceeds 1 however large the scores are.
       if constexpr (!Pairs::has_score) largest = __fmul_ru(largest, Pairs::scale() * LOG2_E);
-      if (!(largest > maxima[half] + Slack * (Pairs::has_score ? LN_2 : 1.0f))) largest = maxima[half];
-      origins[half] = origin_for(largest);
-      factors[half] = weight(maxima[half], origins[half]);
+      largest = fmaxf(largest, maxima[half]);
+      factors[half] = weight(maxima[half], origin_for(largest));
       maxima[half] = largest;
       sums[half] *= factors[half];
     }
-    FOR(i, Count) {
-      const float origin = origins[half_of(i)];
-      strip[i] = Pairs::has_score ? weight(strip[i], origin)
-                                  : quick_exp2(fmaf(strip[i], Pairs::scale() * LOG2_E, -origin));
-      sums[half_of(i)] += strip[i];
-    }
+  }
+
+  INLINE float weight_of(float score, int half) const {
+    const float origin = origin_for(maxima[half]);
+    return Pairs::has_score ? weight(score, origin)
+                            : quick_exp2(fmaf(score, Pairs::scale() * LOG2_E, -origin));
   }
 
   // Once, after the last strip.

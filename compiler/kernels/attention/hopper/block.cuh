@@ -9,6 +9,36 @@
 #include "cuda/pipeline.cuh"
 #include "cuda/warps.cuh"
 
+// Of one lane of the warp. The compiler knows that, and so issues TMA with no loop over the lanes.
+INLINE bool is_elected() {
+  unsigned elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;\n}" : "=r"(elected));
+  return elected != 0;
+}
+
+// Makes the warpgroups start their products one after another, so that one's softmax meets another's
+// products.
+template <class Config>
+struct Turns {
+  static constexpr bool are_taken = Config::warpgroups > 1;
+
+  int group;
+
+  INLINE void open() const {
+    if (group == Config::warpgroups - 1) pass();
+  }
+  INLINE void take() const {
+    if constexpr (are_taken) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+  }
+  INLINE void pass() const {
+    if constexpr (are_taken)
+      asm volatile("bar.arrive %0, 256;" ::"r"(group == Config::warpgroups - 1 ? 1 : 2 + group) : "memory");
+  }
+  INLINE void close() const {
+    if (group == 0) take();
+  }
+};
+
 // `StageBytes` are those of a stage's tiles, and `ExtraBytes` what else it has, which needs no swizzle.
 template <class Config, int HeldBytes, int StageBytes, int ExtraBytes = 0>
 struct Block {
@@ -28,14 +58,19 @@ struct Block {
   static_assert(Config::threads == 32 * warps + 128, "setmaxnreg needs the producer to have a warpgroup");
   static_assert(Config::stages >= 2, "with one stage nothing overlaps");
   static_assert(barriers_start + Held::bytes + 2 * Stream::bytes == Config::shared_bytes,
-                "the host lays out shared memory differently");
+                "the host's count of shared memory is wrong");
 
-  template <class Produce, class Consume>
-  static INLINE void run(Produce produce, Consume consume) {
+  template <class... Maps>
+  static INLINE void set_up(const Maps*... maps) {
+    if (THREAD == 32 * warps) (prefetch_map(maps), ...);
     Held::template init<1, warps>();
     Stream::template init<1, warps>();
     LateStream::template init<1, warps>();
     BARRIER();
+  }
+
+  template <class Produce, class Consume>
+  static INLINE void run(Produce produce, Consume consume) {
     const int warp = warp_index();
     if (warp >= warps) {
       change_registers<Config::launch_registers, Config::producer_registers>();
@@ -54,12 +89,28 @@ struct Block {
   }
   static INLINE char* extra(int stage) { return shared + extras_start + stage * ExtraBytes; }
 
-  // Waits for a free stage. The caller loads `Bytes` into it, and then advances.
-  template <int Bytes>
-  static INLINE void post(const Stream& stream, const Step& step) {
+  // Waits for a free stage, into which one lane then loads `Bytes` by `load(barrier)`.
+  template <int Bytes, class AnyPipeline, class Load>
+  static INLINE void fill(AnyPipeline& pipeline, Load load) {
+    pipeline.producer_acquire();
+    if (is_elected()) pipeline.template producer_expect<Bytes>(), load(pipeline.full_barrier());
+    pipeline.advance();
+  }
+
+  // The same, with the step that the stage is for.
+  template <int Bytes, class Load>
+  static INLINE void post(Stream& stream, const Step& step, Load load) {
     stream.producer_acquire();
-    ((Step*)(shared + steps_start))[stream.stage] = step;
-    stream.template producer_expect<Bytes>();
+    if (is_elected()) {
+      ((Step*)(shared + steps_start))[stream.stage] = step;
+      stream.template producer_expect<Bytes>();
+      load(stream.full_barrier());
+    }
+    stream.advance();
+  }
+
+  static INLINE void post_done(Stream& stream) {
+    post<0>(stream, {.flags = DONE}, [](unsigned) {});
   }
 
   static INLINE Step receive(const Stream& stream) {
@@ -86,23 +137,24 @@ struct Block {
     // Neither the four rows that write together nor the two that read together share a bank.
     const int swizzle = (first_row() % 4 * 2 ^ first_row() % 2) * 16;
     FOR(pass, CEIL_DIV(Size, 32)) {
-      __syncwarp();
       FOR(pair, 8) {
         const int i = 16 * pass + 2 * pair;
         char* const to = row + half_of(i) * 8 * 128 + ((column_of(2 * pair) + first_column()) * 4 ^ swizzle);
         if (i < Size / 2) *(float2*)to = make_float2(value(i), value(i + 1));
       }
       __syncwarp();
+      float values[2][8];
+      FOR(half, 2) FOR(part, 2) {
+        const char* const from = row + half * 8 * 128 + ((lane % 4 * 2 + part) * 16 ^ swizzle);
+        load_shared4((const float*)from, values[half] + 4 * part);
+      }
+      __syncwarp();
       FOR(half, 2) {
-        float values[8];
-        FOR(part, 2) {
-          const char* const from = row + half * 8 * 128 + ((lane % 4 * 2 + part) * 16 ^ swizzle);
-          load_shared4((const float*)from, values + 4 * part);
-        }
-        const int held = Strip<Config>(args, step, warp).row(half);
+        const int held = Strip<Config>{args, step, warp}.row(half);
         Point at = Tiles<Config>::pair(step, held, 0);
         at.element = 32 * pass + lane % 4 * 8;
-        if (held < Config::held_extent(args) && at.element < Size) store_result(args, result, at, values);
+        if (held < Config::held_extent(args) && at.element < Size)
+          store_result(args, result, at, values[half]);
       }
     }
   }

@@ -21,7 +21,8 @@ struct PackMask {
     Sight sight = Tiles::sight_by_corners(args, step, step.held, tile);
     if (sight == SOME) {
       Tiles::move_to(args, step, tile);
-      sight = pack(args, Strip<Config>(args, step, THREAD / 32));
+      Strip<Config>{args, step, THREAD / 32}.specialized(
+          [&](const Strip<Config>& strip) { sight = pack(args, strip); });
     }
     if (THREAD == 0) Config::mask_sights(args)[BLOCK] = sight;
   }

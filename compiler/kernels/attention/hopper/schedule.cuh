@@ -16,7 +16,7 @@ struct Schedule {
 
   static constexpr int held = 64 * Config::warpgroups;
 
-  // A whole warp calls this, and its first lane visits the steps. An item that sees nothing still has one.
+  // A whole warp calls this, and visits the steps. An item that sees nothing still has one.
   template <class Visit>
   static INLINE void for_each_step(Args args, Visit visit) {
 #pragma unroll 1
@@ -78,7 +78,7 @@ struct Schedule {
 #pragma unroll 1
         for (unsigned seen = __ballot_sync(~0u, sights != 0); seen != 0; seen &= seen - 1) {
           const bool is_first = step.flags == FIRST;
-          if (!is_first && lane == 0) visit(step);
+          if (!is_first) visit(step);
           step.head = next.head;
           step.flags = __shfl_sync(~0u, sights, __ffs(seen) - 1) | (is_first ? FIRST : 0);
           Tiles::move_to(args, step, first + __ffs(seen) - 1);
@@ -86,8 +86,7 @@ struct Schedule {
       }
     }
     step.flags |= LAST;
-    if (lane == 0) visit(step);
-    __syncwarp();
+    visit(step);
   }
 
   static INLINE int sights_of(Args args, const Step& step, int tile) {

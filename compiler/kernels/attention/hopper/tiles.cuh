@@ -23,6 +23,11 @@ struct Tiles {
   static constexpr int count = Config::streamed / 2;  // A thread's pairs.
   static constexpr int words = CEIL_DIV(count, 32);
 
+  // A bit for each.
+  struct Mask {
+    unsigned bits[words];
+  };
+
   static INLINE Point pair(const Step& step, index_t held, index_t streamed) {
     Point at = {};
     at.batch = step.batch;
@@ -78,47 +83,55 @@ struct Tiles {
 
 // A thread's pairs in one step, as softmax.cuh lays them out.
 template <class Config>
-class Strip {
+struct Strip {
   using Tiles = ::Tiles<Config>;
 
- public:
-  // `warp` counts from the step's first held row.
-  INLINE Strip(Args args, const Step& step, int warp) : args_(args), step_(step), warp_(warp) {}
+  Args args;
+  Step step;
+  int warp;  // It counts from the step's first held row.
+  typename Tiles::Mask mask;
+  bool ragged = Config::ragged;  // Or else all of its columns exist.
 
-  INLINE int row(int half) const { return step_.held + 16 * warp_ + first_row() + 8 * half; }
+  INLINE int row(int half) const { return step.held + 16 * warp + first_row() + 8 * half; }
 
   // Within the tensors, wherever an expression might read there.
   INLINE Point at(int i) const {
-    index_t streamed = step_.streamed + first_column() + column_of(i);
-    if constexpr (Config::ragged && Config::reads_streamed)
+    index_t streamed = step.streamed + first_column() + column_of(i);
+    if (ragged && Config::reads_streamed)
       streamed =
-          Config::shifts ? index_max(streamed, 0) : index_min(streamed, Config::streamed_extent(args_) - 1);
-    return Tiles::pair(step_, index_min(row(half_of(i)), Config::held_extent(args_) - 1), streamed);
+          Config::shifts ? index_max(streamed, 0) : index_min(streamed, Config::streamed_extent(args) - 1);
+    Point pair = Tiles::pair(step, index_min(row(half_of(i)), Config::held_extent(args) - 1), streamed);
+    if (!ragged && !Config::holds_keys) pair.column = column_of(i);
+    return pair;
   }
 
   INLINE bool evaluate_mask(int i) const {
-    const bool is_before = column_of(i) < step_.limit - first_column();
-    return (!Config::ragged || is_before != Config::shifts) & Config::Pairs::is_visible(args_, at(i));
+    const bool is_before = column_of(i) < step.limit - first_column();
+    return (!ragged || is_before != Config::shifts) & Config::Pairs::is_visible(args, at(i));
   }
 
   // Early enough that a packed mask arrives while the tile is multiplied. is_visible() needs it.
   INLINE void fetch_mask() {
     if constexpr (Config::packs_mask) {
       FOR(word, Tiles::words) {
-        const unsigned* from =
-            Config::mask_words(args_) + Tiles::mask_word(step_.mask_tile + warp_ / 4, word);
-        asm volatile("ld.global.b32 %0, [%1];" : "=r"(mask_[word]) : "l"(from));
+        const unsigned* from = Config::mask_words(args) + Tiles::mask_word(step.mask_tile + warp / 4, word);
+        asm volatile("ld.global.b32 %0, [%1];" : "=r"(mask.bits[word]) : "l"(from));
       }
     }
   }
 
   INLINE bool is_visible(int i) const {
-    return Config::packs_mask ? (mask_[i / 32] & 1u << i % 32) != 0 : evaluate_mask(i);
+    return Config::packs_mask ? (mask.bits[i / 32] & 1u << i % 32) != 0 : evaluate_mask(i);
   }
 
- private:
-  Args args_;
-  Step step_;
-  int warp_;
-  unsigned mask_[Tiles::words];
+  // Calls `use` with this strip. If expressions read memory, a whole tile gets code of its own, in which
+  // their addresses differ by constants.
+  template <class Use>
+  INLINE void specialized(Use use) const {
+    if constexpr (Config::ragged && Config::reads_streamed) {
+      if (step.limit == (Config::shifts ? 0 : Config::streamed))
+        return use(Strip{args, step, warp, mask, false});
+    }
+    use(*this);
+  }
 };

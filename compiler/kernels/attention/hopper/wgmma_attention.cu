@@ -1,39 +1,17 @@
 // Attention on Hopper. In each step a warpgroup starts two products, the scores of this tile and the weighted
-// values of the last, and does this tile's softmax while the second runs. The loop goes on from one item into
-// the next, so short sequences overlap as well as long ones.
+// values of the last, and then does this tile's softmax while the next warpgroup multiplies. The loop goes on
+// from one item into the next, so short sequences overlap as well as long ones.
 //
-// Config: Element; the operands Q, K and V; `takes_turns`; and what Block names.
+// Config: Element; the operands Q, K and V; and what Block and Dropout name.
 
 #include "attention/hopper/block.cuh"
 #include "attention/hopper/dropout.cuh"
-
-// Makes the warpgroups start their products one after another, so that one's softmax meets another's
-// products.
-template <class Config>
-struct Turns {
-  int group;
-
-  INLINE void open() const {
-    if (group == Config::warpgroups - 1) pass();
-  }
-  INLINE void take() const {
-    if constexpr (Config::takes_turns) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-  }
-  INLINE void pass() const {
-    if constexpr (Config::takes_turns)
-      asm volatile("bar.arrive %0, 256;" ::"r"(group == Config::warpgroups - 1 ? 1 : 2 + group) : "memory");
-  }
-  INLINE void close() const {
-    if (group == 0) take();
-  }
-};
 
 template <class Config>
 struct WgmmaAttention {
   using Element = typename Config::Element;
   using Pairs = typename Config::Pairs;
   using Products = ::Products<Element>;
-  using Softmax = OnlineSoftmax<Config>;
   using Q = Panels<typename Config::Q, 64 * Config::warpgroups>;
   using K = Panels<typename Config::K, Config::streamed>;
   using V = Panels<typename Config::V, Config::streamed>;
@@ -41,8 +19,11 @@ struct WgmmaAttention {
 
   static constexpr int count = Tiles<Config>::count;
 
+  static INLINE void set_up(Args, const TensorMap* q_map, const TensorMap* k_map, const TensorMap* v_map) {
+    Block::set_up(q_map, k_map, v_map);
+  }
+
   static INLINE void run(Args args, const TensorMap* q_map, const TensorMap* k_map, const TensorMap* v_map) {
-    if (THREAD == 32 * Block::warps) prefetch_map(q_map), prefetch_map(k_map), prefetch_map(v_map);
     Block::run([&] { produce(args, q_map, k_map, v_map); }, [&](int warp) { Consumer(args, warp).run(); });
   }
 
@@ -55,34 +36,31 @@ struct WgmmaAttention {
     typename Block::LateStream values;
     Step last = {.flags = DONE};
     const auto load_queries = [&](const Step& step) {
-      queries.producer_acquire();
-      queries.template producer_expect<Q::bytes>();
-      Q::load(args, q_map, step.batch, step.head, step.held, Block::held_address(queries),
-              queries.full_barrier());
-      queries.advance();
+      Block::template fill<Q::bytes>(queries, [&](unsigned landed) {
+        Q::load(args, q_map, step.batch, step.head, step.held, Block::held_address(queries), landed);
+      });
     };
     const auto load_values = [&] {
-      values.producer_acquire();
-      values.template producer_expect<V::bytes>();
-      V::load(args, v_map, last.batch, (unsigned)last.head / Config::group, last.streamed,
-              Block::stage_address(values.stage) + K::bytes, values.full_barrier());
-      values.advance();
+      Block::template fill<V::bytes>(values, [&](unsigned landed) {
+        V::load(args, v_map, last.batch, (unsigned)last.head / Config::group, last.streamed,
+                Block::stage_address(values.stage) + K::bytes, landed);
+      });
     };
     Schedule<Config>::for_each_step(args, [&](const Step& step) {
+      // A single buffer is not free until the last item's last scores are, which the keys need not wait for.
       if (step.flags & FIRST) {
         if constexpr (Config::buffers > 1) load_queries(step);
-        if constexpr (Config::buffers == 1) Q::prefetch(args, q_map, step.batch, step.head, step.held);
+        if (Config::buffers == 1 && is_elected()) Q::prefetch(args, q_map, step.batch, step.head, step.held);
       }
-      Block::template post<K::bytes>(keys, step);
-      K::load(args, k_map, step.batch, (unsigned)step.head / Config::group, step.streamed,
-              Block::stage_address(keys.stage), keys.full_barrier());
-      keys.advance();
+      Block::template post<K::bytes>(keys, step, [&](unsigned landed) {
+        K::load(args, k_map, step.batch, (unsigned)step.head / Config::group, step.streamed,
+                Block::stage_address(keys.stage), landed);
+      });
       if (last.flags != DONE) load_values();
       if (Config::buffers == 1 && (step.flags & FIRST)) load_queries(step);
       last = step;
     });
-    if (THREAD % 32 > 0) return;
-    Block::template post<0>(keys, {.flags = DONE});
+    Block::post_done(keys);
     load_values();
   }
 
@@ -95,25 +73,14 @@ struct WgmmaAttention {
 #pragma unroll 1
       for (Step last = {.flags = DONE};;) {
         const Step step = Block::receive(keys_);
-        Strip<Config> strip(args_, step, warp_);
+        Strip<Config> strip{args_, step, warp_};
         if (sight(step) == SOME) strip.fetch_mask();
         if (step.flags & FIRST) queries_.consumer_wait();
-        const Softmax before = softmax_;
-        if (step.flags & FIRST) softmax_ = {};
-        float factors[2] = {1.0f, 1.0f};
-        // The compiler would serialise products that overlap across branches.
-        if (sight(step) != NONE && sight(last) != NONE) {
-          take_whole_step(step, strip, factors);
-        } else {
-          take_part_of_step(last, step, strip, factors);
-        }
-        if (last.flags & LAST) {
-          finish(args_, last, warp_, before, totals_);
-          FOR(i, V::size / 2) totals_[i] = 0.0f;
-        } else if (__any_sync(~0u, factors[0] != 1.0f || factors[1] != 1.0f)) {
-          scale_rows(totals_, factors);
-        }
+        float scores[count];
+        multiply(last, step, scores);
+        if (last.flags & LAST) finish(last);
         if (step.flags & DONE) break;
+        if (sight(step) != NONE) weigh(step, strip, scores);
         last = step;
       }
       turns_.close();
@@ -122,50 +89,31 @@ struct WgmmaAttention {
    private:
     INLINE Sight sight(const Step& step) const { return sight_of(step, warp_ / 4); }
 
-    INLINE void take_whole_step(const Step& step, const Strip<Config>& strip, float (&factors)[2]) {
-      float scores[count];
-      turns_.take();
+    // Each branch waits for what it starts, or the compiler would serialise all products.
+    INLINE void multiply(const Step& last, const Step& step, float (&scores)[count]) {
       Products::pin(totals_), Products::pin(weights_);
-      start_scores(scores);
-      values_.consumer_wait();
-      start_sums();
-      turns_.pass();
-      Products::template await<1>();
-      Products::pin(scores);
-      release_keys(step);
-      weigh(step, strip, scores, factors);
-      Products::pin(scores);
-      // The assembler would move the wait for the sums ahead of the softmax, but not ahead of this loop.
-      keys_.consumer_wait();
-      Products::template await<0>();
-      Products::pin(totals_), Products::pin(scores);
-      Block::release(values_);
-      pack_operand<Element>(scores, weights_);
-    }
-
-    // The first and the last, and those next to a tile that only other warpgroups see.
-    INLINE void take_part_of_step(const Step& last, const Step& step, const Strip<Config>& strip,
-                                  float (&factors)[2]) {
       turns_.take();
-      turns_.pass();
-      if (last.flags != DONE) {
+      if (sight(step) != NONE && sight(last) != NONE) {
+        start_scores(scores);
         values_.consumer_wait();
-        if (sight(last) != NONE) {
-          Products::pin(totals_), Products::pin(weights_);
-          start_sums();
-          Products::template await<0>();
-          Products::pin(totals_);
-        }
+        start_sums();
+        turns_.pass();
+        Products::template await<1>();
+        Block::release(keys_);
+        Products::template await<0>();
+        Products::pin(totals_), Products::pin(scores);
         Block::release(values_);
+      } else {
+        turns_.pass();
+        if (last.flags != DONE) {
+          values_.consumer_wait();
+          if (sight(last) != NONE) start_sums(), Products::template await<0>(), Products::pin(totals_);
+          Block::release(values_);
+        }
+        if (sight(step) != NONE) start_scores(scores), Products::template await<0>(), Products::pin(scores);
+        Block::release(keys_);
       }
-      if (sight(step) == NONE) return release_keys(step);
-      float scores[count];
-      start_scores(scores);
-      Products::template await<0>();
-      Products::pin(scores);
-      release_keys(step);
-      weigh(step, strip, scores, factors);
-      pack_operand<Element>(scores, weights_);
+      if (step.flags & LAST) Block::release(queries_);
     }
 
     INLINE void start_scores(float (&scores)[count]) const {
@@ -181,20 +129,51 @@ struct WgmmaAttention {
       Products::commit();
     }
 
-    INLINE void release_keys(const Step& step) {
-      Block::release(keys_);
-      if (step.flags & LAST) Block::release(queries_);
+    // A softmax is the same from any origin at which nothing overflows. So the rows' maxima stay those of
+    // earlier tiles, and this tile's are sought only if its weights then come out too large. A computed score
+    // may well rise from tile to tile, and dropout enlarges the weights, so those seek them each time.
+    INLINE void weigh(const Step& step, const Strip<Config>& strip, float (&scores)[count]) {
+      constexpr float MOST_WEIGHT = 4096.0f;
+      strip.specialized([&](const Strip<Config>& pairs) {
+        if constexpr (Pairs::has_score) FOR(i, count) scores[i] = Pairs::score(args_, pairs.at(i), scores[i]);
+        if (Config::always_masks || sight(step) == SOME)
+          FOR(i, count) scores[i] = pairs.is_visible(i) ? scores[i] : -INFINITE;
+      });
+      const Dropout<Config> dropout(args_, step, warp_);
+      bool seeks = Pairs::has_score || Pairs::has_dropout ||
+                   __any_sync(~0u, fminf(softmax_.maxima[0], softmax_.maxima[1]) == -INFINITE);
+      float sums[2];
+#pragma unroll 1
+      for (;; seeks = true) {
+        if (seeks) {
+          float factors[2];
+          softmax_.raise_maxima(scores, factors);
+          if (!(step.flags & FIRST)) scale_rows(totals_, factors);
+        }
+        float weights[count];
+        FOR(i, count) weights[i] = softmax_.weight_of(scores[i], half_of(i));
+        FOR(half, 2) sums[half] = weights[2 * half] + weights[2 * half + 1];
+        FOR(i, count) if (i >= 4) sums[half_of(i)] += weights[i];
+        FOR(i, count) weights[i] *= dropout.factor(i);
+        pack_operand<Element>(weights, weights_);
+        if (seeks || __all_sync(~0u, sums[0] + sums[1] <= MOST_WEIGHT)) break;
+      }
+      FOR(half, 2) softmax_.sums[half] += sums[half];
     }
 
-    INLINE void weigh(const Step& step, const Strip<Config>& strip, float (&scores)[count],
-                      float (&factors)[2]) {
-      if constexpr (Pairs::has_score) FOR(i, count) scores[i] = Pairs::score(args_, strip.at(i), scores[i]);
-      if (Config::always_masks || sight(step) == SOME)
-        FOR(i, count) scores[i] = strip.is_visible(i) ? scores[i] : -INFINITE;
-      // Dropout enlarges the weights, which leaves them less room below the largest float16.
-      softmax_.template weigh<Pairs::has_dropout ? 0 : 8>(scores, factors);
-      const Dropout<Config> dropout(args_, step, warp_);
-      FOR(i, count) scores[i] *= dropout.factor(i);
+    INLINE void finish(const Step& step) {
+      softmax_.join_sums();
+      const float factors[2] = {softmax_.normalizer(0), softmax_.normalizer(1)};
+      Block::template store<V::size>(args_, RESULT_OUT, step, warp_,
+                                     [&](int i) { return totals_[i] * factors[half_of(i)]; });
+      FOR(half, 2) {
+        const int row = Strip<Config>{args_, step, warp_}.row(half);
+        const float lse = softmax_.log_sum(half);
+        if (first_column() == 0 && row < Config::held_extent(args_))
+          store_result(args_, RESULT_LSE, Tiles<Config>::pair(step, row, 0), &lse);
+      }
+      softmax_ = {};
+      FOR(i, V::size / 2) totals_[i] = 0.0f;
     }
 
     Args args_;
@@ -203,22 +182,8 @@ struct WgmmaAttention {
     typename Block::Held queries_;
     typename Block::Stream keys_;
     typename Block::LateStream values_;
-    Softmax softmax_;
+    OnlineSoftmax<Config> softmax_;
     float totals_[V::size / 2] = {};
     unsigned weights_[count / 8][4];  // Of the last step.
   };
-
-  static INLINE void finish(Args args, const Step& step, int warp, Softmax softmax,
-                            const float (&totals)[V::size / 2]) {
-    softmax.join_sums();
-    const float factors[2] = {softmax.normalizer(0), softmax.normalizer(1)};
-    Block::template store<V::size>(args, RESULT_OUT, step, warp,
-                                   [&](int i) { return totals[i] * factors[half_of(i)]; });
-    FOR(half, 2) {
-      const int row = Strip<Config>(args, step, warp).row(half);
-      const float lse = softmax.log_sum(half);
-      if (first_column() == 0 && row < Config::held_extent(args))
-        store_result(args, RESULT_LSE, Tiles<Config>::pair(step, row, 0), &lse);
-    }
-  }
 };

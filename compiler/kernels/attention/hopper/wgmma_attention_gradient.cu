@@ -17,6 +17,7 @@ struct WgmmaAttentionGradient {
   using Pairs = typename Config::Pairs;
   using Products = ::Products<Element>;
 
+  static constexpr int TURNS = 0;
   static constexpr bool holds_keys = Config::holds_keys;
   static constexpr int count = Tiles<Config>::count;
   static constexpr int held = 64 * Config::warpgroups;
@@ -27,6 +28,12 @@ struct WgmmaAttentionGradient {
   using First = Panels<Conditional<holds_keys, typename Config::Q, typename Config::K>, Config::streamed>;
   using Second = Panels<Conditional<holds_keys, typename Config::DY, typename Config::V>, Config::streamed>;
 
+  // The probabilities of a long row are subnormal in float16, so they are moved up its range. Dropout may
+  // need all of that.
+  static constexpr int shift = is_same<Element, Float16> && !Pairs::has_dropout ? 15 : 0;
+  static constexpr float unshift = 1.0f / (1 << shift);
+
+  // In the form that costs weigh() least.
   struct alignas(8) Statistics {
     float lse, mean;
   };
@@ -38,9 +45,13 @@ struct WgmmaAttentionGradient {
     const TensorMap *held_first, *held_second, *first, *second;
   };
 
+  static INLINE void set_up(Args, const TensorMap* q, const TensorMap* k, const TensorMap* v,
+                            const TensorMap* dy) {
+    Block::set_up(q, k, v, dy);
+  }
+
   static INLINE void run(Args args, const TensorMap* q, const TensorMap* k, const TensorMap* v,
                          const TensorMap* dy) {
-    if (THREAD == 32 * Block::warps) prefetch_map(q), prefetch_map(k), prefetch_map(v), prefetch_map(dy);
     Block::run([&] { produce(args, holds_keys ? Maps{k, v, q, dy} : Maps{q, dy, k, v}); },
                [&](int warp) { consume(args, warp); });
   }
@@ -57,38 +68,53 @@ struct WgmmaAttentionGradient {
     Schedule<Config>::for_each_step(args, [&](const Step& step) {
       const int kv_head = (unsigned)step.head / Config::group;
       const int held_head = holds_keys ? kv_head : step.head, head = holds_keys ? step.head : kv_head;
-      if (step.flags & FIRST) {
+      if ((step.flags & FIRST) && is_elected()) {
         HeldFirst::prefetch(args, maps.held_first, step.batch, held_head, step.held);
         HeldSecond::prefetch(args, maps.held_second, step.batch, held_head, step.held);
       }
-      Block::template post<First::bytes + Second::bytes + statistics_bytes>(stream, step);
-      const unsigned stage = Block::stage_address(stream.stage), landed = stream.full_barrier();
-      First::load(args, maps.first, step.batch, head, step.streamed, stage, landed);
-      Second::load(args, maps.second, step.batch, head, step.streamed, stage + First::bytes, landed);
-      if constexpr (holds_keys) {
-        asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                shared_address(Block::extra(stream.stage))),
-            "l"(statistics_at(args, step, step.streamed)), "n"(statistics_bytes), "r"(landed)
-            : "memory");
-      }
-      stream.advance();
-      if (step.flags & FIRST) {
-        buffers.producer_acquire();
-        buffers.template producer_expect<HeldFirst::bytes + HeldSecond::bytes>();
-        const unsigned to = Block::held_address(buffers), filled = buffers.full_barrier();
-        HeldFirst::load(args, maps.held_first, step.batch, held_head, step.held, to, filled);
+      if constexpr (!holds_keys)
+        if (step.flags & FIRST) prefetch_rows(args, step);
+      Block::template post<First::bytes + Second::bytes + statistics_bytes>(
+          stream, step, [&](unsigned landed) {
+            const unsigned to = Block::stage_address(stream.stage);
+            First::load(args, maps.first, step.batch, head, step.streamed, to, landed);
+            Second::load(args, maps.second, step.batch, head, step.streamed, to + First::bytes, landed);
+            if constexpr (holds_keys)
+              load_statistics(args, step, shared_address(Block::extra(stream.stage)), landed);
+          });
+      if (!(step.flags & FIRST)) return;
+      Block::template fill<HeldFirst::bytes + HeldSecond::bytes>(buffers, [&](unsigned landed) {
+        const unsigned to = Block::held_address(buffers);
+        HeldFirst::load(args, maps.held_first, step.batch, held_head, step.held, to, landed);
         HeldSecond::load(args, maps.held_second, step.batch, held_head, step.held, to + HeldFirst::bytes,
-                         filled);
-        buffers.advance();
-      }
+                         landed);
+      });
     });
-    if (THREAD % 32 == 0) Block::template post<0>(stream, {.flags = DONE});
+    Block::post_done(stream);
+  }
+
+  // What measure() will read besides dy.
+  static INLINE void prefetch_rows(Args args, const Step& step) {
+    FOR(turn, held / 32) {
+      const int row = min(step.held + 32 * turn + THREAD % 32, (int)Config::held_extent(args) - 1);
+      Point at = Tiles<Config>::pair(step, row, 0);
+      prefetch_line(Config::lse_address(args, at));
+      for (; at.element < Second::size; at.element += 64) prefetch_line(Config::y_address(args, at));
+    }
+  }
+
+  static INLINE void load_statistics(Args args, const Step& step, unsigned to, unsigned barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(statistics_at(args, step, step.streamed)), "n"(statistics_bytes), "r"(barrier)
+        : "memory");
   }
 
   static INLINE void consume(Args args, int warp) {
     typename Block::Held buffers;
     typename Block::Stream stream;
+    const Turns<Config> turns{warp / 4};
+    if (TURNS) turns.open();
 #pragma unroll 1
     for (Step step = Block::receive(stream); !(step.flags & DONE); step = Block::receive(stream)) {
       Statistics own[2];
@@ -97,23 +123,28 @@ struct WgmmaAttentionGradient {
       buffers.consumer_wait();
 #pragma unroll 1
       for (;; step = Block::receive(stream)) {
+        if (TURNS == 1 || (TURNS == 2 && (step.flags & FIRST))) turns.take();
         if (sight_of(step, warp / 4) != NONE) {
           take_step(args, step, warp, buffers, stream.stage, own, totals, value_totals);
-        } else if (step.flags & LAST) {
-          Block::release(buffers);
+        } else {
+          if (TURNS) turns.pass();
+          if (step.flags & LAST) Block::release(buffers);
+          if (TURNS == 2) turns.take();
+          if (TURNS == 2 && (step.flags & LAST)) turns.pass();
         }
         Block::release(stream);
         if (step.flags & LAST) break;
       }
       if constexpr (Config::wants_first)
         finish(args, holds_keys ? RESULT_DK : RESULT_DQ, step, warp, totals, Pairs::scale());
-      if constexpr (Config::wants_dv) finish(args, RESULT_DV, step, warp, value_totals, 1.0f);
+      if constexpr (Config::wants_dv) finish(args, RESULT_DV, step, warp, value_totals, unshift);
     }
+    if (TURNS) turns.close();
   }
 
-  // The statistics of the thread's two queries. Where scores are not computed, lse is in units of log 2.
+  // The statistics of the thread's two queries.
   static INLINE void measure(Args args, const Step& step, int warp, Statistics (&own)[2]) {
-    const Strip<Config> strip(args, step, warp);
+    const Strip<Config> strip{args, step, warp};
     FOR(half, 2) {
       Point at = Tiles<Config>::pair(step, min(strip.row(half), (int)Config::held_extent(args) - 1), 0);
       load_operand(args, OPERAND_LSE, at, &own[half].lse);
@@ -127,7 +158,8 @@ struct WgmmaAttentionGradient {
       }
     }
     FOR(half, 2) {
-      if constexpr (!Pairs::has_score) own[half].lse *= LOG2_E;
+      if constexpr (!Pairs::has_score) own[half].lse = own[half].lse * LOG2_E - shift;
+      own[half].mean *= unshift;
       FOR(bit, 2) own[half].mean += __shfl_xor_sync(~0u, own[half].mean, 1 << bit);
       if (first_column() == 0 && strip.row(half) < Config::held_extent(args))
         *statistics_at(args, step, strip.row(half)) = own[half];
@@ -140,7 +172,7 @@ struct WgmmaAttentionGradient {
     const unsigned rows = Block::held_address(buffers) + warp / 4 * 64 * 128;
     const unsigned first = Block::stage_address(stage), second = first + First::bytes;
     const bool masks = Config::always_masks || sight_of(step, warp / 4) == SOME;
-    Strip<Config> strip(args, step, warp);
+    Strip<Config> strip{args, step, warp};
     if (masks) strip.fetch_mask();
 
     const Dropout<Config> dropout(args, step, warp);
@@ -151,22 +183,26 @@ struct WgmmaAttentionGradient {
     if constexpr (Config::wants_first)
       Products::template dots<HeldSecond, Second>(gradients, rows + HeldFirst::bytes, second);
     Products::commit();
+    const Turns<Config> turns{warp / 4};
+    if (TURNS) turns.pass();
     Products::template await<0>();
     Products::pin(products);
     if constexpr (Config::wants_first) Products::pin(gradients);
     if (step.flags & LAST) Block::release(buffers);
 
-    FOR(j, count / 4) {
-      Statistics columns[2];
-      if constexpr (holds_keys)
-        load_shared4((const float*)Block::extra(stage) + 2 * (8 * j + first_column()), &columns[0].lse);
-      FOR(n, 4) {
-        const int i = 4 * j + n;
-        weigh(args, strip.at(i), holds_keys ? columns[i % 2] : own[half_of(i)], dropout.factor(i),
-              products[i], gradients[i]);
+    strip.specialized([&](const Strip<Config>& pairs) {
+      FOR(j, count / 4) {
+        Statistics columns[2];
+        if constexpr (holds_keys)
+          load_shared4((const float*)Block::extra(stage) + 2 * (8 * j + first_column()), &columns[0].lse);
+        FOR(n, 4) {
+          const int i = 4 * j + n;
+          weigh(args, pairs.at(i), holds_keys ? columns[i % 2] : own[half_of(i)], dropout.factor(i),
+                products[i], gradients[i]);
+        }
       }
-    }
-    if (masks) FOR(i, count) if (!strip.is_visible(i)) products[i] = gradients[i] = 0.0f;
+      if (masks) FOR(i, count) if (!pairs.is_visible(i)) products[i] = gradients[i] = 0.0f;
+    });
 
     unsigned weights[count / 8][4], value_weights[count / 8][4];
     if constexpr (Config::wants_first) {
@@ -177,11 +213,13 @@ struct WgmmaAttentionGradient {
       pack_operand<Element>(products, value_weights);
       Products::pin(value_weights), Products::pin(value_totals);
     }
+    if (TURNS == 2) turns.take();
     Products::begin();
     if constexpr (Config::wants_first) Products::template add_weighted<First>(totals, weights, first);
     if constexpr (Config::wants_dv)
       Products::template add_weighted<Second>(value_totals, value_weights, second);
     Products::commit();
+    if (TURNS == 2 && (step.flags & LAST)) turns.pass();
     Products::template await<0>();
     if constexpr (Config::wants_first) Products::pin(totals);
     if constexpr (Config::wants_dv) Products::pin(value_totals);
@@ -192,10 +230,10 @@ struct WgmmaAttentionGradient {
   static INLINE void weigh(Args args, Point at, Statistics query, float dropout, float& product,
                            float& gradient) {
     const float score = Pairs::score(args, at, product);
-    const float exponent = Pairs::has_score ? op_subtract(score, query.lse) * LOG2_E
+    const float exponent = Pairs::has_score ? fmaf(op_subtract(score, query.lse), LOG2_E, shift)
                                             : fmaf(product, Pairs::scale() * LOG2_E, -query.lse);
-    const float probability = quick_exp2(op_min(exponent, 0.0f));
-    gradient = probability * (dropout * gradient - query.mean);
+    const float probability = quick_exp2(op_min(exponent, shift));
+    gradient = probability * (dropout * unshift * gradient - query.mean);
     if constexpr (Pairs::has_score) gradient *= Pairs::slope(args, at, product);
     product = probability * dropout;
     if (Pairs::has_score && score == -INFINITE) product = gradient = 0.0f;
@@ -205,7 +243,7 @@ struct WgmmaAttentionGradient {
   template <int Count>
   static INLINE void finish(Args args, int result, const Step& step, int warp, const float (&totals)[Count],
                             float scale) {
-    const Strip<Config> strip(args, step, warp);
+    const Strip<Config> strip{args, step, warp};
     Block::template store<2 * Count>(args, result, step, warp, [&](int i) {
       return holds_keys && Config::has_lengths && strip.row(half_of(i)) >= step.length ? 0.0f
                                                                                        : totals[i] * scale;
