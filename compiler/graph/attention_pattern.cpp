@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -67,6 +68,9 @@ class Matcher {
         softmax.attributes.at("axis") != shape_of(scores).size() - 1)
       return std::nullopt;
     const Operation& first = *producer_of(from_product.front());
+    if (!have_same_matrices(shape_of(scores), shape_of(from_product.front())) ||
+        !have_same_matrices(shape_of(scores), shape_of(weights)))
+      return std::nullopt;
     inner_ = {&mixing_, &softmax};
     for (const Operation* each : {&first, &softmax, &mixing_})
       pattern_.operations.push_back(static_cast<size_t>(each - graph_.operations.data()));
@@ -90,12 +94,18 @@ class Matcher {
     return producer ? &graph_.operations[*producer] : nullptr;
   }
 
-  /// Whether each element of the operation's result follows from the same one of that input.
-  bool keeps_pairs(const Operation& operation, ValueId input) const {
-    const Sizes& shape = shape_of(operation.results.front());
+  /// Whether each element of the operation's result follows from the one of that input which has the same
+  /// place in row-major order.
+  bool keeps_order(const Operation& operation, ValueId input) const {
+    const Sizes& from = shape_of(input);
+    if (operation.op == "transpose") {
+      Shape perm = operation.attributes.at("perm");
+      std::erase_if(perm, [&](int64_t axis) { return from[axis] == 1; });
+      return std::ranges::is_sorted(perm);
+    }
     const bool is_pointwise = operation.op == "elementwise" || operation.op == "cast";
     return (is_pointwise || operation.op == "reshape" || operation.op == "broadcast") &&
-           have_same_matrices(shape, shape_of(input)) && product(shape) == product(shape_of(input));
+           product(shape_of(operation.results.front())) == product(from);
   }
 
   /// From the result of the nearest such operator to the value. Empty if there is none.
@@ -107,7 +117,7 @@ class Matcher {
       if (operation == nullptr) continue;
       if (operation->op == op) return {path.rbegin(), path.rend()};
       for (const auto& [name, input] : operation->inputs) {
-        if (keeps_pairs(*operation, input)) paths.emplace_back(path).push_back(input);
+        if (keeps_order(*operation, input)) paths.emplace_back(path).push_back(input);
       }
     }
     return {};
@@ -117,7 +127,7 @@ class Matcher {
     const Operation* operation = producer_of(value);
     if (value == source || operation == nullptr || --budget < 0) return value == source;
     return std::ranges::any_of(operation->inputs, [&](const auto& input) {
-      return keeps_pairs(*operation, input.second) && follows_from(source, input.second, budget);
+      return keeps_order(*operation, input.second) && follows_from(source, input.second, budget);
     });
   }
 
@@ -145,7 +155,7 @@ class Matcher {
       if (node.op.code != Op::load || value == source) return leaf(operation, node);
       const ValueId input = operation.inputs.at(node.name);
       int budget = kMostInlined;
-      if (!keeps_pairs(operation, input) || !follows_from(source, input, budget))
+      if (!keeps_order(operation, input) || !follows_from(source, input, budget))
         return leaf(operation, node);
       is_refused_ = is_refused_ || ++inlined_ > kMostInlined;
       return is_refused_ ? node : inlined(input, source, leaf);
@@ -189,13 +199,14 @@ class Matcher {
 
   bool read_scores(ValueId first, ValueId scores) {
     const Syntax syntax = inlined(scores, first, [&](const Operation& reader, const Syntax& node) {
-      return further_syntax(reader, node, stack_of(shape_of(reader.results.front())));
+      const Sizes& shape = shape_of(reader.results.front());
+      is_refused_ = is_refused_ || !have_same_matrices(shape, pattern_.pairs);
+      return is_refused_ ? node : further_syntax(reader, node, stack_of(shape));
     });
     const std::optional<ScoreRule> rule = is_refused_ ? std::nullopt : ScoreRule::of(syntax);
     if (!rule) return false;
-    const double scale = pattern_.rule.scale;
     pattern_.rule = *rule;
-    pattern_.rule.scale *= scale;
+    pattern_.rule.scale *= pattern_.q.factor * pattern_.k.factor;
     return true;
   }
 
@@ -230,35 +241,46 @@ class Matcher {
     return syntax_of(fmt::format("index({})", 4 - back));
   }
 
-  /// Goes back through what attention does itself. The factors on the way multiply `scale`, if there is one.
-  Operand origin_of(Operand operand, double* scale, bool takes_repeats) const {
-    for (const Operation* operation = nullptr; (operation = producer_of(operand.value)) != nullptr;) {
-      if (operation->inputs.size() != 1) break;
-      const ValueId input = operation->inputs.begin()->second;
-      const Sizes& from = shape_of(input);
-      const Sizes& to = shape_of(operand.value);
-      const DType dtype = dtype_of(operand.value);
-      if (!is_ordinary_float(dtype_of(input)) || (dtype != dtype_of(input) && dtype != DType::float32)) break;
-      if (operation->op == "transpose") {
-        Shape perm = operation->attributes.at("perm");
-        std::swap(perm.end()[-1], perm.end()[-2]);
-        if (!std::ranges::is_sorted(perm)) break;
-        operand.is_transposed = !operand.is_transposed;
-      } else if (keeps_pairs(*operation, input)) {
-        Syntax syntax = own_syntax(*operation);
-        substitute(syntax,
-                   [](const Syntax& node) { return node.op.code == Op::load ? ScoreRule::product() : node; });
-        const std::optional<ScoreRule> rule = ScoreRule::of(std::move(syntax));
-        if (!rule || rule->score || rule->visible || (scale == nullptr && rule->scale != 1)) break;
-        if (scale != nullptr) *scale *= rule->scale;
-      } else {
-        const bool may_repeat = takes_repeats && operation->op == "broadcast" && have_same_matrices(from, to);
-        const std::optional<Size> repeats = may_repeat ? repeats_of(from, to) : std::nullopt;
-        if (!repeats) break;
-        operand.repeats = operand.repeats * *repeats;
-      }
-      operand.value = input;
+  /// The constant by which an operation multiplies its only input, if it does nothing else.
+  std::optional<double> factor_of(const Operation& operation) const {
+    Syntax syntax = own_syntax(operation);
+    substitute(syntax,
+               [](const Syntax& node) { return node.op.code == Op::load ? ScoreRule::product() : node; });
+    const std::optional<ScoreRule> rule = ScoreRule::of(std::move(syntax));
+    return rule && !rule->score && !rule->visible ? std::optional(rule->scale) : std::nullopt;
+  }
+
+  /// The operand before its last operation, if attention can do that itself.
+  std::optional<Operand> step_back(Operand operand, bool takes_factors, bool takes_repeats) const {
+    const Operation* operation = producer_of(operand.value);
+    if (operation == nullptr || operation->inputs.size() != 1) return std::nullopt;
+    const ValueId result = std::exchange(operand.value, operation->inputs.begin()->second);
+    const DType dtype = dtype_of(operand.value);
+    if (!is_ordinary_float(dtype) || (dtype_of(result) != dtype && dtype_of(result) != DType::float32))
+      return std::nullopt;
+
+    if (operation->op == "transpose") {
+      Shape perm = operation->attributes.at("perm");
+      std::swap(perm.end()[-1], perm.end()[-2]);
+      operand.is_transposed = !operand.is_transposed;
+      return std::ranges::is_sorted(perm) ? std::optional(operand) : std::nullopt;
     }
+    if (!have_same_matrices(shape_of(operand.value), shape_of(result))) return std::nullopt;
+    if (keeps_order(*operation, operand.value)) {
+      const std::optional<double> factor = factor_of(*operation);
+      if (!factor || (!takes_factors && factor != 1)) return std::nullopt;
+      operand.factor *= *factor;
+      return operand;
+    }
+    if (!takes_repeats || operation->op != "broadcast") return std::nullopt;
+    const std::optional<Size> repeats = repeats_of(shape_of(operand.value), shape_of(result));
+    if (!repeats) return std::nullopt;
+    operand.repeats = operand.repeats * *repeats;
+    return operand;
+  }
+
+  Operand origin_of(Operand operand, bool takes_factors, bool takes_repeats) const {
+    while (const auto earlier = step_back(operand, takes_factors, takes_repeats)) operand = *earlier;
     return operand;
   }
 
@@ -272,12 +294,11 @@ class Matcher {
     if (q_repeats != Size(1) || !k_repeats || !v_repeats || product(stack_of(result)) != matrices)
       return false;
 
-    double& scale = pattern_.rule.scale = 1;
-    pattern_.q = origin_of({first.inputs.at("a"), flag(first, "transpose_a")}, &scale, false);
+    pattern_.q = origin_of({first.inputs.at("a"), flag(first, "transpose_a")}, true, false);
     pattern_.k =
-        origin_of({first.inputs.at("b"), !flag(first, "transpose_b"), *k_repeats}, &scale, takes_repeats);
+        origin_of({first.inputs.at("b"), !flag(first, "transpose_b"), *k_repeats}, true, takes_repeats);
     pattern_.v =
-        origin_of({mixing_.inputs.at("b"), flag(mixing_, "transpose_b"), *v_repeats}, nullptr, takes_repeats);
+        origin_of({mixing_.inputs.at("b"), flag(mixing_, "transpose_b"), *v_repeats}, false, takes_repeats);
     const Size repeats = pattern_.k.repeats;
     if (repeats != pattern_.v.repeats || repeats.is_ranged()) return false;
 
@@ -287,7 +308,7 @@ class Matcher {
     Size heads = repeats;
     for (const ValueId guide : guides) {
       const Sizes stack = stack_of(shape_of(guide));
-      if (stack.size() < 2) continue;
+      if (stack.size() < 2 || product(stack) != matrices) continue;
       const Size own = product({stack.begin() + 1, stack.end()});
       if (own.is_ranged() || own.value() % repeats.value() != 0) continue;
       heads = own;

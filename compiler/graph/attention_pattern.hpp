@@ -16,6 +16,7 @@ struct AttentionPattern {
     ValueId value = 0;
     bool is_transposed = false;  ///< Its columns are the vectors.
     Size repeats = 1;            ///< How many of the product's matrices in a row read each of its own.
+    double factor = 1;           ///< The rule has it already.
   };
   /// A further input of the rule, which broadcasts to scores that have these leading axes.
   struct Input {

@@ -2,6 +2,8 @@
 
 #include "compiler/region/attention.hpp"
 
+#include <numeric>
+
 #include "compiler/region/builder.hpp"
 #include "compiler/region/tile_bounds.hpp"
 
@@ -95,15 +97,37 @@ Attention RegionBuilder::describe_attention(const Node& node) {
 
 void RegionBuilder::write_attention(const Graph::Output& output, const Node& result) {
   const Attention::Result which = op_of(result).result;
-  if (output.tensor.shape != result.value.shape) throw Misfit("only attention's own shape can be written");
+  const Sizes& shape = result.value.shape;
   const Expressions point =
-      point_at(which >= Attention::Result::dk ? key_loops(false) : query_loops(), result.value.shape);
+      point_at(which >= Attention::Result::dk ? key_loops(false) : query_loops(), shape);
   // A write may use its own result alone, and no value that an earlier write has made of another.
   inlined_.clear();
   std::vector<uint64_t> place{result.value.node};
   for (const Expression& coordinate : point) place.push_back(algebra_.normalized(coordinate).id());
   inlined_.emplace(std::move(place), Attention::value_of(which));
-  write(output, point, 0);
+
+  // The output may be a view of the result, such as its heads side by side. Only one order of the axes leads
+  // each of its elements back to the result's own.
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (bool is_new = product(shape) == product(output.tensor.shape); is_new;
+       is_new = std::ranges::next_permutation(order).found) {
+    Expressions coordinates;
+    Sizes extents;
+    for (const size_t axis : order) {
+      coordinates.push_back(point[axis]);
+      extents.push_back(shape[axis]);
+    }
+    RegionBuilder tried = *this;
+    try {
+      tried.write(output, reshaped(coordinates, extents, output.tensor.shape), 0);
+    } catch (const Misfit&) {
+      continue;
+    }
+    *this = std::move(tried);
+    return;
+  }
+  throw Misfit("only pointwise operators, transposes and merged axes may follow attention in its kernel");
 }
 
 Region RegionBuilder::finish_attention(std::vector<size_t>& outputs) && {

@@ -40,6 +40,11 @@ class Spelling:
         if seed % 2:
             weights = self.add("elementwise", weights, expr="where(isnan(x), 0, x)")
         self.result = self.add("matmul", {"a": self.reshape(weights, *stack, QUERIES, KEYS), "b": v})
+        if seed % 3 == 0:
+            heads = self.reshape(self.result, BATCH, HEADS, QUERIES, SIZE)
+            self.result = self.reshape(
+                self.add("transpose", heads, perm=[0, 2, 1, 3]), BATCH, QUERIES, HEADS * SIZE
+            )
 
     def add(self, op, inputs, **attributes):
         self.nodes.append(
@@ -72,6 +77,9 @@ def operators_of(plan):
 def test_a_random_spelling_becomes_attention_and_keeps_its_results(daemon, backend, seed):
     plan = check(daemon.url, backend, Spelling(seed).workload())
     assert operators_of(plan) & {"attention", "softmax", "matmul"} == {"attention"}
+    assert "attention" in [node["op"] for node in plan["regions"][-1]["workload"]["nodes"]], (
+        "its result is copied"
+    )
 
 
 def test_a_float16_bias_swallows_the_scores_of_a_row_that_it_hides_wholly(daemon):

@@ -85,6 +85,18 @@ TEST(FindAttention, ReadsOperandsFromBeforeTheirScalesAndRepeats) {
       {"op": "reshape", "inputs": {"x": 0}, "shape": [16, 512, 64]}])"));
 }
 
+TEST(FindAttention, SeesThroughTheViewsOfAnEinsumButNotThroughATranspose) {
+  const auto kernels_with = [](const Shape& perm) {
+    Layer layer;
+    const Json turned =
+        layer.node("transpose", {{"x", layer.reshape(layer.scores(), {16, 512, 1, 512})}}, {{"perm", perm}});
+    return kernels_of(
+        layer.found({{"y", layer.mixed(layer.softmax(layer.reshape(turned, {2, 8, 512, 512})))}}));
+  };
+  EXPECT_THAT(kernels_with({0, 1, 3, 2}), ElementsAre("attention"));
+  EXPECT_THAT(kernels_with({0, 3, 2, 1}), ElementsAre("matmul", "softmax", "matmul"));
+}
+
 TEST(FindAttention, LooksForEmptyRowsUnlessTheGraphGuardsThem) {
   const auto kernels_with = [](const std::string& guard) {
     Layer layer;
