@@ -84,12 +84,14 @@ double CostModel::transfer_us(const ResourceUsage& usage) const {
   return std::max(cache_cycles / cycles_per_us_, memory_us);
 }
 
-double CostModel::gpu_time_us(const ResourceUsage& usage) const {
+int64_t CostModel::units_for(int64_t cluster) const {
   // Units come in groups that large clusters do not divide: 132 hold 120 blocks in fours, and 112 in eights.
-  const int64_t idle = usage.cluster > 2 ? limits().units * (usage.cluster + 2) / 66 : 0;
-  const int64_t units = limits().units - idle;
+  return limits().units - (cluster > 2 ? limits().units * (cluster + 2) / 66 : 0);
+}
+
+double CostModel::gpu_time_us(const ResourceUsage& usage) const {
   // The busiest unit decides.
-  const int64_t unit_blocks = ceil_div(usage.blocks, units);
+  const int64_t unit_blocks = ceil_div(usage.blocks, units_for(usage.cluster));
   const int64_t resident = resident_blocks(usage);
   const auto blocks = static_cast<double>(unit_blocks);
   const double waves = unit_blocks > 4 * resident ? blocks / static_cast<double>(resident)

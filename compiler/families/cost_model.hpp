@@ -43,6 +43,9 @@ class CostModel {
                                             : limits().max_shared_bytes;
   }
 
+  double cycles_per_us() const { return cycles_per_us_; }
+  /// The units that clusters of so many blocks can fill.
+  int64_t units_for(int64_t cluster) const;
   int64_t unit_registers() const;
   /// 16-bit multiply-adds that a unit does in a cycle by `mma.sync`, with float32 sums.
   double mma_rate() const;

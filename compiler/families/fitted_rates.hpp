@@ -69,6 +69,18 @@ inline constexpr double kSharedLineUs = 0.008;
 /// The same where they share a sector.
 inline constexpr double kSharedSectorUs = 0.033;
 
+// Attention by mma.sync.
+inline constexpr double kAttentionBytesPerCycle = 48;
+inline constexpr double kAttentionIssueSlowdown = 1.8;
+inline constexpr double kAttentionTensorSlowdown = 2;
+/// A lone warp's time for a tile, and for each of its instructions.
+inline constexpr double kAttentionTileCycles = 535;
+inline constexpr double kAttentionCyclesPerInstruction = 1.25;
+inline constexpr double kAttentionLatencyShare = 1.84;
+inline constexpr double kAttentionClusterCycles = 1400;
+/// Of the splits' results, which are written and read again.
+inline constexpr double kAttentionPartialBytesPerUs = 950e3;
+
 // Reductions that go back into their rows.
 /// What a unit loses while its only block sums a row, and so moves no memory.
 inline constexpr double kRowsIdleShare = 0.2;

@@ -87,6 +87,32 @@ TEST(AttentionRegion, SplitsTheKeysOfAShortDecode) {
   EXPECT_GT(std::get<int64_t>(space_for(workload, hopper(), {})->proposals().at(0).at("splits")), 8);
 }
 
+TEST(AttentionRegion, TakesTensorCoresForEveryHeadFromAmpereOn) {
+  for (const DeviceInfo& device : {ampere(), blackwell()}) {
+    for (const int size : {40, 128, 256}) {
+      for (const std::string op : {"attention", "attention_grad"}) {
+        const Workload workload = workload_from(fmt::format(
+            R"x({{"op": "{0}", "dtype": "bfloat16", "causal": true, "score": "tanh(score)",
+                  "inputs": {{"q": [2, 8, 1024, {1}], "k": [2, 2, 1024, {1}], "v": [2, 2, 1024, {1}]}}}})x",
+            op, size));
+        EXPECT_EQ(to_string(space_for(workload, device, {})->proposals().at(0).at("family")),
+                  op == "attention" ? "mma_attention" : "mma_attention_gradient")
+            << device.name << ' ' << size;
+      }
+    }
+  }
+}
+
+TEST(AttentionRegion, DecodesWithAShortCacheInOneLaunchOnHopper) {
+  const Workload workload = workload_from(
+      R"({"op": "attention", "dtype": "bfloat16",
+          "inputs": {"q": [1, 32, 1, 64], "k": [1, 8, 1024, 64], "v": [1, 8, 1024, 64], "mask": [1, 1, 1, 1024]}})");
+  const auto space = space_for(workload, hopper(), {});
+  const Candidate first = std::get<Candidate>(space->lower(space->proposals().at(0)));
+  ASSERT_EQ(first.steps.size(), 1);
+  EXPECT_GE(first.steps[0].launch.grid[0], 32);
+}
+
 Workload random_attention(RandomWorkloads& random) {
   const auto chance = [&](int64_t one_in) { return random.between(1, one_in) == 1; };
   const auto pick = [&](const Json& choices) {

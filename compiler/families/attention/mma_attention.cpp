@@ -1,10 +1,10 @@
 // The host's side of kernels/attention/mma_attention.cu and join_splits.cu.
 
 #include <algorithm>
-#include <array>
 
 #include "compiler/families/attention/operand_tiles.hpp"
 #include "compiler/families/attention/pairs_config.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -72,6 +72,8 @@ class MmaAttention final : public Family {
     if (block.warps() < 2 || block.warps() > kMostWarps ||
         block.tile_rows() >= 2 * std::max<int64_t>(rows_, 16))
       return false;
+    // A cluster gains nothing if there is a second launch anyway.
+    if (block.cluster > 1 && block.splits > 1) return false;
     return sharers == 1 || ((sharers - 1) * block.tile_keys() < keys_ &&
                             blocks(block) < kManyBlocks * problem_.model.limits().units);
   }
@@ -82,11 +84,12 @@ class MmaAttention final : public Family {
     if (registers(block, false) > kMostRegisters) return "the sums do not fit in registers";
     if (shared_bytes(block) > problem_.model.limits().max_shared_bytes)
       return "the tiles do not fit in shared memory";
-    const double time = problem_.model.time_us(usage(block));
+    const double time = tiles_.time_us(usage(block), loop(block));
     if (block.splits == 1) return time;
     if (partial_floats(block.splits).high() > problem_.scratch_allowance() / size_of(DType::float32))
       return "the splits' results take too much scratch";
-    return time + problem_.model.time_us(join_usage(block.splits));
+    const auto bytes = static_cast<double>(partial_floats(block.splits).high() * size_of(DType::float32));
+    return time + rates::kGpuLaunchUs + (bytes / rates::kAttentionPartialBytesPerUs);
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
@@ -147,40 +150,27 @@ class MmaAttention final : public Family {
   }
 
   ResourceUsage usage(const Arrangement& block) const {
-    const CostModel& model = problem_.model;
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const int64_t threads = 32 * block.warps();
-    const double tiles = real(ceil_div(keys_, block.tile_keys() * block.cluster * block.splits));
-    const double tile_bytes = real(2 * block.tile_keys() * (size_ + value_size_));
+    return {.blocks = blocks(block),
+            .cluster = block.cluster,
+            .threads = 32 * block.warps(),
+            .registers = registers(block, holds_queries(block)),
+            .shared_bytes = shared_bytes(block)};
+  }
 
-    // For one warp and one tile.
-    const double squares = real(block.warp_keys * (size_ + value_size_) / 256);
-    const double reads = squares + (holds_queries(block) ? 0 : real(block.strips * size_ / 16));
-    const double products = 2 * squares * real(block.strips);
-    const double weighing =
-        real(block.strips) *
-        (30 + real(value_size_ / 2) + (real(block.warp_keys / 2) * (5 + tiles_.pair_instructions())));
-    const double loading = tiles_.load_instructions(std::array{Operand::k, Operand::v}) *
-                           real(block.tile_keys()) / real(threads);
-    const double instructions = 50 + reads + products + weighing + loading;
-    const double ends =
-        300 + real(block.strips * value_size_ / 2) +
-        real(ceil_div(most_rows(block) * value_size_, 8 * threads) * (40 + (20 * block.key_warps)));
-
-    ResourceUsage usage{.blocks = blocks(block),
-                        .cluster = block.cluster,
-                        .threads = threads,
-                        .registers = registers(block, holds_queries(block)),
-                        .shared_bytes = shared_bytes(block),
-                        .instructions = ends + (tiles * instructions),
-                        .l1_cycles = tiles * ((4 * reads * real(block.warps())) + (tile_bytes / 128)),
-                        .tensor_cycles = tiles * products * real(block.warps()) * 2048 / model.mma_rate(),
-                        .cache_bytes = real(blocks(block)) * tiles * tile_bytes,
-                        .memory_bytes = tiles_.memory_bytes()};
-    const double latency = model.latency_cycles(usage.memory_bytes);
-    const double tile = std::max(lone_warp_cycles(instructions), latency / real(block.stages - 1));
-    usage.lone_cycles = latency + lone_warp_cycles(ends) + (tiles * tile) + (block.cluster > 1 ? 1000 : 0);
-    return usage;
+  OperandTiles::Loop loop(const Arrangement& block) const {
+    const int64_t items = ceil_div(most_rows(block) * value_size_, 8 * 32 * block.warps());
+    return {
+        .held = block.tile_rows(),
+        .streamed = block.tile_keys(),
+        .sharers = block.cluster * block.splits,
+        .stages = block.stages,
+        .surveys_keys = surveys_keys(block),
+        .strips = block.strips,
+        .streamed_squares = block.warp_keys * (size_ + value_size_) / 256,
+        .held_squares = holds_queries(block) ? 0 : block.strips * size_ / 16,
+        .pairs = 16 * block.strips * block.warp_keys,
+        .instructions = 50 + (block.strips * (30 + ((value_size_ + (5 * block.warp_keys)) / 2))),
+        .end_instructions = 300 + (block.strips * value_size_ / 2) + (items * (40 + (20 * block.key_warps)))};
   }
 
   Size partial_floats(const Size& splits) const {
@@ -189,15 +179,6 @@ class MmaAttention final : public Family {
   Size join_blocks() const {
     return ceil_div(tiles_.groups() * tiles_.rows() * (attention_.value_size / tiles_.vector()),
                     kJoinThreads / kJoinLanes);
-  }
-  ResourceUsage join_usage(int64_t splits) const {
-    const auto turns = static_cast<double>(ceil_div(splits, 4 * kJoinLanes));
-    return {.blocks = join_blocks().value(),
-            .threads = kJoinThreads,
-            .registers = 64,
-            .instructions = 120 + (100 * turns),
-            .round_trips = turns,
-            .memory_bytes = 4 * static_cast<double>(partial_floats(splits).value())};
   }
 
   Step join_step(const Memory& partials, const Size& splits) const {

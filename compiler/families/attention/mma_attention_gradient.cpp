@@ -1,7 +1,6 @@
 // The host's side of kernels/attention/mma_gradient.cu and row_statistics.cu.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -80,7 +79,7 @@ class MmaAttentionGradient final : public Family {
       if (registers(pass) > kMostRegisters) return "the sums do not fit in registers";
       if (shared_bytes(pass) > model.limits().max_shared_bytes)
         return "the tiles do not fit in shared memory";
-      time += model.time_us(usage(pass));
+      time += tiles_.time_us(usage(pass), loop(pass));
     }
     return time;
   }
@@ -142,36 +141,25 @@ class MmaAttentionGradient final : public Family {
   }
 
   ResourceUsage usage(const Pass& pass) const {
-    const CostModel& model = problem_.model;
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const int64_t threads = 32 * pass.warps;
-    const double tiles = real(streamed_tiles(pass));
-    const double tile_bytes = real(2 * pass.streamed * (size_ + value_size_));
+    return {.blocks = blocks(pass).high(),
+            .threads = 32 * pass.warps,
+            .registers = registers(pass),
+            .shared_bytes = shared_bytes(pass)};
+  }
 
-    // For one warp and one tile.
+  OperandTiles::Loop loop(const Pass& pass) const {
     const int64_t multiplied = size_ + (pass.wants_first ? value_size_ : 0);
-    const double squares = real(pass.streamed * (multiplied + summed(pass)) / 256);
-    const double reads = squares + real(pass.strips * multiplied / 16);
-    const double products = 2 * squares * real(pass.strips);
-    const double weighing = real(pass.strips * pass.streamed / 2) * (10 + tiles_.pair_instructions());
-    const double loading =
-        tiles_.load_instructions(std::array{Operand::k, Operand::v}) * real(pass.streamed) / real(threads);
-    const double instructions = 60 + reads + products + weighing + loading;
-    const double ends = 300 + real(3 * pass.strips * summed(pass));
-
-    ResourceUsage usage{.blocks = blocks(pass).value(),
-                        .threads = threads,
-                        .registers = registers(pass),
-                        .shared_bytes = shared_bytes(pass),
-                        .instructions = ends + (tiles * instructions),
-                        .l1_cycles = tiles * ((4 * reads * real(pass.warps)) + (tile_bytes / 128)),
-                        .tensor_cycles = tiles * products * real(pass.warps) * 2048 / model.mma_rate(),
-                        .memory_bytes = tiles_.memory_bytes()};
-    usage.cache_bytes = real(usage.blocks) * tiles * tile_bytes;
-    const double latency = model.latency_cycles(usage.memory_bytes);
-    usage.lone_cycles =
-        latency + lone_warp_cycles(ends) + (tiles * std::max(lone_warp_cycles(instructions), latency));
-    return usage;
+    return {.holds_keys = pass.holds_keys,
+            .held = pass.held(),
+            .streamed = pass.streamed,
+            .stages = kStages,
+            .surveys_keys = surveys_keys(pass),
+            .strips = pass.strips,
+            .streamed_squares = pass.streamed * (multiplied + summed(pass)) / 256,
+            .held_squares = pass.strips * multiplied / 16,
+            .pairs = 16 * pass.strips * pass.streamed,
+            .instructions = 60 + (5 * pass.strips * pass.streamed),
+            .end_instructions = 300 + (3 * pass.strips * summed(pass))};
   }
 
   /// Two for each row. Each group's begin where cp.async can copy them.

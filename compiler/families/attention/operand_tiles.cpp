@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include <fmt/format.h>
 
 #include "compiler/families/attention/pairs_config.hpp"
 #include "compiler/families/cuda_template.hpp"
+#include "compiler/families/fitted_rates.hpp"
 #include "compiler/families/operation_code.hpp"
 #include "compiler/region/tile_bounds.hpp"
 
@@ -56,6 +58,7 @@ OperandTiles::OperandTiles(const Problem& problem)
       groups_(attention().batches * attention().kv_heads),
       rows_(attention().rows()),
       vector_(widest_dividing(std::gcd(attention().size, attention().value_size), kChunk)),
+      mask_(MaskProfile::of(problem.region)),
       memory_bytes_(attention_bytes(problem.region)) {
   const Region& region = problem.region;
   for (const Access& operand : attention().operands)
@@ -81,11 +84,61 @@ int64_t OperandTiles::size_of(Operand operand) const {
   return operand == Operand::q || operand == Operand::k ? attention().size : attention().value_size;
 }
 
-double OperandTiles::load_instructions(std::span<const Operand> operands) const {
+int64_t OperandTiles::load_instructions(bool holds_keys) const {
   int64_t each = attention().paging ? 12 : 2;
-  for (const Operand operand : operands)
+  for (const Operand operand : {holds_keys ? Operand::q : Operand::k, holds_keys ? Operand::dy : Operand::v})
     each += 2 + (ceil_div(size_of(operand), 64) * (is_aligned(operand) ? 1 : 48));
-  return static_cast<double>(8 * each);
+  return 8 * each;
+}
+
+double OperandTiles::time_us(const ResourceUsage& launch, const Loop& loop) const {
+  const CostModel& model = problem_.model;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double warps = real(launch.threads / 32);
+
+  // What one block asks of its unit for one tile.
+  const double bytes = real(2 * loop.streamed * (padded(attention().size) + padded(attention().value_size)));
+  const double reads = real(loop.streamed_squares + loop.held_squares);
+  const double products = real(2 * loop.strips * loop.streamed_squares);
+  const double instructions =
+      real(loop.instructions) + reads + products + (real(loop.pairs) / 32 * pair_instructions_) +
+      (real(load_instructions(loop.holds_keys) * loop.streamed) / real(launch.threads));
+  const double stream_cycles = bytes / rates::kAttentionBytesPerCycle;
+  const double pipes =
+      overlapped({rates::kAttentionIssueSlowdown * instructions * warps / 4,
+                  rates::kAttentionTensorSlowdown * products * warps * 2048 / model.mma_rate(),
+                  (4 * reads * warps) + (bytes / 128), stream_cycles});
+
+  // Operands are only read, so more of them stay in the cache than of most kernels' tensors.
+  const double memory_bytes = 4 * memory_bytes_ < 3 * real(model.limits().cache_bytes) ? 0 : memory_bytes_;
+  const double latency = model.latency_cycles(memory_bytes);
+  const double ends = (latency * (loop.surveys_keys ? 2 : 1)) +
+                      lone_warp_cycles(real(loop.end_instructions)) +
+                      (launch.cluster > 1 ? rates::kAttentionClusterCycles : 0);
+  const auto wave_cycles = [&](int64_t blocks, double tiles) {
+    const double tile =
+        overlapped({(rates::kAttentionCyclesPerInstruction * instructions) + rates::kAttentionTileCycles,
+                    real(blocks) * pipes, rates::kAttentionLatencyShare * latency / real(loop.stages - 1)});
+    return blocks == 0 ? 0 : ends + (real(blocks) * stream_cycles) + (tiles * tile);
+  };
+
+  const int64_t stride = loop.streamed * loop.sharers;
+  const double all = real(ceil_div((loop.holds_keys ? rows_ : attention().keys).high(), stride));
+  // A tile that an edge of the mask crosses counts whole.
+  const double edges =
+      mask_.edges * real((loop.held / (loop.holds_keys ? 1 : attention().group)) + stride) / real(2 * stride);
+  const auto tiles_of = [&](double share) { return std::clamp((all * share) + edges, 1.0, all); };
+  const int64_t blocks = ceil_div(launch.blocks, model.units_for(launch.cluster));
+  const int64_t resident = model.resident_blocks(launch);
+  const double cycles =
+      std::max((real(blocks / resident) * wave_cycles(resident, tiles_of(mask_.share))) +
+                   wave_cycles(blocks % resident, tiles_of(mask_.share)),
+               wave_cycles(1, tiles_of(loop.holds_keys ? mask_.busiest_key : mask_.busiest_query)));
+
+  const double memory_us = model.transfer_us({.blocks = model.limits().units, .memory_bytes = memory_bytes});
+  // Copies run so far ahead that these two overlap better than a unit's pipes do.
+  return rates::kGpuLaunchUs +
+         std::sqrt(overlapped({std::pow(cycles / model.cycles_per_us(), 2), std::pow(memory_us, 2)}));
 }
 
 void OperandTiles::add_sizes(KernelWriter& writer) const {

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "compiler/families/attention/attention_code.hpp"
+#include "compiler/families/attention/mask_profile.hpp"
 #include "compiler/families/family.hpp"
 
 namespace kernmill::compiler {
@@ -34,14 +35,28 @@ class OperandTiles {
   /// Whether a block that takes so many tiles of keys gains by reading a mask ahead of their loads.
   bool surveys_keys(int64_t tiles) const { return may_see_key_ && tiles > 2; }
 
-  /// What all threads together issue to load one vector of each of these.
-  double load_instructions(std::span<const Operand> operands) const;
-  /// For each pair: of the score, its derivative and dropout, and on average of the mask.
-  double pair_instructions() const { return pair_instructions_; }
   /// What a thread needs for addresses and expressions.
   int64_t spare_registers() const { return spare_registers_; }
-  /// The distinct bytes of the operands and the results.
-  double memory_bytes() const { return memory_bytes_; }
+
+  /// What a launch's blocks do: each holds some vectors, and streams tiles of the other kind past them.
+  struct Loop {
+    bool holds_keys = false;
+    int64_t held = 0;
+    int64_t streamed = 0;  ///< In a tile.
+    int64_t sharers = 1;   ///< The blocks that take those tiles in turns.
+    int64_t stages = 2;
+    bool surveys_keys = false;
+    /// For one warp and one tile: its strips, the squares of 16 by 16 that it reads of the tile and of what
+    /// is held, its pairs, and its other instructions.
+    int64_t strips = 1;
+    int64_t streamed_squares = 0;
+    int64_t held_squares = 0;
+    int64_t pairs = 0;
+    int64_t instructions = 0;
+    int64_t end_instructions = 0;  ///< Of a warp, before and after all tiles.
+  };
+  /// `launch` has the grid, the threads, the registers and the shared memory.
+  double time_us(const ResourceUsage& launch, const Loop& loop) const;
 
   /// Gives a Config `vector`, `value_size`, groups() and rows().
   void add_sizes(KernelWriter& writer) const;
@@ -55,6 +70,8 @@ class OperandTiles {
 
   int64_t size_of(Operand operand) const;
   bool is_aligned(Operand operand) const { return aligned_.at(operand); }
+  /// What all threads together issue to load one streamed vector of each operand.
+  int64_t load_instructions(bool holds_keys) const;
 
   const Problem& problem_;
   Size groups_;
@@ -63,6 +80,8 @@ class OperandTiles {
   std::vector<bool> aligned_;
   /// Of a key and the corners of a tile's rows, if that reads memory by the key.
   std::optional<Expression> may_see_key_;
+  MaskProfile mask_;
+  /// Of the score, its derivative and dropout, and on average of the mask.
   double pair_instructions_ = 0;
   int64_t spare_registers_ = 0;
   double memory_bytes_ = 0;
