@@ -112,6 +112,10 @@ Problem problem_of(const Workload& workload, Region region, const DeviceInfo& de
                    const Constraints& constraints) {
   Problem problem{std::move(region), CostModel(device), constraints, workload.allows_tf32(),
                   graph::main_operator(workload)};
+  problem.allows_float8_sums = problem.label.ends_with("_matmul") ||
+                               std::ranges::all_of(workload.outputs(), [](const TensorDesc& output) {
+                                 return size_of(output.dtype) <= 2;
+                               });
   for (const auto* tensors : {&workload.inputs(), &workload.outputs()}) {
     for (const TensorDesc& tensor : *tensors) problem.names.insert(tensor.name);
   }

@@ -22,6 +22,8 @@ struct Problem {
   std::set<std::string, std::less<>> names;
   /// Keeps its scratch apart from that of other problems in the same plan.
   std::string scratch_prefix;
+  /// Whether a few products of 8-bit floats at a time may be summed with less than float32's accuracy.
+  bool allows_float8_sums = false;
 
   /// The most scratch that one buffer may take.
   int64_t scratch_allowance() const;

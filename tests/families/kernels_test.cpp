@@ -39,6 +39,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
     std::ranges::move(mma_cases(), std::back_inserter(cases));
     std::ranges::move(narrow_cases(), std::back_inserter(cases));
     std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
+    std::ranges::move(mma_quantised_cases(), std::back_inserter(cases));
   }
   if (capability == 90) {
     std::ranges::move(hopper_cases(), std::back_inserter(cases));

@@ -21,17 +21,25 @@ constexpr double kDrainCycles = 110;
 
 struct Tiling {
   explicit Tiling(const KnobValues& knobs)
-      : m(knobs["tile_m"]), n(knobs["tile_n"]), swapped(knobs["swapped"] != 0), splits(knobs["split_k"]) {}
+      : m(knobs["tile_m"]),
+        n(knobs["tile_n"]),
+        swapped(knobs["swapped"] != 0),
+        cluster(knobs["cluster"]),
+        splits(knobs["split_k"]) {}
 
   /// Along the rows, or along the columns.
   int64_t side(size_t operand) const { return (operand == 0) == swapped ? n : m; }
+  /// The blocks of a cluster along the rows, or along the columns.
+  int64_t blocks(size_t operand) const { return (side(0) < side(1)) == (operand == 0) ? cluster : 1; }
+  int64_t span(size_t operand) const { return side(operand) * blocks(operand); }
   int64_t consumers() const { return m == 64 ? 128 : 256; }
   int64_t parts() const { return 2 * m / consumers(); }
   int64_t totals() const { return m * n / consumers(); }
 
   int64_t m;  ///< The tile as the instructions see it.
   int64_t n;
-  bool swapped;  ///< M runs along the columns.
+  bool swapped;     ///< M runs along the columns.
+  int64_t cluster;  ///< Blocks that share the loads of the larger side of their tiles.
   int64_t splits;
 };
 
@@ -47,13 +55,15 @@ class CooperativeGemm final : public MainLoop {
     return {{"tile_m", {64, 128, 256}},
             {"tile_n", {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}},
             {"swapped", {0, 1}},
+            {"cluster", powers_of_two(1, contraction().grouped ? 1 : 2)},
             {"split_k", {1, 2, 3, 4, 6, 8, 11, 16, 33, 66, 132}, true}};
   }
 
   bool is_promising(const KnobValues& knobs) const override {
     const Tiling tiling(knobs);
     const int64_t all = tiles(tiling.side(0), tiling.side(1));
-    const bool must_split = !sums_fit((tiling.splits + 1) / 2);
+    const bool must_split = !sums_fit((tiling.splits + 1) / 2, step());
+    if (tiling.cluster > 1 && tiles(tiling.span(0), tiling.span(1)) == all) return false;
     return (must_split || tiling.splits == 1 ||
             (all < model().limits().units && !oversplit(all, tiling.splits, step()))) &&
            !overhangs(tiling.swapped ? columns() : rows(), tiling.m, 64) &&
@@ -65,7 +75,7 @@ class CooperativeGemm final : public MainLoop {
     if (tiling.totals() > 128 || accumulator_registers(tiling) > 192)
       return "too many accumulators for a thread's registers";
     if (stages(tiling) < 3) return "the stages do not fit in shared memory";
-    if (!sums_fit(tiling.splits)) return "a sum might not fit in 32 bits";
+    if (!sums_fit(tiling.splits, step())) return "a sum might not fit in 32 bits";
     for (size_t side = 0; side < 2; ++side) {
       if (views_[side].outer_major() && tiling.side(side) % step() != 0)
         return "the tile is not made of whole panels";
@@ -84,7 +94,8 @@ class CooperativeGemm final : public MainLoop {
       ConfigStruct& operand = operand_config(writer, side);
       operand.add_int("tile", tiling.side(side));
       operand.add_bool("outer_major", views_[side].outer_major());
-      views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name), tiling.side(side));
+      views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name),
+                          tiling.side(side) / tiling.blocks(1 - side));
       if (!has_scales()) continue;
       operand.add_bool("one_scale", has_one_scale(tiling, side));
       operand.add_function(scale_function(writer, scales(side)));
@@ -101,14 +112,14 @@ class CooperativeGemm final : public MainLoop {
     config.add_bool("promotes", promotes_sums());
     config.add_bool("scaled", has_scales());
     config.add_bool("scales_along_k", scales_along_k());
-    config.add_bool("grouped", contraction().grouped);
-    if (contraction().grouped)
-      config.add_function(group_end_function(writer, *problem().region.segmented->groups));
+    config.add_bool("pairs_rows", tiling.blocks(0) > 1);
+    config.add_size("k_run", writer.code(extent_of(contraction().k)));
+    const Size turns = tiling.splits * launched_tiles(tiling.span(0), tiling.span(1));
+    if (!contraction().grouped) config.add_size("turns", writer.code(turns.as_argument()));
     define_wgmma(writer, tiling.n, dtype(tiling.swapped ? 1 : 0), dtype(tiling.swapped ? 0 : 1));
     writer.define("RESIDENT_BLOCKS", 1);
 
-    const Size blocks =
-        min(tiling.splits * launched_tiles(tiling.side(0), tiling.side(1)), model().limits().units);
+    const Size blocks = min(turns, model().limits().units / tiling.cluster) * tiling.cluster;
     candidate.steps.push_back(std::move(writer).instantiate("contraction/cooperative_gemm.cu",
                                                             "CooperativeGemm", blocks, usage_for(tiling)));
     split_k().emit(tiling.splits, candidate);
@@ -121,13 +132,6 @@ class CooperativeGemm final : public MainLoop {
   bool promotes_sums() const { return is_float(dtype(0)) && size_of(dtype(0)) == 1; }
   int64_t accumulator_registers(const Tiling& tiling) const {
     return tiling.totals() + (promotes_sums() ? tiling.n / 2 : 0);
-  }
-
-  /// Integers are summed in 32 bits, as far as one split goes.
-  bool sums_fit(int64_t splits) const {
-    const auto largest = [&](size_t side) { return dtype(side) == DType::int8 ? 128 : 255; };
-    const int64_t terms = ceil_div(ceil_div(k_extent(), step()), splits) * step();
-    return !sums_integers() || terms <= INT32_MAX / (largest(0) * largest(1));
   }
 
   const SegmentedGemm::Scales& scales(size_t side) const {
@@ -177,16 +181,18 @@ class CooperativeGemm final : public MainLoop {
   }
 
   ResourceUsage usage_for(const Tiling& tiling) const {
-    const int64_t all = tiling.splits * tiles(tiling.side(0), tiling.side(1));
-    const int64_t blocks = std::min(all, model().limits().units);
+    const int64_t all = tiling.splits * tiling.cluster * tiles(tiling.span(0), tiling.span(1));
+    const int64_t blocks = std::min(all, model().limits().units / tiling.cluster * tiling.cluster);
     const double steps = mean_steps(step(), tiling.splits);
     const auto results = static_cast<double>(tiling.totals());
     const double storing = 400 + (results * (12 + (2.5 * result_instructions(tiling.splits))));
-    const double start =
-        rates::kStartCycles + rates::kTmaLatencyCycles + model().latency_cycles(memory_bytes(tiling.splits));
+    const double start = rates::kStartCycles + (tiling.cluster > 1 ? rates::kClusterCycles : 0) +
+                         rates::kTmaLatencyCycles + model().latency_cycles(memory_bytes(tiling.splits));
     // What a tile has past an operand's edge is not fetched.
-    const int64_t fetched = std::min(tiling.side(0), rows()) + std::min(tiling.side(1), columns());
+    const int64_t fetched =
+        (std::min(tiling.span(0), rows()) + std::min(tiling.span(1), columns())) / tiling.cluster;
     return {.blocks = blocks,
+            .cluster = tiling.cluster,
             .threads = tiling.consumers() + 128,
             .registers = 168,
             .shared_bytes = other_bytes(tiling) + (stages(tiling) * stage_bytes(tiling)),
@@ -203,6 +209,7 @@ class CooperativeGemm final : public MainLoop {
 bool takes_dtypes(const ContractionProblem& posed) {
   const DType a = posed.contraction.a.memory.dtype;
   const DType b = posed.contraction.b.memory.dtype;
+  if (is_float(a) && size_of(a) == 1 && !posed.problem.allows_float8_sums) return false;
   const std::shared_ptr<const SegmentedGemm>& segmented = posed.problem.region.segmented;
   if (segmented && segmented->scales) {
     const auto has_floats = [](const SegmentedGemm::Scales& scales) {

@@ -46,7 +46,7 @@ Route route_of(const GemmOperand& operand, bool splits_floats) {
             .coordinate_registers = coordinate_registers};
   }
   const int64_t vector = operand.vector(true, chunk);
-  const bool copied = vector == chunk && element == 2;
+  const bool copied = vector == chunk && element <= 2;
   const int64_t pieces = chunk / vector;
   const int64_t span = std::min(32 * vector, 8 * chunk);
   const int64_t spans = 32 * vector / span;
@@ -79,7 +79,7 @@ Route route_of(const GemmOperand& operand, bool splits_floats) {
   const auto cost = [](const Route& route) {
     return route.l1_cycles + (route.instructions / 4) + route.held_registers + route.coordinate_registers;
   };
-  return cost(along) <= cost(transposed) ? along : transposed;
+  return element == 1 || cost(along) <= cost(transposed) ? along : transposed;
 }
 
 /// Whether an operand is a small filter that meets a whole batch. Unless each unit keeps it in L1, they all

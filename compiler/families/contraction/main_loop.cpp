@@ -38,6 +38,14 @@ MainLoop::MainLoop(ContractionProblem posed, int64_t most_results)
 
 bool MainLoop::has_scales() const { return problem_.region.segmented && problem_.region.segmented->scales; }
 
+bool MainLoop::sums_fit(int64_t parts, int64_t step) const {
+  const auto largest = [](const GemmOperand& operand) {
+    return operand.tensor->memory.dtype == DType::int8 ? 128 : 255;
+  };
+  const int64_t terms = ceil_div(ceil_div(k_extent_, step), parts) * step;
+  return !sums_integers() || terms <= INT32_MAX / (largest(operands_[0]) * largest(operands_[1]));
+}
+
 Size MainLoop::launched_tiles(int64_t tile_rows, int64_t tile_columns) const {
   if (contraction_.grouped) {
     return (ceil_div(extent_of(contraction_.rows), tile_rows) + extent_of(contraction_.batch)) *
@@ -98,6 +106,9 @@ KernelWriter MainLoop::start_template(int64_t splits) const {
   split_k().define_epilogue(writer, splits, out_vector_);
   add_result(writer, out_vector_, problem_.region.reductions.front().type())
       .add_size("elements", writer.code(problem_.region.rows()));
+  config.add_bool("grouped", contraction_.grouped);
+  if (contraction_.grouped)
+    config.add_function(group_end_function(writer, *problem_.region.segmented->groups));
   config.add_int("phases", contraction_.phases());
   config.add_size("batches", writer.code(extent_of(contraction_.batch)));
   operand_config(writer, 0).add_size("extent", writer.code(extent_of(contraction_.rows)));
@@ -143,11 +154,19 @@ namespace {
 
 /// On the tensor cores for 8-bit operands, which need K to run along memory in both.
 void offer_byte_gemms(const ContractionProblem& posed, Families& families) {
-  offer_cooperative_gemm(posed, families);
+  const auto offer_as_they_are = [](const ContractionProblem& given, Families& to) {
+    offer_cooperative_gemm(given, to);
+    const auto is_copied = [](const GemmOperand& operand) {
+      return !is_float(operand.tensor->memory.dtype) &&
+             operand.vector(true, kFullAlignment) == kFullAlignment;
+    };
+    if (std::ranges::all_of(operands_of(given.contraction), is_copied)) offer_multistage_gemm(given, to);
+  };
+  offer_as_they_are(posed, families);
   const std::optional<Repacking> repacking = Repacking::of_bytes(posed.problem);
   if (!repacking) return;
   Families after_copies;
-  offer_cooperative_gemm(posed.with(contraction_of(repacking->region())), after_copies);
+  offer_as_they_are(posed.with(contraction_of(repacking->region())), after_copies);
   for (auto& family : after_copies) families.push_back(repacking->before(std::move(family)));
 }
 
@@ -159,6 +178,9 @@ void offer_segmented_gemm(const Problem& problem, Families& families) {
                                  std::make_shared<const ContractionProblem::Shared>(problem)};
   for (const auto offer : {offer_gemv, offer_simt_gemm, offer_cpu_gemm, offer_cooperative_gemm})
     offer(posed, families);
+  if (!problem.region.segmented->scales &&
+      tensor_cores_take(posed.contraction.a.memory.dtype, posed.contraction.b.memory.dtype))
+    offer_multistage_gemm(posed, families);
 }
 
 void offer_contractions(const Problem& problem, Families& families) {

@@ -49,6 +49,8 @@ class MainLoop : public Family {
 
   /// Whether the sums are exact ones of 8-bit integers.
   bool sums_integers() const { return problem_.region.reductions.front().type() == ValueType::integer; }
+  /// Whether 32 bits hold each of so many `parts` of such a sum, which are cut at multiples of `step`.
+  bool sums_fit(int64_t parts, int64_t step) const;
   bool has_scales() const;
   /// Whether the float32 sums of a few steps must be scaled or made integers before they join the totals.
   bool promotes() const { return sums_integers() || has_scales(); }

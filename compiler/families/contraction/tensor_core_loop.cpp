@@ -46,6 +46,7 @@ std::optional<std::string_view> TensorCoreLoop::objection(const Tiling& tiling,
   if (tiling.accumulators() > 128) return "too many accumulators for a thread's registers";
   if (shared_bytes(tiling) > model().limits().max_shared_bytes)
     return "the stages do not fit in shared memory";
+  if (!sums_fit(tiling.splits * tiling.cluster, step())) return "a sum might not fit in 32 bits";
   if (!tiling.wgmma && tiling.n % 16 != 0) return "mma.sync takes 16 columns at a time";
   for (size_t side = 0; side < 2; ++side) {
     if (outer_major[side] && tiling.side(side) % step() != 0) return "the tile is not made of whole panels";
@@ -157,7 +158,9 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   config.add_bool("swapped", tiling.swapped);
   config.add_bool("split_floats", splits_floats());
   config.add_bool("results_apart", tiling.results_apart);
-  if (tiling.wgmma) define_wgmma(writer, tiling.n, dtype());
+  const DType other = contraction().b.memory.dtype;
+  if (tiling.wgmma)
+    define_wgmma(writer, tiling.n, tiling.swapped ? other : dtype(), tiling.swapped ? dtype() : other);
   return writer;
 }
 

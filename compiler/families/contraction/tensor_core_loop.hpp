@@ -9,7 +9,7 @@ namespace kernmill::compiler {
 /// What the GEMMs on tensor cores share: the host's side of stage.cuh, shared_layout.cuh and epilogue.cuh.
 class TensorCoreLoop : public MainLoop {
  public:
-  /// Both operands must have one dtype, which the tensor cores take.
+  /// Both operands must have one dtype, which the tensor cores take, or be 8-bit integers.
   explicit TensorCoreLoop(const ContractionProblem& posed);
 
   static constexpr int64_t kRowBytes = 128;

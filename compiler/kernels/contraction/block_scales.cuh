@@ -4,7 +4,7 @@
 // Config: scales_along_k; in A and B, one_scale, if a whole tile shares it, and scale().
 
 #include "contraction/cooperative_layout.cuh"
-#include "contraction/group_scheduler.cuh"
+#include "contraction/tile_scheduler.cuh"
 
 template <class Config>
 class BlockScales {
@@ -19,7 +19,7 @@ class BlockScales {
   // Scales that are the same along K come only with the last step, and apply to the totals.
   static INLINE void load(Args args, const Work& work, Span steps, typename Shared::Pipeline& pipeline,
                           int thread) {
-    const index_t row = first_row<Config>(work), column = first_column<Config>(work);
+    const index_t row = first_row<Config>(work), column = work.column_tile * Config::B::tile;
 #pragma unroll 1
     for (index_t step = steps.begin; step < steps.end; ++step, pipeline.advance()) {
       pipeline.producer_acquire();

@@ -16,7 +16,7 @@ class CooperativeConsumer {
   using Scales = BlockScales<Config>;
 
  public:
-  // One lane of each releases a stage.
+  // One lane of each releases a stage, in each block of the cluster.
   static constexpr int warps = Config::consumers / 32;
   // The tile is cut along M into parts, in which each warp has one fragment. They are multiplied in turn, so
   // that a step's accumulators are only those of one.
@@ -51,7 +51,12 @@ class CooperativeConsumer {
   static constexpr int accumulators = Stage::N::tile / 2;
 
   static INLINE void release(unsigned barrier) {
-    if (THREAD % 32 == 0) Pipeline::consumer_release(barrier);
+    if (THREAD % 32 >= Config::cluster) return;
+    if constexpr (Config::cluster > 1) {
+      Pipeline::consumer_release_in(THREAD % 32, barrier);
+    } else {
+      Pipeline::consumer_release(barrier);
+    }
   }
 
   static INLINE void start(typename Mma::Accumulators& sums, const Pipeline& pipeline, int warp, int part) {

@@ -29,5 +29,4 @@ struct CooperativeLayout {
   }
   // Those along M, and then those along N.
   static INLINE float* scales(int stage) { return (float*)(shared + scales_start) + stage * stage_scales; }
-  static INLINE int2* groups() { return (int2*)(shared + groups_start); }
 };

@@ -11,6 +11,7 @@ template <class Config>
 class Epilogue {
   using B = typename Config::B;
   using Result = typename Config::Result;
+  using Sum = typename Result::Sum;
   using Shared = SharedLayout<Config>;
   using Scheduler = TileScheduler<Config>;
 
@@ -34,7 +35,8 @@ class Epilogue {
       const int n = Mma::first_n(warp) + THREAD % 4 * 2;
       float* first = Config::swapped ? staged(n, m) : staged(m, n);
       FOR(i, Mma::warp_n / 8) FOR(half, 2) {
-        const float* pair = &accumulators[f][4 * i + 2 * half];
+        const float pair[] = {word_of(accumulators[f][4 * i + 2 * half]),
+                              word_of(accumulators[f][4 * i + 2 * half + 1])};
         if constexpr (Config::swapped) {
           first[half * EIGHT_COLUMNS + i * EIGHT_ROWS] = pair[0];
           first[half * EIGHT_COLUMNS + i * EIGHT_ROWS + pitch] = pair[1];
@@ -49,7 +51,7 @@ class Epilogue {
   template <int Threads>
   static INLINE void store(Args args, const Work& work, unsigned thread) {
     store_tile<Config, Threads, cluster>(args, work, thread,
-                                         [](int row, int column, bool wanted, float* values) {
+                                         [](int row, int column, bool wanted, Sum* values) {
                                            read_sums(staged(row, column), wanted, values);
                                          });
   }
@@ -69,6 +71,11 @@ class Epilogue {
   }
 
  private:
+  // A sum of integers is staged as the float with its bits.
+  static INLINE float word_of(float sum) { return sum; }
+  static INLINE float word_of(int sum) { return __int_as_float(sum); }
+  static INLINE Sum sum_in(float word) { return is_same<Sum, float> ? (Sum)word : (Sum)__float_as_int(word); }
+
   static INLINE float* staged(int row, unsigned column) {
     const int slot = width < 8 ? column : column / 8 * 4 + column % 4 + column / 4 % 2 * second_halves;
     return Shared::results() + row * pitch + slot;
@@ -76,14 +83,14 @@ class Epilogue {
 
   // Sums one vector over the tiles of the cluster. Nothing waits for a load whose value goes unused, and the
   // block that it reads may be gone when it arrives. So what is not `wanted` is read from this block alone.
-  static INLINE void read_sums(const float* vector, bool wanted, float* values) {
+  static INLINE void read_sums(const float* vector, bool wanted, Sum* values) {
     FOR(rank, cluster) {
       const float* from = vector;
       if constexpr (cluster > 1) from = in_block(from, wanted ? rank : Scheduler::cluster_rank());
       float share[width];
       FOR(i, width / 4) load_shared4(from + i * second_halves, share + 4 * i);
       FOR(i, width % 4) share[i] = from[i];
-      FOR(i, width) values[i] = rank == 0 ? share[i] : values[i] + share[i];
+      FOR(i, width) values[i] = rank == 0 ? sum_in(share[i]) : values[i] + sum_in(share[i]);
     }
   }
 };

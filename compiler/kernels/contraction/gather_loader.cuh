@@ -1,9 +1,10 @@
 // Fills a stage from operands of any layout. The threads form a grid whose fast side follows memory, and each
 // moves a few pieces in one of three ways:
 //
-//   copied       16-byte vectors of halves go straight to shared memory by cp.async, several stages ahead;
-//   held         narrower vectors, and floats, which are rounded or split, wait in registers for one step;
-//   transposed   where memory runs across the stage's rows, a thread gathers single elements into a chunk.
+//   copied       16-byte vectors of halves or bytes go straight to shared memory by cp.async, several stages
+//   ahead; held         narrower vectors, and floats, which are rounded or split, wait in registers for one
+//   step; transposed   where memory runs across the stage's rows, a thread gathers single elements into a
+//   chunk.
 //
 // Config::A and B: data(), extent(), outer(), k() and inside(), and
 //
@@ -52,7 +53,7 @@ class OperandGather {
                 "an outer-major tile is copied in whole chunks along the outer index");
 
  public:
-  static constexpr bool copied = !transposed && Operand::vector == Element::chunk && Element::bytes == 2;
+  static constexpr bool copied = !transposed && Operand::vector == Element::chunk && Element::bytes <= 2;
 
   // Past the operand's edge come zeros or the last row again. What comes of either is never stored.
   INLINE OperandGather(Args args, Coordinate origin, index_t first)
@@ -161,7 +162,7 @@ class GatherLoader {
   static constexpr bool has_copies = A::copied || B::copied;
 
   INLINE GatherLoader(Args args, const Work& work)
-      : a_(args, work.a, work.row_tile * Config::A::tile),
+      : a_(args, work.a, first_row<Config>(work)),
         b_(args, work.b, work.column_tile * Config::B::tile),
         phase_(work.phase) {}
 

@@ -37,3 +37,22 @@ INLINE Span share_of(index_t whole, int step, index_t part, index_t parts) {
   const Span span = {part * length, index_min(part * length + length, whole)};
   return span;
 }
+
+// An offset counts as no less than those before it and no more than the rows, whatever it is.
+INLINE index_t clamped_offset(int64 offset, index_t previous, index_t rows) {
+  return offset < previous ? previous : offset > rows ? rows : (index_t)offset;
+}
+
+// Where the rows come in groups, each starts a new tile, and `across` tiles lie side by side. This moves
+// `group` on to the rows that end at `offset`. Unless `tile` is one of theirs, it is counted from their end
+// instead.
+INLINE bool lies_in_next_group(index_t* tile, Span* group, int64 offset, index_t rows, int tile_rows,
+                               index_t across) {
+  group->begin = group->end;
+  group->end = clamped_offset(offset, group->begin, rows);
+  const index_t tiles = CEIL_DIV(group->end - group->begin, tile_rows) * across;
+  if (*tile < tiles) return true;
+  *tile -= tiles;
+  group->begin = group->end;
+  return false;
+}

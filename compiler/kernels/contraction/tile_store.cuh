@@ -8,10 +8,10 @@
 template <class Config>
 INLINE index_t result_offset(Args args, const Work& work, int row_in_tile, int column_in_tile) {
   using Result = typename Config::Result;
-  const index_t row = work.row_tile * Config::A::tile + row_in_tile;
+  const index_t row = first_row<Config>(work) + row_in_tile;
   const index_t column = work.column_tile * Config::B::tile + column_in_tile;
   const Coordinate at = plus(plus(work.out, Result::row(args, row)), Result::column(args, column));
-  const index_t rows = Config::A::extent(args), columns = Config::B::extent(args);
+  const index_t rows = work.end_row, columns = Config::B::extent(args);
   return row < rows && column < columns && Result::inside(at) ? at.offset : -1;
 }
 
@@ -31,7 +31,7 @@ INLINE void store_tile(Args args, const Work& work, unsigned thread, Read read) 
 
 #pragma unroll 1
   for (int first = blockIdx.x % Blocks * ACTIVE; first < VECTORS; first += BATCH * Blocks * ACTIVE) {
-    float values[BATCH][WIDTH];
+    typename Result::Sum values[BATCH][WIDTH];
     index_t offsets[BATCH];
     FOR(i, BATCH) {
       const unsigned vector = first + i * Blocks * ACTIVE + thread;

@@ -23,7 +23,7 @@ class TmaProducer {
   template <class Pipeline>
   static INLINE void produce(Args args, const Work& work, Span steps, Pipeline& pipeline,
                              const TensorMap* a_map, const TensorMap* b_map) {
-    const TmaLoader<typename Stage::A, ABlocks> a(args, a_map, work.a, work.row_tile * Config::A::tile);
+    const TmaLoader<typename Stage::A, ABlocks> a(args, a_map, work.a, first_row<Config>(work));
     const TmaLoader<typename Stage::B, BBlocks> b(args, b_map, work.b, work.column_tile * Config::B::tile);
     const index_t run_length = Config::k_run(args);
     index_t run = steps.begin;

@@ -4,7 +4,7 @@
 // Config::Result: vector, elements(), row(), column(), Sum, Results, epilogue() and store().
 
 #include "contraction/cooperative_layout.cuh"
-#include "contraction/group_scheduler.cuh"
+#include "contraction/tile_store.cuh"
 
 template <class Config>
 class WarpEpilogue {
@@ -28,9 +28,8 @@ class WarpEpilogue {
       __syncwarp();
       FOR(j, 4) if (8 * j < count_n) stage(piece, &fragment[16 * p + 4 * j], 8 * j);
       __syncwarp();
-      const index_t row = first_row<Config>(work) + (Config::swapped ? 32 * p : first_m);
-      const index_t column = first_column<Config>(work) + (Config::swapped ? first_m : 32 * p);
-      store_piece(args, work, piece, row, column, count_n);
+      store_piece(args, work, piece, Config::swapped ? 32 * p : first_m, Config::swapped ? first_m : 32 * p,
+                  count_n);
     }
   }
 
@@ -57,8 +56,8 @@ class WarpEpilogue {
   }
 
   template <class Sum>
-  static INLINE void store_piece(Args args, const Work& work, const Sum* piece, index_t first_row,
-                                 index_t first_column, int count_n) {
+  static INLINE void store_piece(Args args, const Work& work, const Sum* piece, int top, int left,
+                                 int count_n) {
     constexpr int CHUNK = width < 4 ? width : 4;
     // Two at a time, so that their loads are in flight together.
     constexpr int BATCH = 2;
@@ -69,11 +68,10 @@ class WarpEpilogue {
       index_t offsets[BATCH];
       FOR(b, BATCH) {
         const int index = first + (b * 32 + THREAD % 32) * width;
-        const index_t row = first_row + index / piece_columns, column = first_column + index % piece_columns;
-        const bool exists = (Config::swapped ? index / 16 : index % 32) < count_n && row < work.end_row &&
-                            column < Config::B::extent(args);
-        offsets[b] =
-            exists ? plus(plus(work.out, Result::row(args, row)), Result::column(args, column)).offset : -1;
+        const bool in_tile = (Config::swapped ? index / 16 : index % 32) < count_n;
+        offsets[b] = in_tile ? result_offset<Config>(args, work, top + index / piece_columns,
+                                                     left + index % piece_columns)
+                             : -1;
         typename Result::Sum values[width];
         FOR(c, width / CHUNK) {
           const auto chunk = *(const Vector<Sum, CHUNK>*)&piece[slot(index + c * CHUNK)];

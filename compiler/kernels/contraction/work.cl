@@ -10,25 +10,23 @@
 #include "contraction/tile_order.cl"
 
 #if GROUPED
-// Each group starts a new tile. The rows past the last offset are one more group, which has no terms, and the
-// tiles that are left over have no rows either. An offset counts as no less than those before it and no more
-// than the rows, whatever it is.
+// The rows past the last offset are one more group, which has no terms. Tiles that are left over have no
+// rows.
 INLINE void place_tile(Args args, Work* work, index_t index, int tile_rows, index_t column_tiles,
                        index_t band_rows) {
-  index_t tile = take_digit(&index, (CEIL_DIV(ROWS, tile_rows) + BATCHES) * column_tiles);
-  index_t group = 0, first = 0, end = 0, row_tiles = 0;
-  for (; group <= BATCHES; ++group, first = end, tile -= row_tiles * column_tiles) {
-    const int64 offset = group < BATCHES ? group_end(args, group) : ROWS;
-    end = offset < first ? first : offset > ROWS ? ROWS : (index_t)offset;
-    row_tiles = CEIL_DIV(end - first, tile_rows);
-    if (tile < row_tiles * column_tiles) break;
+  Span rows = {0, 0};
+  index_t group = 0;
+  while (group <= BATCHES &&
+         !lies_in_next_group(&index, &rows, group < BATCHES ? group_end(args, group) : ROWS, ROWS, tile_rows,
+                             column_tiles * SPLITS)) {
+    ++group;
   }
-  find_tile(work, tile, index_max(row_tiles, 1), column_tiles, band_rows, 1, 1, 1);
-  work->split = index;
+  find_tile(work, index, index_max(CEIL_DIV(rows.end - rows.begin, tile_rows), 1), column_tiles, band_rows, 1,
+            SPLITS, 1);
   work->batch = index_min(group, BATCHES - 1);
   work->k_extent = group < BATCHES ? k_extent(args, 0) : 0;
-  work->first_row = first;
-  work->end_row = end;
+  work->first_row = rows.begin;
+  work->end_row = rows.end;
 }
 #else
 INLINE void place_tile(Args args, Work* work, index_t index, int tile_rows, index_t column_tiles,

@@ -13,9 +13,10 @@ struct Mma {
   // neighbours along N, and the two that lie 8 further along M.
   static constexpr int fragments = M / 16 / (Warps / warps_n);
   static constexpr int warp_n = N / warps_n;
-  using Accumulators = float[fragments][warp_n / 2];
+  using Accumulators = typename A::Element::Sum[fragments][warp_n / 2];
 
-  static_assert(is_same<typename A::Element, typename B::Element>, "both operands must have one type");
+  static_assert(is_same<typename A::Element, typename B::Element> || A::Element::bytes == 1,
+                "only bytes may differ in their types");
   static_assert(Warps % warps_n == 0 && M % (16 * Warps / warps_n) == 0, "the warps must share M evenly");
   static_assert(N % 16 == 0, "ldmatrix loads 16 of N at a time");
 
@@ -27,7 +28,7 @@ struct Mma {
   // `b_offset` bytes further into `buffer` than their layouts say.
   static INLINE void multiply(Accumulators& accumulators, unsigned buffer, int warp, int a_offset = 0,
                               int b_offset = 0, bool replaces = false) {
-    if (replaces) FOR(f, fragments) FOR(i, warp_n / 2) accumulators[f][i] = 0.0f;
+    if (replaces) FOR(f, fragments) FOR(i, warp_n / 2) accumulators[f][i] = 0;
     FOR(quarter, 4) {
       const int k = quarter * A::k_extent / 4;
       unsigned a[fragments][4];
@@ -36,7 +37,12 @@ struct Mma {
         unsigned b[4];
         load_fragment<B>(buffer + b_offset, first_n(warp) + 16 * j, k, b);
         FOR(f, fragments) FOR(half, 2) {
-          mma_sync<typename A::Element>(accumulators[f] + 8 * j + 4 * half, a[f], b[half], b[half + 2]);
+          auto* sums = accumulators[f] + 8 * j + 4 * half;
+          if constexpr (A::Element::bytes == 1) {
+            mma_sync_integers<typename A::Element, typename B::Element>(sums, a[f], b[half], b[half + 2]);
+          } else {
+            mma_sync<typename A::Element>(sums, a[f], b[half], b[half + 2]);
+          }
         }
       }
     }

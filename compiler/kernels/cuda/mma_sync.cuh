@@ -43,3 +43,19 @@ INLINE void mma_sync_half_k(float* c, unsigned a0, unsigned a1, unsigned b) {
 }
 
 #undef MMA_SYNC
+
+// As mma_sync(), for Int8 and UInt8.
+template <class A, class B>
+INLINE void mma_sync_integers(int* c, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define MMA_SYNC_IF(First, Second, types)                                    \
+  if constexpr (is_same<A, First> && is_same<B, Second>)                     \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." types                         \
+      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  MMA_SYNC_IF(Int8, Int8, "s8.s8");
+  MMA_SYNC_IF(Int8, UInt8, "s8.u8");
+  MMA_SYNC_IF(UInt8, Int8, "u8.s8");
+  MMA_SYNC_IF(UInt8, UInt8, "u8.u8");
+#undef MMA_SYNC_IF
+}
