@@ -50,7 +50,8 @@ inline std::vector<KernelCase> hopper_quantised_cases() {
   const auto tile = [](int64_t m, int64_t n, int64_t swapped = 0, int64_t cluster = 1, int64_t splits = 1,
                        const char* family = "cooperative_gemm") {
     return Config{{"family", family},   {"tile_m", m},        {"tile_n", n},
-                  {"swapped", swapped}, {"cluster", cluster}, {"split_k", splits}};
+                  {"swapped", swapped}, {"cluster", cluster}, {"copies", m == 256 ? 1 : 0},
+                  {"split_k", splits}};
   };
   return {
       {"scales_by_row",

@@ -25,6 +25,7 @@ struct Tiling {
         n(knobs["tile_n"]),
         swapped(knobs["swapped"] != 0),
         cluster(knobs["cluster"]),
+        copies(knobs["copies"] != 0),
         splits(knobs["split_k"]) {}
 
   /// Along the rows, or along the columns.
@@ -40,6 +41,7 @@ struct Tiling {
   int64_t n;
   bool swapped;     ///< M runs along the columns.
   int64_t cluster;  ///< Blocks that share the loads of the larger side of their tiles.
+  bool copies;      ///< TMA stores the results.
   int64_t splits;
 };
 
@@ -56,6 +58,7 @@ class CooperativeGemm final : public MainLoop {
             {"tile_n", {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}},
             {"swapped", {0, 1}},
             {"cluster", powers_of_two(1, contraction().grouped ? 1 : 2)},
+            {"copies", may_copy() ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0}},
             {"split_k", {1, 2, 3, 4, 6, 8, 11, 16, 33, 66, 132}, true}};
   }
 
@@ -74,6 +77,7 @@ class CooperativeGemm final : public MainLoop {
     const Tiling tiling(knobs);
     if (tiling.totals() > 128 || accumulator_registers(tiling) > 192)
       return "too many accumulators for a thread's registers";
+    if (tiling.copies && (tiling.swapped || tiling.splits > 1)) return "only whole sums in rows are copied";
     if (stages(tiling) < 3) return "the stages do not fit in shared memory";
     if (!sums_fit(tiling.splits, step())) return "a sum might not fit in 32 bits";
     for (size_t side = 0; side < 2; ++side) {
@@ -96,9 +100,8 @@ class CooperativeGemm final : public MainLoop {
       operand.add_bool("outer_major", views_[side].outer_major());
       views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name),
                           tiling.side(side) / tiling.blocks(1 - side));
-      if (!has_scales()) continue;
-      operand.add_bool("one_scale", has_one_scale(tiling, side));
-      operand.add_function(scale_function(writer, scales(side)));
+      operand.add_bool("one_scale", has_scales() && has_one_scale(tiling, side));
+      if (has_scales()) operand.add_function(scale_function(writer, scales(side)));
     }
     ConfigStruct& config = writer.config();
     config.add_int("stages", stages(tiling));
@@ -112,6 +115,8 @@ class CooperativeGemm final : public MainLoop {
     config.add_bool("promotes", promotes_sums());
     config.add_bool("scaled", has_scales());
     config.add_bool("scales_along_k", scales_along_k());
+    config.add_bool("copies", tiling.copies);
+    if (tiling.copies) define_copies(writer);
     config.add_bool("pairs_rows", tiling.blocks(0) > 1);
     config.add_size("k_run", writer.code(extent_of(contraction().k)));
     const Size turns = tiling.splits * launched_tiles(tiling.span(0), tiling.span(1));
@@ -132,6 +137,26 @@ class CooperativeGemm final : public MainLoop {
   bool promotes_sums() const { return is_float(dtype(0)) && size_of(dtype(0)) == 1; }
   int64_t accumulator_registers(const Tiling& tiling) const {
     return tiling.totals() + (promotes_sums() ? tiling.n / 2 : 0);
+  }
+
+  /// Whether there is one result, of 16-bit floats, in which the rows of a tile are runs of whole vectors.
+  bool may_copy() const {
+    const Region& region = problem().region;
+    const Access& write = region.writes.front().access;
+    const Affine flat = dense_access(region, region.kept, {}).address;
+    const auto is_dense = [&](size_t loop) { return write.address.step(loop) == flat.step(loop); };
+    return region.writes.size() == 1 && is_float(write.memory.dtype) && write.memory.element_bytes() == 2 &&
+           write.memory.alignment >= kFullAlignment && write.address.offset.is(0) &&
+           std::ranges::all_of(region.kept, is_dense) && out_vector() == 8 &&
+           axes_of(contraction().columns, &Contraction::Loop::out).size() == 1;
+  }
+
+  void define_copies(KernelWriter& writer) const {
+    const Memory& memory = problem().region.writes.front().access.memory;
+    ConfigStruct& result = writer.config().nested("Result");
+    result.add_function({"unsigned short*", "destination", "Args args", writer.write(memory)});
+    result.add_function({"void", "keep", "unsigned short* to, const Results* results",
+                         fmt::format("{}(to, vector, results->value0)", writer.storer(memory.dtype))});
   }
 
   const SegmentedGemm::Scales& scales(size_t side) const {
@@ -156,7 +181,8 @@ class CooperativeGemm final : public MainLoop {
     return ((tiling.m + tiling.n) * (kRowBytes + (has_scales() ? 4 : 0))) + 16;
   }
   int64_t other_bytes(const Tiling& tiling) const {
-    return (tiling.consumers() / 32 * kWarpResultBytes) + (8 * group_slots());
+    return (tiling.consumers() / 32 * kWarpResultBytes) + (tiling.copies ? 2 * tiling.m * tiling.n : 0) +
+           (8 * group_slots());
   }
   int64_t stages(const Tiling& tiling) const {
     return std::min(kMostStages,
@@ -180,12 +206,23 @@ class CooperativeGemm final : public MainLoop {
                      (latency + transfer) / static_cast<double>(stages(tiling) - 1)});
   }
 
+  double storing_cycles(const Tiling& tiling) const {
+    const int64_t bytes = tiling.m * tiling.n * (tiling.splits > 1 ? 4 : result_bytes_);
+    return (tiling.swapped ? 1.3 : 1) * static_cast<double>(bytes) / rates::kStoreBytesPerCycle;
+  }
+
+  /// How long the tensor cores stand still between two tiles.
+  double ending_cycles(const Tiling& tiling) const {
+    const double computing =
+        static_cast<double>(tiling.totals()) * (10 + (2.5 * result_instructions(tiling.splits)));
+    return 400 + (tiling.copies ? computing : overlapped({computing, storing_cycles(tiling)}));
+  }
+
   ResourceUsage usage_for(const Tiling& tiling) const {
     const int64_t all = tiling.splits * tiling.cluster * tiles(tiling.span(0), tiling.span(1));
     const int64_t blocks = std::min(all, model().limits().units / tiling.cluster * tiling.cluster);
     const double steps = mean_steps(step(), tiling.splits);
-    const auto results = static_cast<double>(tiling.totals());
-    const double storing = 400 + (results * (12 + (2.5 * result_instructions(tiling.splits))));
+    const auto rounds = static_cast<double>(ceil_div(all, blocks));
     const double start = rates::kStartCycles + (tiling.cluster > 1 ? rates::kClusterCycles : 0) +
                          rates::kTmaLatencyCycles + model().latency_cycles(memory_bytes(tiling.splits));
     // What a tile has past an operand's edge is not fetched.
@@ -198,11 +235,12 @@ class CooperativeGemm final : public MainLoop {
             .shared_bytes = other_bytes(tiling) + (stages(tiling) * stage_bytes(tiling)),
             .cache_bytes = static_cast<double>(all * fetched * kRowBytes) * steps,
             .memory_bytes = memory_bytes(tiling.splits),
-            .lone_cycles = start + (static_cast<double>(ceil_div(all, blocks)) *
-                                    ((steps * step_cycles(tiling)) + storing))};
+            .lone_cycles = start + (rounds * ((steps * step_cycles(tiling)) + ending_cycles(tiling))) +
+                           (tiling.copies ? storing_cycles(tiling) : 0)};
   }
 
   std::array<TmaView, 2> views_;
+  int64_t result_bytes_ = epilogue().result_bytes();
 };
 
 /// The other GEMMs on tensor cores take what has neither groups nor 8-bit operands.

@@ -34,22 +34,36 @@ class BlockScales {
     }
   }
 
-  // Calls `use(i, scale)` for each of a thread's accumulators, in a fragment that begins at `first_m`.
-  template <class Use>
-  static INLINE void for_each(int stage, int first_m, Use use) {
-    const float* along_m = Shared::scales(stage);
-    const float* along_n = along_m + M::tile;
-    float m[2];
-    FOR(half, 2) m[half] = along_m[M::one_scale ? 0 : first_m + THREAD % 32 / 4 + 8 * half];
-    FOR(j, N::tile / 8) {
-      const float2 n = N::one_scale ? make_float2(along_n[0], along_n[0])
-                                    : *(const float2*)&along_n[8 * j + THREAD % 4 * 2];
+  // Whether a Fragment holds all of its scales, and so no longer needs its stage.
+  static constexpr bool are_held = N::one_scale;
+
+  // A thread's scales in one stage, for its accumulators in a fragment that begins at `first_m`.
+  class Fragment {
+   public:
+    INLINE Fragment(int stage, int first_m) : along_n_(Shared::scales(stage) + M::tile) {
       FOR(half, 2) {
-        use(4 * j + 2 * half, m[half] * n.x);
-        use(4 * j + 2 * half + 1, m[half] * n.y);
+        m_[half] = Shared::scales(stage)[M::one_scale ? 0 : first_m + THREAD % 32 / 4 + 8 * half];
+        if constexpr (are_held) m_[half] *= along_n_[0];
       }
     }
-  }
+
+    // Calls `use(i, scale)` for each accumulator.
+    template <class Use>
+    INLINE void for_each(Use use) const {
+      FOR(j, N::tile / 8) {
+        const float2 n =
+            are_held ? make_float2(1.0f, 1.0f) : *(const float2*)&along_n_[8 * j + THREAD % 4 * 2];
+        FOR(half, 2) {
+          use(4 * j + 2 * half, are_held ? m_[half] : m_[half] * n.x);
+          use(4 * j + 2 * half + 1, are_held ? m_[half] : m_[half] * n.y);
+        }
+      }
+    }
+
+   private:
+    const float* along_n_;
+    float m_[2];
+  };
 
  private:
   // Past the operand's edge the last scale is read again. What comes of it is never stored.

@@ -50,6 +50,9 @@ class CooperativeConsumer {
  private:
   static constexpr int accumulators = Stage::N::tile / 2;
 
+  // Whether a stage is done with once its products are.
+  static constexpr bool releases_early = !Config::scaled || (Config::scales_along_k && Scales::are_held);
+
   static INLINE void release(unsigned barrier) {
     if (THREAD % 32 >= Config::cluster) return;
     if constexpr (Config::cluster > 1) {
@@ -93,19 +96,21 @@ class CooperativeConsumer {
         Mma::begin_group();
         start(sums, pipeline, warp, part);
         Mma::commit_group();
-        Mma::template await_groups<0>(sums);
-        if (!Config::scaled && part + 1 == parts) release(pipeline.empty_barrier());
         float* total = totals[part][0];
         if constexpr (Config::scales_along_k) {
-          Scales::for_each(pipeline.stage, first_m(warp, part),
-                           [&](int i, float scale) { total[i] += sums[0][i] * scale; });
+          const typename Scales::Fragment scales(pipeline.stage, first_m(warp, part));
+          Mma::template await_groups<0>(sums);
+          if (releases_early && part + 1 == parts) __syncwarp(), release(pipeline.empty_barrier());
+          scales.for_each([&](int i, float scale) { total[i] += sums[0][i] * scale; });
         } else {
+          Mma::template await_groups<0>(sums);
+          if (releases_early && part + 1 == parts) release(pipeline.empty_barrier());
           FOR(i, accumulators) total[i] += sums[0][i];
         }
         // The additions must not sink below the next wgmma, which would need other registers for its sums.
         Mma::fence_operands(totals[part]);
       }
-      if constexpr (Config::scaled) {
+      if constexpr (!releases_early) {
         if (!Config::scales_along_k && step + 1 == steps) scale_totals(totals, pipeline.stage, warp);
         __syncwarp();
         release(pipeline.empty_barrier());
@@ -115,7 +120,9 @@ class CooperativeConsumer {
 
   static INLINE void scale_totals(Totals& totals, int stage, int warp) {
     FOR(part, parts) {
-      Scales::for_each(stage, first_m(warp, part), [&](int i, float scale) { totals[part][0][i] *= scale; });
+      typename Scales::Fragment(stage, first_m(warp, part)).for_each([&](int i, float scale) {
+        totals[part][0][i] *= scale;
+      });
     }
   }
 };

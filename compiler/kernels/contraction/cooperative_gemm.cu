@@ -52,6 +52,7 @@ struct CooperativeGemm {
     if (warp < Consumer::warps) {
       share_registers<Config::consumer_registers>();
       for_each_tile(args, [&](const Work& work, Span steps) { consume(args, work, steps, pipeline, warp); });
+      WarpEpilogue<Config>::await_copied_rows();
       return;
     }
     share_registers<40>();
@@ -113,6 +114,7 @@ struct CooperativeGemm {
     }
     typename Consumer::Totals totals = {};
     Consumer::multiply(totals, pipeline, steps.end - steps.begin, warp);
+    WarpEpilogue<Config>::await_copied_rows();
     FOR(part, Consumer::parts) {
       WarpEpilogue<Config>::store(args, work, totals[part][0], Consumer::first_m(warp, part), warp);
     }

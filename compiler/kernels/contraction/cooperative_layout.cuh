@@ -1,7 +1,7 @@
-// The shared memory of cooperative_gemm.cu: the stages, each warp's room for results, each stage's scales,
-// the pipeline's barriers, and the table of groups.
+// The shared memory of cooperative_gemm.cu: the stages, each warp's room for sums, a tile of results if TMA
+// copies them, each stage's scales, the pipeline's barriers, and the table of groups.
 //
-// Config: stages, shared_bytes, scaled and group_slots.
+// Config: stages, shared_bytes, copies, scaled and group_slots.
 
 #include "contraction/stage.cuh"
 #include "cuda/memory.cuh"
@@ -13,7 +13,8 @@ struct CooperativeLayout {
 
   static constexpr int results_start = Config::stages * Stage::bytes;
   static constexpr int warp_results = 16 * 32;
-  static constexpr int scales_start = results_start + Config::consumers / 32 * warp_results * 4;
+  static constexpr int tile_start = results_start + Config::consumers / 32 * warp_results * 4;
+  static constexpr int scales_start = tile_start + (Config::copies ? 2 * Stage::M::tile * Stage::N::tile : 0);
   static constexpr int stage_scales = Config::scaled ? Stage::M::tile + Stage::N::tile : 0;
   static constexpr int barriers_start = scales_start + Config::stages * stage_scales * 4;
   using Pipeline = ::Pipeline<Config::stages, barriers_start>;
@@ -26,6 +27,9 @@ struct CooperativeLayout {
   template <class Sum>
   static INLINE Sum* results(int warp) {
     return (Sum*)(shared + results_start) + warp * warp_results;
+  }
+  static INLINE unsigned short* tile_row(int row) {
+    return (unsigned short*)(shared + tile_start) + row * Stage::N::tile;
   }
   // Those along M, and then those along N.
   static INLINE float* scales(int stage) { return (float*)(shared + scales_start) + stage * stage_scales; }
