@@ -41,6 +41,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
     std::ranges::move(narrow_cases(), std::back_inserter(cases));
     std::ranges::move(mma_attention_cases(), std::back_inserter(cases));
     std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
+    std::ranges::move(mma_quantised_cases(), std::back_inserter(cases));
   }
   if (capability == 90) {
     cases.push_back({"batch_norm_in_a_cluster", kBatchNormOfChannelsLast, columns_config(4)});
