@@ -36,6 +36,8 @@ inline constexpr double kClusterBytesPerCycle = 15;
 inline constexpr double kScatteredStoreCycles = 4;
 /// Of a strided gradient's imbalance, what shows in one wave.
 inline constexpr double kLongestPhaseShare = 0.45;
+/// Of memory, for the share of a step that K leaves empty.
+inline constexpr double kShortStepSlowdown = 0.2;
 /// In the units of CostModel::mma_rate().
 inline constexpr double kWgmmaRate = 2048;
 
@@ -79,5 +81,7 @@ inline constexpr double kRowsNarrowLoadBytes = 0.5;
 inline constexpr double kHaloIssueSlowdown = 1.9;
 /// Of a lone block's transfers, what nothing hides.
 inline constexpr double kExposedShare = 0.5;
+/// A run of channels that shares a sector with another block's costs as if it were this much longer.
+inline constexpr double kSharedSectorBytes = 12;
 
 }  // namespace kernmill::compiler::rates

@@ -22,7 +22,6 @@ std::string entry_point_of(std::string_view file) {
 
 KernelWriter::KernelWriter(const Problem& problem, const Size& reach)
     : label_(problem.label),
-      limits_(problem.model.limits()),
       dependent_(problem.model.cuda_capability() >= 90 &&
                  problem.constraints.features.contains(kDependentLaunchFeature)) {
   extend_reach(reach);
@@ -90,15 +89,6 @@ std::string KernelWriter::read(const Memory& memory) { return buffer(memory, fal
 
 std::string KernelWriter::write(const Memory& memory) { return buffer(memory, true); }
 
-void KernelWriter::prefetch(const Memory& memory, int64_t bytes) {
-  // Half of a partitioned cache holds copies of the other half, and the kernel before still needs its part.
-  constexpr int64_t kCacheParts = 4;
-  if (!dependent_ || memory.alignment < kFullAlignment) return;
-  const std::string parameter = read(memory).substr(std::string_view("args.").size());
-  prefetches_ += fmt::format("prefetch_share({}, {}, {}, {} / THREADS * {}), ", parameter, bytes,
-                             limits_.cache_bytes / kCacheParts, limits_.unit_threads, limits_.units);
-}
-
 std::string KernelWriter::code(const Size& size) {
   extend_reach(size);
   if (!size.varies()) return fmt::format(fmt::runtime(size.value() < 0 ? "({})" : "{}"), size.value());
@@ -141,7 +131,7 @@ std::string KernelWriter::arguments_struct() const {
       "typedef struct {{\n{}}} Args;\n#define PARAMETERS {}\n#define EARLY_ARGUMENTS {{{}}}\n#define "
       "ARGUMENTS {}\n",
       fields, fmt::join(declarations, ", "), fmt::join(names, ", "),
-      dependent_ ? fmt::format("({}await_previous_kernel(), Args EARLY_ARGUMENTS)", prefetches_) : "EARLY_ARGUMENTS");
+      dependent_ ? "(await_previous_kernel(), Args EARLY_ARGUMENTS)" : "EARLY_ARGUMENTS");
 }
 
 Step KernelWriter::finish(std::string_view file, const Size& blocks, int64_t threads,

@@ -48,9 +48,6 @@ class KernelWriter {
   /// Adds a file unless it has been added this way before.
   void require(std::string_view file);
   ConfigStruct& config() { return config_; }
-  /// In a dependent launch, the blocks bring a buffer's first `bytes` into the cache while they wait for the
-  /// kernel before. It is for weights, which no kernel has touched since the model's last run.
-  void prefetch(const Memory& memory, int64_t bytes);
   /// For added code that forms larger indices than the kernel does.
   void extend_reach(const Size& reach);
 
@@ -78,9 +75,7 @@ class KernelWriter {
   Step make_step(std::string_view file, const Size& blocks, int64_t threads, int64_t dynamic_shared_bytes);
 
   std::string label_;
-  DeviceLimits limits_;
   bool dependent_;
-  std::string prefetches_;  ///< Calls, each followed by a comma.
   bool wide_ = false;
   std::map<uint64_t, std::string> ranged_sizes_;  ///< Their code, by fingerprint.
   std::vector<Parameter> parameters_;

@@ -4,9 +4,11 @@
 
 namespace kernmill::compiler::test {
 
-inline Config persistent_config(int64_t m, int64_t n, int64_t swapped, int64_t multicast, int64_t store_warps) {
-  return {{"family", "persistent_gemm"}, {"tile_m", m}, {"tile_n", n}, {"swapped", swapped}, {"stages", 3},
-          {"multicast", multicast}, {"store_warps", store_warps}};
+inline Config persistent_config(int64_t m, int64_t n, int64_t swapped, int64_t multicast,
+                                int64_t store_warps) {
+  return {{"family", "persistent_gemm"}, {"tile_m", m}, {"tile_n", n},
+          {"swapped", swapped},          {"stages", 3}, {"multicast", multicast},
+          {"store_warps", store_warps}};
 }
 
 /// With store warps, each has more tiles than a Hopper has units. All have ragged edges.
@@ -27,6 +29,9 @@ inline std::vector<KernelCase> persistent_cases() {
       {"odd_rows_and_traded_registers",
        R"({"op": "dense", "dtype": "bfloat16", "inputs": {"x": ["M", 64], "w": [2309, 64]}, "ranges": {"M": [1025, 2048]}})",
        persistent_config(256, 128, 0, 0, 7)},
+      {"images_with_their_channels_first",
+       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [5, 72, 12, 14], "w": [136, 72, 1, 1]}})",
+       persistent_config(128, 64, 0, 0, 0)},
       {"shared_image",
        R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [9, 31, 33, 64], "w": [136, 3, 3, 64], "bias": [136]}, "padding": 1})",
        persistent_config(128, 64, 0, 1, 3)},

@@ -107,7 +107,10 @@ GatheringLoop::Loading GatheringLoop::loading(const Tiling& tiling, int64_t gath
   for (size_t side = 0; side < 2; ++side) {
     const Route& route = routes_[side];
     const GemmOperand& operand = operands()[side];
-    const auto chunks = static_cast<double>(ceil_div(tiling.side(side) * 8, gatherers));
+    // Where each thread gathers its own chunk, a warp lies along the outer index, and loads all that it
+    // covers.
+    const int64_t lines = round_up(tiling.side(side), route.along_k || route.outer_major ? 1 : 32);
+    const auto chunks = static_cast<double>(ceil_div(lines * 8, gatherers));
     // A thread that goes across K has several coordinates along it, and that many fewer across.
     const double k_loads =
         route.along_k ? 1 : (route.outer_major ? 512 : 256) / static_cast<double>(gatherers);
@@ -118,7 +121,7 @@ GatheringLoop::Loading GatheringLoop::loading(const Tiling& tiling, int64_t gath
         (chunks * route.instructions) + (rates::kInstructionsPerKAxis * k_loads * route.k_coordinates *
                                          static_cast<double>(operand.k.size()));
     all.registers += (chunks * route.held_registers) + coordinates;
-    all.step_l1_cycles += route.l1_cycles * static_cast<double>(tiling.side(side)) / 4;
+    all.step_l1_cycles += route.l1_cycles * static_cast<double>(lines) / 4;
   }
   return all;
 }

@@ -11,18 +11,6 @@
 #include "compiler/families/float_operand.hpp"
 
 namespace kernmill::compiler {
-namespace {
-
-/// The weights are taken to be the operand that does not grow with the batch, if just one does not.
-void prefetch_weights(KernelWriter& writer, const Contraction& contraction) {
-  const auto has_batch = [](const Contraction::Operand& operand) { return operand.memory.elements.varies(); };
-  if (has_batch(contraction.a) == has_batch(contraction.b)) return;
-  const Contraction::Operand& weights = has_batch(contraction.a) ? contraction.b : contraction.a;
-  if (weights.dense_elements && !weights.dense_elements->varies())
-    writer.prefetch(weights.memory, weights.dense_elements->value() * weights.memory.element_bytes());
-}
-
-}  // namespace
 
 std::string macro_of(const GemmOperand& operand, std::string_view name) {
   return fmt::format("{}{}{}", operand.name == "a" ? 'A' : 'B', name.empty() ? "" : "_", name);
@@ -85,7 +73,6 @@ KernelWriter MainLoop::empty_writer(int64_t splits, int64_t reach) const {
 
 KernelWriter MainLoop::start_template(int64_t splits) const {
   KernelWriter writer = empty_writer(splits, 0);
-  prefetch_weights(writer, contraction_);
   ConfigStruct& config = writer.config();
   config.add_function(k_extent_function(writer, contraction_));
   for (size_t side = 0; side < 2; ++side) {
@@ -108,7 +95,6 @@ KernelWriter MainLoop::start_template(int64_t splits) const {
 
 KernelWriter MainLoop::start_portable(int64_t splits, int64_t reach, std::array<bool, 2> reads) const {
   KernelWriter writer = empty_writer(splits, reach);
-  if (reads[0] && reads[1]) prefetch_weights(writer, contraction_);
   writer.add(k_extent_function(writer, contraction_).code());
   for (size_t side = 0; side < 2; ++side) {
     const GemmOperand& operand = operands_[side];

@@ -25,7 +25,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   PersistentGemm(std::unique_ptr<RoundedEpilogue> owned, const TmaProblem& after)
       : EpilogueOwner{std::move(owned)},
         TmaLoop(after),
-        can_copy_(rounded->is_last() && out_vector() == 8 && contraction().columns.size() == 1) {}
+        can_copy_(rounded->is_last() && contraction().columns.size() == 1 &&
+                  contraction().columns[0].out.offset.is(1)) {}
 
   std::string_view name() const override { return "persistent_gemm"; }
 
@@ -71,7 +72,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     const Design design = design_of(knobs);
     KernelWriter writer = start_tiling(design, outer_major());
     define_views(writer, {design.side(0) / design.group[1], design.side(1) / design.group[0]});
-    rounded->define(writer, can_copy_ && design.results_apart);
+    rounded->define(writer, can_copy_);
     const Size all_turns = launched_tiles(design.side(0) * design.group[0], design.side(1) * design.group[1]);
     const Registers registers = registers_of(design);
     ConfigStruct& config = writer.config();
@@ -138,16 +139,22 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   }
 
   double time_us(const Design& design) const {
-    const auto rounds = static_cast<double>(ceil_div(turns(design), model().limits().units / design.blocks()));
+    const auto rounds =
+        static_cast<double>(ceil_div(turns(design), model().limits().units / design.blocks()));
     const auto results = static_cast<double>(design.m * design.n);
-    const double step = ((1.04 * results / 32) + (0.526 * (design.m + design.n))) * (design.stages == 3 ? 1.05 : 1) * (design.m == 256 ? 1.07 : 1) * (design.blocks() > 1 ? 1.02 : 1);
+    const double step = ((1.04 * results / 32) + (0.526 * (design.m + design.n))) *
+                        (design.m == 256 ? 1.07 : 1) * (design.blocks() > 1 ? 1.01 : 1);
     const double instructions = results * result_instructions(1) / 32;
     const double warps = (design.threads - design.consumers()) / 32 - 1;
-    const double main = (all_steps() * step) + (results * (1 + rounded->instructions()) / 128);
-    const double store = can_copy_ ? 0 : instructions / std::min(warps * 0.45, 3.0);
-    const double tail = overlapped({instructions / 3.2, results * epilogue().result_bytes() / 18});
-    const double cycles = 1000 + main + ((rounds - 1) * overlapped({main, store})) + tail;
-    return 1.8 + overlapped({cycles / 1980, model().transfer_us({.blocks = 132, .memory_bytes = memory_bytes(1)})});
+    const double main = (all_steps() * step) + 300 + (results * (1 + rounded->instructions()) / 128);
+    const double bytes = results * epilogue().result_bytes();
+    const bool streams = epilogue_streams(1);
+    const double store = overlapped({can_copy_ ? 0 : instructions / std::min(warps * 0.5, 2.4), bytes / 20}) +
+                         (streams ? 700 * results / (32 * 32 * warps) : 0);
+    const double tail = overlapped({instructions / 3.2, bytes / 18}) + (streams ? results / 12 : 0);
+    const double cycles = 2000 + main + ((rounds - 1) * overlapped({main, store})) + tail;
+    return 1.8 + overlapped({cycles / 1980,
+                             model().transfer_us({.blocks = 132, .memory_bytes = effective_bytes(1)})});
   }
 
   bool can_copy_;

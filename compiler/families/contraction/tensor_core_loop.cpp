@@ -113,6 +113,11 @@ double TensorCoreLoop::latency_cycles(const Tiling& tiling) const {
   return model().latency_cycles(memory_bytes(tiling.splits));
 }
 
+double TensorCoreLoop::effective_bytes(int64_t splits) const {
+  const double unused = 1 - std::min(1.0, static_cast<double>(k_extent()) / static_cast<double>(step()));
+  return memory_bytes(splits) * (1 + (rates::kShortStepSlowdown * unused));
+}
+
 ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads, const Cost& ends,
                                           const Cost& each, double steps) const {
   const int64_t blocks = tiling.splits * tiling.cluster * tiles(tiling.side(0), tiling.side(1));
@@ -134,7 +139,7 @@ ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads,
           .tensor_cycles = all.tensor_cycles,
           .cache_bytes =
               static_cast<double>(blocks) * ((steps * static_cast<double>(fetched * kRowBytes)) + stored),
-          .memory_bytes = memory_bytes(tiling.splits),
+          .memory_bytes = effective_bytes(tiling.splits),
           .lone_cycles = rates::kStartCycles + ends.cycles() + (imbalance * steps * each.cycles())};
 }
 

@@ -67,6 +67,8 @@ class TensorCoreLoop : public MainLoop {
   static Cost staging(const Tiling& tiling);
   Cost storing(const Tiling& tiling, int64_t storers) const;
   double latency_cycles(const Tiling& tiling) const;
+  /// More than memory_bytes() where K does not fill a step, since too few bytes are then in flight.
+  double effective_bytes(int64_t splits) const;
   /// Of blocks that each take one tile: they start, take `steps` steps, and end. It lacks the registers.
   ResourceUsage block_usage(const Tiling& tiling, int64_t threads, const Cost& ends, const Cost& each,
                             double steps) const;

@@ -43,6 +43,23 @@ std::optional<TmaProblem> for_convolution(const ContractionProblem& posed) {
   return TmaProblem{mapped, both, k_run};
 }
 
+/// With its channels first, a convolution of one tap is a product of matrices for each image.
+std::optional<TmaProblem> for_each_image(const ContractionProblem& posed) {
+  Contraction plain = without_idle_bounds(posed.contraction);
+  for (Contraction::Loops* loops : {&plain.batch, &plain.rows, &plain.columns, &plain.k})
+    std::erase_if(*loops,
+                  [](const Contraction::Loop& loop) { return loop.extent.is(1) && !loop.phase_axis; });
+  const auto is_bounded = [](const Contraction::Operand& operand) {
+    return operand.image != Contraction::Bounds{};
+  };
+  if (plain.pixels_are_k || plain.phases() > 1 || plain.k.size() != 1 || plain.k[0].phase_axis ||
+      is_bounded(plain.a) || is_bounded(plain.b) || is_bounded(plain.out)) {
+    return std::nullopt;
+  }
+  keep_one_axis(plain, 1);
+  return for_gemm(posed.with(std::move(plain)));
+}
+
 }  // namespace
 
 std::optional<TmaProblem> TmaProblem::of(const ContractionProblem& bounded) {
@@ -54,7 +71,9 @@ std::optional<TmaProblem> TmaProblem::of(const ContractionProblem& bounded) {
       bounded.contraction.reach() > (int64_t{1} << 30)) {
     return std::nullopt;
   }
-  return problem.region.gemm ? for_gemm(bounded) : for_convolution(bounded);
+  if (problem.region.gemm) return for_gemm(bounded);
+  if (auto image = for_convolution(bounded)) return image;
+  return for_each_image(bounded);
 }
 
 double TmaLoop::queueing_us(const Tiling& tiling) const {

@@ -12,6 +12,12 @@ namespace {
 constexpr int64_t kMostOctets = 8;
 constexpr int64_t kSectorBytes = 32;
 
+double sector_slowdown(const Slab& slab) {
+  const int64_t bytes = slab.parts * slab.part * 16 / slab.chunk;
+  const bool shares_sectors = slab.channels_last && slab.count() > 1 && bytes % kSectorBytes != 0;
+  return shares_sectors ? 1 + (rates::kSharedSectorBytes / static_cast<double>(bytes)) : 1;
+}
+
 void configure_image(ConfigStruct& config, const Image& image, const Slab& slab) {
   config.add_index("channels", slab.channels);
   config.add_index("height", image.pixels[0].extent.value());
@@ -94,6 +100,7 @@ Estimate Halo::estimate(const BlockWork& work, ResourceUsage usage) const {
   usage.l1_cycles = work.l1_cycles;
   usage.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / model.mma_rate();
   usage.cache_bytes = static_cast<double>(usage.blocks) * work.cache_bytes;
+  usage.memory_bytes *= std::max(sector_slowdown(in_), sector_slowdown(out_));
   // A block copies and then multiplies, so only the other blocks of its unit can hide its copying.
   const int64_t together =
       std::min(model.resident_blocks(usage), ceil_div(usage.blocks, model.limits().units));

@@ -82,7 +82,7 @@ struct PersistentGemm {
       change_registers<Config::other_registers, Config::launch_registers>();
     }
     BARRIER();
-    Tile::template store<Config::threads, 4>(args, last, THREAD);
+    Tile::template store<Config::threads, 4, false>(args, last, THREAD);
     if (cluster > 1 && THREAD == producer) stages.producer_drain();
   }
 
@@ -123,28 +123,22 @@ struct PersistentGemm {
     });
   }
 
-  // One step stays in flight, so that the tensor cores never drain; the stage before it is free.
+  // A stage is let go as soon as it has been read, since there are few. While one warpgroup waits for that,
+  // the tensor cores serve another.
   static INLINE void multiply(typename Mma::Accumulators& accumulators, Stages& stages, index_t steps,
                               int warp) {
-    const auto start_step = [&](bool is_first) {
+    const auto take_step = [&](bool is_first) {
       stages.consumer_wait();
       Mma::begin_group();
       Mma::multiply(accumulators, shared_address(shared) + stages.stage * Stage::bytes, warp, 0, 0, is_first);
       Mma::commit_group();
-      const unsigned barrier = stages.empty_barrier();
+      Mma::template await_groups<0>(accumulators);
+      release(stages.empty_barrier());
       stages.advance();
-      return barrier;
     };
-    unsigned previous = start_step(true);
+    take_step(true);
 #pragma unroll 1
-    for (index_t step = 1; step < steps; ++step) {
-      const unsigned current = start_step(false);
-      Mma::template await_groups<1>(accumulators);
-      release(previous);
-      previous = current;
-    }
-    Mma::template await_groups<0>(accumulators);
-    release(previous);
+    for (index_t step = 1; step < steps; ++step) take_step(false);
   }
 
   static INLINE void release(unsigned barrier) {
@@ -162,14 +156,9 @@ struct PersistentGemm {
     for_each_tile(args, [&](index_t turn) {
       room.producer_acquire();
       Tile::template load_operands<storers>(args, work_of(args, turn), thread);
-      if (Config::results_apart && turn != first_turn()) {
-        const Work previous = work_of(args, turn - clusters());
-        if constexpr (Config::Rounding::is_last) {
-          Tile::template copy<storers>(args, previous, thread);
-        } else {
-          Tile::template store<storers, Config::store_batch>(args, previous, thread);
-        }
-      }
+      if (Config::results_apart && turn != first_turn())
+        Tile::template store<storers, Config::store_batch, true>(args, work_of(args, turn - clusters()),
+                                                                 thread);
       room.producer_commit();
       room.advance();
     });

@@ -26,6 +26,7 @@ class RoundedTile {
   static constexpr bool is_float16 = is_same<typename Rounding::Element, Float16>;
 
   static_assert(rows % 16 == 0 && columns % 16 == 0, "stmatrix stores 16 by 16");
+  static_assert(columns <= 256, "a warp stores a row at once");
 
  public:
   // `thread` counts among the `Threads` that do this.
@@ -68,7 +69,7 @@ class RoundedTile {
                                         : at(m + lane % 16, n + lane / 16 * 8);
       store_matrices<Config::swapped>(shared_address(row), words);
     }
-    if constexpr (Rounding::is_last) fence_async_proxy();
+    if constexpr (Rounding::is_last && Config::results_apart) fence_async_proxy();
   }
 
   // A warp starts to bring into L2 what the part after the rounding will read, such as a residual.
@@ -83,28 +84,68 @@ class RoundedTile {
     }
   }
 
-  // Ends the work on the tile, whose room is free when all `Threads` have returned.
-  template <int Threads, int Batch>
+  // Ends the work on the tile, whose room is free when all `Threads` have returned. TMA takes a little longer
+  // than threads do, and far fewer instructions, so it is for when tensor cores are at work `Meanwhile`.
+  template <int Threads, int Batch, bool Meanwhile>
   static INLINE void store(Args args, const Work& work, int thread) {
-    store_tile<Config, Threads, 1, Batch>(args, work, thread, [](int row, int column, bool, float* values) {
-      read(at(row, column), values);
-    });
+    if constexpr (Rounding::is_last && width < 8) {
+      copy_realigned<Threads / 32>(args, work, thread / 32);
+    } else if constexpr (Rounding::is_last && Meanwhile) {
+      copy_by_tma<Threads / 32>(args, work, thread / 32);
+    } else {
+      store_tile<Config, Threads, 1, Batch>(args, work, thread, [](int row, int column, bool, float* values) {
+        read(at(row, column), values);
+      });
+    }
   }
 
-  // The same by TMA, if the rounding is_last. It takes a little longer, and far fewer instructions.
-  template <int Threads>
-  static INLINE void copy(Args args, const Work& work, int thread) {
-    const int bytes = 2 * index_min(columns, Config::B::extent(args) - work.column_tile * columns);
-    // A warp's copies are issued one at a time, so each warp takes as few as it can.
+ private:
+  static INLINE int columns_of(Args args, const Work& work) {
+    return index_min(columns, Config::B::extent(args) - work.column_tile * columns);
+  }
+
+  // A warp's copies are issued one at a time, so each warp takes as few as it can.
+  template <int Warps>
+  static INLINE void copy_by_tma(Args args, const Work& work, int warp) {
 #pragma unroll 1
-    for (int row = thread % 32 * (Threads / 32) + thread / 32; row < rows; row += Threads) {
+    for (int row = THREAD % 32 * Warps + warp; row < rows; row += 32 * Warps) {
       const index_t offset = result_offset<Config>(args, work, row, 0);
-      if (offset >= 0) store_bulk(Rounding::destination(args) + offset, shared_address(at(row, 0)), bytes);
+      if (offset < 0) continue;
+      store_bulk(Rounding::destination(args) + offset, shared_address(at(row, 0)),
+                 2 * columns_of(args, work));
     }
     await_bulk_stores();
   }
 
- private:
+  // For rows that begin anywhere, as those of a vocabulary's logits do. A warp stores a row's aligned
+  // vectors, and then the few elements before and behind them.
+  template <int Warps>
+  static INLINE void copy_realigned(Args args, const Work& work, int warp) {
+    const int lane = THREAD % 32;
+    const int length = columns_of(args, work);
+#pragma unroll 2
+    for (int row = warp; row < rows; row += Warps) {
+      const index_t offset = result_offset<Config>(args, work, row, 0);
+      if (offset < 0) continue;
+      unsigned short* to = Rounding::destination(args) + offset;
+      const int head = min((int)(-offset & 7), length);
+      const int vectors = (length - head) / 8;
+      if (lane < vectors) ((uint4*)(to + head))[lane] = shifted((const uint4*)at(row, 0) + lane, head);
+      const int single = lane < head ? lane : lane + 8 * vectors;
+      if (single < length) to[single] = *(const unsigned short*)at(row, single);
+    }
+  }
+
+  // The eight elements that begin so many into two vectors.
+  static INLINE uint4 shifted(const uint4* from, int elements) {
+    const uint4 low = from[0], high = from[1];
+    unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    FOR(i, 6) words[i] = elements & 4 ? words[i + 2] : words[i];
+    FOR(i, 5) words[i] = elements & 2 ? words[i + 1] : words[i];
+    FOR(i, 4) words[i] = __funnelshift_r(words[i], words[i + 1], 16 * elements);
+    return make_uint4(words[0], words[1], words[2], words[3]);
+  }
+
   static INLINE char* at(int row, int column) { return shared + Start + row * pitch + 2 * column; }
   static INLINE float* operands() { return (float*)(shared + OperandsStart); }
 
