@@ -52,8 +52,7 @@ class Absorption {
            std::ranges::none_of(group.reads, is_updated);
   }
 
-  /// Whether it makes more bytes of fewer, which are integers. A constant that is small beside the weights,
-  /// as their zero points are, is better prepared once.
+  /// Whether it mostly reads integers, each of which gives a few values.
   bool unpacks(const Group& group) const {
     const auto largest = std::ranges::max_element(
         group.reads, {}, [&](ValueId value) { return elements_of(graph_.values[value]); });
