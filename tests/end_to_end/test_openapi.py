@@ -185,7 +185,7 @@ def test_an_editor_passes_what_the_daemon_takes_and_prints(start, editor):
     for workload in workloads:
         request = {"workload": workload, "cached_only": True, "features": ["ranges"]}
         assert daemon.problem(request)["code"] == "not_cached"
-    names = ("workloads.md", "attention.md", "graphs.md", "custom-kernels.md")
+    names = ("workloads.md", "attention.md", "quantised-weights.md", "graphs.md", "custom-kernels.md")
     pages = "".join((ROOT / "docs" / name).read_text() for name in names)
     texts = re.findall(r'```json\n(\{"op".*?)```', pages, re.DOTALL)
     texts += [file.read_text() for file in EXAMPLES.glob("*.json")]

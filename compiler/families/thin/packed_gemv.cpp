@@ -84,7 +84,6 @@ class PackedGemv final : public Family {
     writer.define("TEAM_ROWS", knobs["team_rows"]);
     writer.define("TEAM_COLUMNS", knobs["team_columns"]);
     writer.define("BYTES", knobs["bytes"]);
-    writer.define("WIDTH", width(knobs));
     writer.define("X_START(row)", layer_->start_code(writer, x_, layer_->product.rows, "row"));
     writer.define("LOAD_X", writer.loader(x_.memory.dtype));
     describe_weights(writer);
@@ -94,9 +93,6 @@ class PackedGemv final : public Family {
 
  private:
   const CostModel& model() const { return layer_->problem.model; }
-
-  /// A CPU's compiler makes vectors only of sums that are apart.
-  int64_t width(const KnobValues& knobs) const { return model().is_cpu() ? knobs["bytes"] : 1; }
 
   Team team(const KnobValues& knobs) const {
     Team layout{knobs["threads"], knobs["lanes"], true, knobs["unroll"]};
@@ -136,10 +132,10 @@ class PackedGemv final : public Family {
       const PackedWeights::Step& step = weights_.steps[s];
       const bool rounds = step.rounds && layer_->dtype != DType::float32;
       value = fmt::format("{}({} {} of_group[{}])",
-                          rounds ? fmt::format("round_to_{}", to_string(layer_->dtype)) : "", value,
+                          rounds ? fmt::format("rounded_to_{}", to_string(layer_->dtype)) : "", value,
                           step.multiplies ? '*' : '+', s);
     }
-    writer.add(InlineFunction{"float", "scaled", "float value, const float* of_group", value}.code());
+    writer.define("SCALED(value, of_group)", value);
   }
 
   std::shared_ptr<const Layer> layer_;
