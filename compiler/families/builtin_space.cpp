@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "compiler/families/contraction/column_sums.hpp"
 #include "compiler/families/device_limits.hpp"
 #include "compiler/families/family.hpp"
 #include "compiler/families/thin/layer.hpp"
@@ -36,21 +37,14 @@ struct RankedConfig {
   double time_us = 0;
 };
 
-/// Every configuration that differs from `values` only in the knobs from `first` on that `turns` picks.
+/// Every configuration that differs from `values` only in the knobs that `turns` picks.
 template <typename Turns>
-void weigh(const Solver& solver, KnobValues& values, size_t first, const Turns& turns,
-           std::vector<RankedConfig>& ranking) {
-  if (first == solver.knobs.size()) {
+void weigh(const Solver& solver, KnobValues& values, const Turns& turns, std::vector<RankedConfig>& ranking) {
+  for_each_setting(solver.knobs, values, turns, [&] {
     if (!solver.family->is_promising(values)) return;
     const Estimate estimate = solver.family->estimate(values);
     if (const auto* time_us = std::get_if<double>(&estimate)) ranking.push_back({&solver, values, *time_us});
-    return;
-  }
-  if (!turns(solver.knobs[first])) return weigh(solver, values, first + 1, turns, ranking);
-  for (const int64_t value : solver.knobs[first].values) {
-    values.set(first, value);
-    weigh(solver, values, first + 1, turns, ranking);
-  }
+  });
 }
 
 void sort_by_time(std::vector<RankedConfig>& ranking) {
@@ -69,7 +63,7 @@ std::vector<int64_t> code_of(const RankedConfig& ranked) {
 std::vector<RankedConfig> shortlist(const Solver& solver) {
   std::vector<RankedConfig> ranking;
   KnobValues values(solver.knobs, std::vector<int64_t>(solver.knobs.size()));
-  weigh(solver, values, 0, [](const Knob&) { return true; }, ranking);
+  weigh(solver, values, [](const Knob&) { return true; }, ranking);
   sort_by_time(ranking);
 
   std::vector<RankedConfig> kept;
@@ -133,14 +127,17 @@ class Solvers {
     std::vector<Fused> regions = fuse(*graph);
     if (regions.size() != 1) return nullptr;
     return std::make_unique<Solvers>(problem_of(workload, std::move(regions[0].region), device, constraints),
-                                     std::move(graph), variation, !workload.ranges().empty());
+                                     regions[0].column_sums, std::move(graph), variation,
+                                     !workload.ranges().empty());
   }
 
-  Solvers(Problem problem, std::shared_ptr<const Graph> graph, Variation variation, bool has_ranges)
+  Solvers(Problem problem, const std::optional<Region>& column_sums, std::shared_ptr<const Graph> graph,
+          Variation variation, bool has_ranges)
       : problem_(std::move(problem)),
         graph_(std::move(graph)),
         variation_(variation),
         has_ranges_(has_ranges) {
+    if (column_sums) problem_.column_sums = &column_sums_.emplace(problem_, *column_sums);
     Families families;
     for (const auto offer :
          {offer_maps, offer_piecewise, offer_transposes, offer_reductions, offer_rows, offer_columns,
@@ -151,6 +148,7 @@ class Solvers {
     offer_segmented_gemm(problem_, families);
     offer_attention(problem_, families);
     for (auto& family : families) {
+      if (column_sums_) family = column_sums_->after(std::move(family));
       std::vector<Knob> knobs = family->knobs();
       solvers_.push_back({std::move(family), std::move(knobs)});
     }
@@ -230,6 +228,7 @@ class Solvers {
   }
 
   Problem problem_;
+  std::optional<ColumnSums> column_sums_;
   std::shared_ptr<const Graph> graph_;
   Variation variation_;
   bool has_ranges_;
@@ -276,7 +275,7 @@ class BuiltinSpace final : public Space {
           if (there < 0 || there >= std::ssize(choices)) continue;
           KnobValues values = centre.values;
           values.set(knob, choices[static_cast<size_t>(there)]);
-          weigh(solver, values, 0, [](const Knob&) { return false; }, ranking);
+          weigh(solver, values, [](const Knob&) { return false; }, ranking);
         }
       }
     });
@@ -286,7 +285,7 @@ class BuiltinSpace final : public Space {
     std::vector<Config> configs = variants(config, [](const RankedConfig& centre,
                                                       std::vector<RankedConfig>& ranking) {
       KnobValues values = centre.values;
-      weigh(*centre.solver, values, 0, [](const Knob& knob) { return knob.is_argument; }, ranking);
+      weigh(*centre.solver, values, [](const Knob& knob) { return knob.is_argument; }, ranking);
       std::erase_if(ranking, [&](const RankedConfig& ranked) { return code_of(ranked) != code_of(centre); });
     });
     constexpr size_t kMostAdaptations = 3;

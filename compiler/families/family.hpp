@@ -44,6 +44,18 @@ class KnobValues {
   std::vector<int64_t> values_;
 };
 
+/// Calls `visit` with `values` at each setting of the knobs that `turns` picks. The others stay as they are.
+template <class Turns, class Visit>
+void for_each_setting(std::span<const Knob> knobs, KnobValues& values, const Turns& turns, const Visit& visit,
+                      size_t first = 0) {
+  if (first == knobs.size()) return visit();
+  if (!turns(knobs[first])) return for_each_setting(knobs, values, turns, visit, first + 1);
+  for (const int64_t value : knobs[first].values) {
+    values.set(first, value);
+    for_each_setting(knobs, values, turns, visit, first + 1);
+  }
+}
+
 /// The predicted microseconds, or why the configuration makes no sense. The reason is a literal, since
 /// thousands of configurations are weighed for each request.
 using Estimate = std::variant<double, std::string_view>;
@@ -65,6 +77,8 @@ class Family {
   /// About how long a configuration that has an estimate takes to compile, where configurations differ much
   /// in that.
   virtual double build_seconds(const KnobValues& /*knobs*/) const { return 0; }
+  /// Whether such a configuration leaves the partial sums of the problem's ColumnSums.
+  virtual bool sums_columns(const KnobValues& /*knobs*/) const { return false; }
   /// Adds the steps and scratch buffers of a configuration that has an estimate.
   virtual void emit(const KnobValues& knobs, Candidate& candidate) const = 0;
 };

@@ -71,6 +71,27 @@ inline constexpr double kSharedLineUs = 0.008;
 /// The same where they share a sector.
 inline constexpr double kSharedSectorUs = 0.033;
 
+// The persistent GEMM.
+inline constexpr double kPersistentLaunchUs = 1.8;
+inline constexpr double kPersistentStartCycles = 2000;
+inline constexpr double kPersistentTileCycles = 300;
+inline constexpr double kPersistentTensorSlowdown = 1.04;
+/// For each row of a stage.
+inline constexpr double kPersistentCyclesPerRow = 0.526;
+/// Where each warpgroup has two blocks of 64 rows.
+inline constexpr double kTwoPartSlowdown = 1.07;
+inline constexpr double kMulticastSlowdown = 1.01;
+/// Instructions a cycle of one warp that stores while others multiply, and at most of all of them.
+inline constexpr double kStoreWarpIssueRate = 0.5;
+inline constexpr double kStoreWarpsIssueRate = 2.4;
+inline constexpr double kOverlappedStoreBytesPerCycle = 20;
+/// Of one warp, for each result whose epilogue reads a large tensor.
+inline constexpr double kStreamedResultCycles = 0.68;
+/// The same three for a block's last tile, which all of its warps store.
+inline constexpr double kLastStoreIssueRate = 3.2;
+inline constexpr double kLastStoreBytesPerCycle = 18;
+inline constexpr double kLastStreamedResultCycles = 0.083;
+
 // Attention by mma.sync.
 inline constexpr double kAttentionBytesPerCycle = 48;
 inline constexpr double kAttentionIssueSlowdown = 1.8;

@@ -10,6 +10,8 @@
 
 namespace kernmill::compiler {
 
+class ColumnSums;
+
 /// A region on one device: what a family is asked to solve.
 struct Problem {
   Region region;
@@ -24,6 +26,8 @@ struct Problem {
   std::string scratch_prefix;
   /// Whether a few products of 8-bit floats at a time may be summed with less than float32's accuracy.
   bool allows_float8_sums = false;
+  /// What follows a product, which its epilogue may begin. Null if nothing does.
+  const ColumnSums* column_sums = nullptr;
 
   /// The most scratch that one buffer may take.
   int64_t scratch_allowance() const;

@@ -11,6 +11,9 @@ namespace {
 
 /// A value that is broadcast is computed again for each repeat, if it takes no more operations than this.
 constexpr size_t kMostRepeatedMembers = 4;
+/// A smaller result is still in the cache when it is summed, and a batch norm then takes only one launch.
+const int64_t kLeastSummedBytes =
+    std::getenv("KM_SUMS") ? std::atoll(std::getenv("KM_SUMS")) : int64_t{10} << 20;
 
 class Grouping {
  public:
@@ -132,14 +135,39 @@ class Grouping {
     return graph_.operations[cluster.members.front()].op.starts_with("attention");
   }
 
-  /// Attention's fast kernels have no registers to spare for an epilogue, and store each result once.
-  bool only_stores(size_t position) const {
-    const Operation& operation = graph_.operations[position];
-    if (operation.op != "elementwise" || operation.attributes.at("expr") != "x") return false;
-    const ValueId x = operation.inputs.at("x");
-    return !model_.storage[x].recomputed &&
-           graph_.values[x].dtype == graph_.values[operation.results[0]].dtype &&
-           !is_needed(x, {&position, 1});
+  /// Attention's fast kernels have no registers to spare for an epilogue. They may store each result once, and
+  /// read little more than a value for each query as they do.
+  bool is_light_epilogue(size_t target, const Cluster& own) const {
+    constexpr int64_t kSmallShare = 8;
+    const size_t position = own.members.front();
+    return own.kind == Kind::pointwise && std::ranges::all_of(sources_[position], [&](ValueId source) {
+             const OperatorGraph::Value& value = graph_.values[source];
+             if (!value.producer || cluster_of_[*value.producer] != target)
+               return elements_of(value) <= own.points / kSmallShare;
+             return elements_of(value) == own.points && !is_needed(source, {&position, 1});
+           });
+  }
+
+  /// Of the reductions that read the value, directly or through so many operations of its size.
+  void find_reductions(ValueId value, int depth, std::set<size_t>& found) const {
+    for (const size_t reader : readers_[value]) {
+      const Operation& operation = graph_.operations[reader];
+      const ValueId result = operation.results.front();
+      if (kind_of(operation) == Kind::reduction) found.insert(reader);
+      if (kind_of(operation) <= Kind::pointwise && depth > 0 &&
+          elements_of(graph_.values[result]) == elements_of(graph_.values[value]))
+        find_reductions(result, depth - 1, found);
+    }
+  }
+
+  /// Whether a product's epilogue should begin this reduction. If another goes through the same value, as in
+  /// a norm's gradient, the two had better share that pass.
+  bool pays_in_epilogue(size_t position) const {
+    if (!model_.has_tensor_cores || sources_[position].size() != 1) return false;
+    const ValueId summed = sources_[position].front();
+    std::set<size_t> reductions;
+    find_reductions(summed, 2, reductions);
+    return reductions.size() == 1 && bytes_of(graph_.values[summed]) >= kLeastSummedBytes;
   }
 
   bool may_join(size_t target, const Cluster& own) const {
@@ -151,13 +179,14 @@ class Grouping {
       if (std::ranges::any_of(readers_[*input], [&](size_t reader) { return cluster_of_[reader] >= target; }))
         return false;
     }
-    if (has_attention(cluster)) return only_stores(position);
-    if (cluster.kind == Kind::heavy)
-      return own.kind == Kind::pointwise && own.points == cluster.points &&
-             !belongs_with_its_readers(position);
-    if (own.points == cluster.points) return true;
-    // Then it must have an element for each row.
-    return cluster.kind == Kind::reduction && own.kind == Kind::pointwise &&
+    if (has_attention(cluster)) return is_light_epilogue(target, own);
+    if (own.points == cluster.points) {
+      if (cluster.kind != Kind::heavy) return true;
+      if (own.kind == Kind::reduction) return pays_in_epilogue(position);
+      return own.kind == Kind::pointwise && !belongs_with_its_readers(position);
+    }
+    // Then it must have an element for each result of a reduction.
+    return cluster.kind >= Kind::reduction && own.kind == Kind::pointwise &&
            std::ranges::any_of(sources_[position], [&](ValueId source) {
              const OperatorGraph::Value& value = graph_.values[source];
              return value.producer && cluster_of_[*value.producer] == target &&

@@ -28,6 +28,7 @@ struct Model {
   std::vector<Storage> storage;  ///< By value.
   Ranges ranges;
   bool allows_tf32 = false;
+  bool has_tensor_cores = false;
 
   /// Appends an operation that copies a value, into row-major memory. Graph::order_by_need() puts it in
   /// place.

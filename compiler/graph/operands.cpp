@@ -13,13 +13,11 @@ constexpr int64_t kFewActivations = 16384;
 
 class Absorption {
  public:
-  Absorption(const Model& model, std::vector<Group> groups, RegionWorkloads& workloads,
-             bool takes_activations)
+  Absorption(const Model& model, std::vector<Group> groups, RegionWorkloads& workloads)
       : model_(model),
         graph_(model.graph),
         groups_(std::move(groups)),
         workloads_(workloads),
-        takes_activations_(takes_activations),
         readers_(graph_.values.size()) {
     for (size_t group = 0; group < groups_.size(); ++group) {
       for (const ValueId value : groups_[group].reads) readers_[value].insert(group);
@@ -64,7 +62,7 @@ class Absorption {
   }
 
   bool computes_few_activations(const Group& group) const {
-    return takes_activations_ && !group.once && group.points <= kFewActivations;
+    return model_.has_tensor_cores && !group.once && group.points <= kFewActivations;
   }
 
   /// The rows of the group's matrix product, if it has one.
@@ -118,16 +116,14 @@ class Absorption {
   const OperatorGraph& graph_;
   std::vector<Group> groups_;
   RegionWorkloads& workloads_;
-  bool takes_activations_;
   std::vector<std::set<size_t>> readers_;  ///< The groups, by value.
 };
 
 }  // namespace
 
-std::vector<Group> absorb_operands(const Model& model, std::vector<Group> groups, RegionWorkloads& workloads,
-                                   const DeviceInfo& device) {
-  const bool has_thin_gemm = device.backend == Backend::cuda && device.compute_capability >= 80;
-  return Absorption(model, std::move(groups), workloads, has_thin_gemm).run();
+std::vector<Group> absorb_operands(const Model& model, std::vector<Group> groups,
+                                   RegionWorkloads& workloads) {
+  return Absorption(model, std::move(groups), workloads).run();
 }
 
 }  // namespace kernmill::compiler::graph

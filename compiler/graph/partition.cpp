@@ -172,13 +172,14 @@ Partition partition(const Workload& workload, const DeviceInfo& device, const Co
   Model model = model_of(std::move(graph), features.contains(kPrepareFeature));
   model.ranges = workload.ranges();
   model.allows_tf32 = workload.allows_tf32();
+  model.has_tensor_cores = device.backend == Backend::cuda && device.compute_capability >= 80;
   choose_layouts(model);
   if (has_offsets) assemble_concatenations(model, offset_alignment(device.backend));
   RegionWorkloads workloads(model);
   legalize(model, workloads);
 
   CallList calls(model, result);
-  std::vector<Group> groups = schedule(model, absorb_operands(model, fused(model, workloads), workloads, device));
+  std::vector<Group> groups = schedule(model, absorb_operands(model, fused(model, workloads), workloads));
   for (const Group& group : schedule(model, fuse_horizontally(model, std::move(groups), workloads)))
     calls.add(group);
   add_empty_outputs(workload, result);

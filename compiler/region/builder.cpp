@@ -231,6 +231,7 @@ Expression RegionBuilder::load(size_t node, Expressions point) {
 
 Expression RegionBuilder::inlined(const Node& node, const Expressions& point) {
   if (const auto* input = std::get_if<primitive::Input>(&node.op)) return read(input->tensor, point);
+  if (stored_ != nullptr && stored_->node == node.value.node) return read(stored_->tensor, point);
   Expression value = std::visit(
       [&]<class Op>(const Op& op) -> Expression {
         if constexpr (std::is_same_v<Op, primitive::Map>) return simplified(op.value, &point);

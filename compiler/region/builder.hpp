@@ -22,8 +22,9 @@ class RegionBuilder {
   /// For each axis that becomes loops, in the order in which they are met, the extents of those loops.
   using Splits = std::vector<Sizes>;
 
-  /// The graph must outlive it.
-  RegionBuilder(const Graph& graph, Splits splits) : graph_(&graph), splits_(std::move(splits)) {}
+  /// The graph must outlive it. An output that is `stored` already is read, and not computed again.
+  RegionBuilder(const Graph& graph, Splits splits, const Graph::Output* stored = nullptr)
+      : graph_(&graph), splits_(std::move(splits)), stored_(stored) {}
 
   /// The first output gives the loops. A later one must have an element for each row or for each point.
   void add_first(const Graph::Output& output);
@@ -94,6 +95,7 @@ class RegionBuilder {
 
   const Graph* graph_;
   Splits splits_;
+  const Graph::Output* stored_;
   std::optional<Splits> splits_for_more_;  ///< Under which an output that did not fit might.
   size_t axes_ = 0;
   std::vector<Where> origins_;  ///< Of each loop, among the splits.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <variant>
 
 #include <fmt/core.h>
 
@@ -26,8 +27,9 @@ std::vector<bool> reducing_nodes(const Graph& graph) {
 }
 
 /// The region of the first of these outputs, with as many of the others as fit. Loops are split for as long
-/// as that spares divisions and loses nothing.
-Fused fuse_first(const Graph& graph, const std::vector<size_t>& waiting) {
+/// as that spares divisions and loses nothing. Or else why that one fits no region.
+std::variant<Fused, std::string> fuse_first(const Graph& graph, const std::vector<size_t>& waiting,
+                                            const Graph::Output* stored = nullptr) {
   const Graph::Output& first = graph.outputs()[waiting.front()];
   std::optional<Fused> best;
   std::string cause;
@@ -38,14 +40,14 @@ Fused fuse_first(const Graph& graph, const std::vector<size_t>& waiting) {
     try {
       std::vector<size_t> taken = waiting;
       Region region = RegionBuilder(graph, {}).finish_attention(taken);
-      return {std::move(region), std::move(taken)};
+      return Fused{std::move(region), std::move(taken)};
     } catch (const Misfit& misfit) {
       cause = misfit.what();
       splits.reset();
     }
   }
   for (int round = 0; splits && round < kMostRounds; ++round) {
-    RegionBuilder builder(graph, *splits);
+    RegionBuilder builder(graph, *splits, stored);
     try {
       builder.add_first(first);
     } catch (const Misfit& misfit) {
@@ -65,12 +67,88 @@ Fused fuse_first(const Graph& graph, const std::vector<size_t>& waiting) {
     best = {std::move(region), std::move(taken)};
   }
   if (best) return *std::move(best);
+  return cause;
+}
+
+/// Empty unless all of these outputs fit one region.
+std::optional<Region> region_of_all(const Graph& graph, const std::vector<size_t>& outputs,
+                                    const Graph::Output* stored = nullptr) {
+  auto result = fuse_first(graph, outputs, stored);
+  Fused* fused = std::get_if<Fused>(&result);
+  if (fused == nullptr || fused->outputs.size() < outputs.size()) return std::nullopt;
+  return std::move(fused->region);
+}
+
+/// For each node, whether it follows a reduction of what a product gives.
+std::vector<bool> nodes_summing_products(const Graph& graph) {
+  std::vector<bool> multiplies;
+  std::vector<bool> sums;
+  for (const Node& node : graph.nodes()) {
+    const auto follows = [&](const std::vector<bool>& marked) {
+      return std::ranges::any_of(node.operands, [&](size_t operand) { return marked[operand]; });
+    };
+    sums.push_back(follows(sums) ||
+                   (std::holds_alternative<primitive::Reduce>(node.op) && follows(multiplies)));
+    multiplies.push_back(follows(multiplies) || std::holds_alternative<primitive::Matmul>(node.op) ||
+                         std::holds_alternative<primitive::Convolution>(node.op));
+  }
+  return sums;
+}
+
+/// Whether reading it back gives the very value of its node.
+bool loses_nothing(const Graph& graph, const Graph::Output& output) {
+  const Node& node = graph.node(output.node);
+  const auto* map = std::get_if<primitive::Map>(&node.op);
+  const bool is_rounded =
+      map != nullptr && map->value.op() == Op::cast && map->value.dtype() == output.tensor.dtype;
+  return node.value.type() == ValueType::real && (output.tensor.dtype == DType::float32 || is_rounded);
+}
+
+bool only_sums_columns(const Region& region, const Graph::Output& stored) {
+  Loops order = region.reduced;
+  order.insert(order.end(), region.kept.begin(), region.kept.end());
+  const auto sums_stored = [&](const Reduction& reduction) {
+    if (reduction.term.op() != Op::load) return false;
+    const Access& read = region.reads[reduction.term.source()];
+    return (reduction.kind == Reduction::Kind::sum || reduction.kind == Reduction::Kind::moments) &&
+           read.memory.buffer == stored.tensor.name && is_dense(region, order, read);
+  };
+  return !region.reductions.empty() && !region.kept.empty() && region.written(false).empty() &&
+         region.extent_of(order) == product(stored.tensor.shape) &&
+         std::ranges::all_of(region.reductions, sums_stored);
+}
+
+/// If these outputs are a product's results, and what follows from the sums down the columns of one of them.
+std::optional<Fused> product_with_column_sums(const Graph& graph, const std::vector<size_t>& outputs) {
+  const std::vector<bool> sums = nodes_summing_products(graph);
+  std::vector<size_t> summing;
+  std::vector<size_t> plain;
+  for (const size_t output : outputs)
+    (sums[graph.outputs()[output].node] ? summing : plain).push_back(output);
+  if (summing.empty() || plain.empty()) return std::nullopt;
+  std::optional<Region> region = region_of_all(graph, plain);
+  if (!region || (!region->gemm && !region->is_convolution())) return std::nullopt;
+
+  for (const size_t output : plain) {
+    const Graph::Output& stored = graph.outputs()[output];
+    if (!loses_nothing(graph, stored)) continue;
+    std::optional<Region> after = region_of_all(graph, summing, &stored);
+    if (after && only_sums_columns(*after, stored))
+      return Fused{*std::move(region), outputs, std::move(after)};
+  }
+  return std::nullopt;
+}
+
+Fused next_region(const Graph& graph, const std::vector<size_t>& waiting) {
+  if (std::optional<Fused> all = product_with_column_sums(graph, waiting)) return *std::move(all);
+  auto result = fuse_first(graph, waiting);
+  if (Fused* fused = std::get_if<Fused>(&result)) return std::move(*fused);
   throw Error(
       ErrorCode::invalid_workload,
       fmt::format(
           "the output {} does not fit in one kernel: {}. Make a graph of each part, and pass the value "
           "between them as an output and an input",
-          quote(first.tensor.name), cause),
+          quote(graph.outputs()[waiting.front()].tensor.name), std::get<std::string>(result)),
       "/workload/outputs");
 }
 
@@ -90,7 +168,7 @@ std::vector<Fused> fuse(const Graph& graph) {
 
   std::vector<Fused> regions;
   while (!waiting.empty()) {
-    const Fused& fused = regions.emplace_back(fuse_first(graph, waiting));
+    const Fused& fused = regions.emplace_back(next_region(graph, waiting));
     std::erase_if(waiting, [&](size_t output) { return std::ranges::count(fused.outputs, output) > 0; });
   }
   if (regions.empty()) regions.emplace_back();

@@ -146,4 +146,11 @@ Access dense_access(const Region& region, const Loops& loops, Memory memory) {
   return access;
 }
 
+bool is_dense(const Region& region, const Loops& loops, const Access& access) {
+  const Affine flat = dense_access(region, loops, {}).address;
+  return access.is_plain() && access.address.offset.is(0) && std::ranges::all_of(loops, [&](size_t loop) {
+           return access.address.step(loop) == flat.step(loop);
+         });
+}
+
 }  // namespace kernmill::compiler

@@ -192,5 +192,7 @@ bool uses_reduction(const Expression& value);
 void sort_by_steps(Loops& loops, const Affine& address);
 /// The access of a dense buffer with an element for each point of the loops.
 Access dense_access(const Region& region, const Loops& loops, Memory memory);
+/// Whether the access is such a one.
+bool is_dense(const Region& region, const Loops& loops, const Access& access);
 
 }  // namespace kernmill::compiler

@@ -8,7 +8,7 @@ import kernmill
 from onnx_files import MICROSOFT, Network, assert_agrees, onnx_runtime
 from onnx_suite import interpret
 
-ROWS, COLUMNS, K, BLOCK = 2, 512, 256, 32
+ROWS, COLUMNS, K, BLOCK = 4, 2048, 1024, 32
 KINDS = {"int8": np.int8, "uint8": np.uint8, "int4": ml_dtypes.int4, "uint4": ml_dtypes.uint4}
 
 

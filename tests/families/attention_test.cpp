@@ -3,8 +3,6 @@
 
 #include "compiler/region/attention.hpp"
 
-#include <cstdlib>
-
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
@@ -158,17 +156,14 @@ Workload random_attention(RandomWorkloads& random) {
   return Workload::parse(json);
 }
 
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoi(text);
-}
-
 class AttentionKernels : public OnEachDevice {
  protected:
-  /// The validator's verdict on the first answer's code with one piece of it replaced.
+  /// The validator's verdict on the portable kernel's code with one piece of it replaced.
   std::string verdict_with(std::string_view json, std::string_view right, std::string_view wrong) {
     const Workload workload = workload_from(json);
-    const auto space = space_for(workload, device(), {});
+    DeviceInfo without_tensor_cores = device();
+    without_tensor_cores.compute_capability = std::min(device().compute_capability, 75);
+    const auto space = space_for(workload, without_tensor_cores, {});
     Candidate candidate = std::get<Candidate>(space->lower(space->proposals().at(0)));
     bool is_replaced = false;
     for (Step& step : candidate.steps) {

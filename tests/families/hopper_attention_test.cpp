@@ -1,6 +1,6 @@
 // Attention's kernels for Hopper. KERNMILL_CASES sets how many random workloads a GPU tries.
 
-#include <cstdlib>
+#include <functional>
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -118,26 +118,40 @@ Json random_attention(RandomWorkloads& random) {
   return json;
 }
 
+std::pair<Workload, Candidate> random_case(int seed, DeviceInfo device) {
+  RandomWorkloads random(static_cast<uint64_t>(seed));
+  Workload workload = Workload::parse(random_attention(random));
+  // With few units, each block takes many items even of a small workload.
+  device.limits.units = random.between(1, 9);
+  std::vector<Candidate> candidates = sample_families(*space_for(workload, device, {}), random);
+  std::erase_if(candidates, std::not_fn(is_for_hopper));
+  return {std::move(workload), std::move(candidates.at(0))};
+}
+
+TEST(HopperAttention, CompilesInRandomConfigurations) {
+  const int first = setting("KERNMILL_SEED", 1);
+  for (int seed = first; seed < first + setting("KERNMILL_CASES", 3); ++seed) {
+    const auto [workload, candidate] = random_case(seed, hopper());
+    for (const Step& step : candidate.steps) {
+      const runtime::Compiled compiled = runtime::compile_cuda(step.source, hopper());
+      EXPECT_TRUE(compiled.binary) << workload.text() << '\n' << to_string(candidate.config) << compiled.log;
+    }
+  }
+}
+
 class HopperAttentionKernels : public OnEachDevice {};
 INSTANTIATE_TEST_SUITE_P(On, HopperAttentionKernels, testing::Values(DeviceKind::cuda),
                          testing::PrintToStringParamName());
 
 TEST_P(HopperAttentionKernels, AreRightInRandomConfigurations) {
   if (device().compute_capability != 90) GTEST_SKIP() << "only Hopper has wgmma";
-  const char* count = std::getenv("KERNMILL_CASES");
-  for (int seed = 1; seed <= (count == nullptr ? 24 : std::stoi(count)); ++seed) {
-    RandomWorkloads random(static_cast<uint64_t>(seed));
-    const Workload workload = Workload::parse(random_attention(random));
-    // With few units, each block takes many items even of a small workload.
-    DeviceInfo target = device();
-    target.limits.units = random.between(1, 9);
-    std::vector<Candidate> candidates = sample_families(*space_for(workload, target, {}), random);
-    const auto candidate = std::ranges::find_if(candidates, is_for_hopper);
-    ASSERT_NE(candidate, candidates.end()) << workload.text();
-    const Verdict verdict = patient_trial(bench(), workload, *candidate);
+  const int first = setting("KERNMILL_SEED", 1);
+  for (int seed = first; seed < first + setting("KERNMILL_CASES", 24); ++seed) {
+    const auto [workload, candidate] = random_case(seed, device());
+    const Verdict verdict = patient_trial(bench(), workload, candidate);
     EXPECT_TRUE(verdict.status == TrialStatus::ok && verdict.conclusive)
         << "seed " << seed << ": " << workload.text() << '\n'
-        << to_string(candidate->config) << '\n'
+        << to_string(candidate.config) << '\n'
         << verdict.message;
   }
 }

@@ -9,6 +9,7 @@
 #include "compiler/families/cuda_template.hpp"
 #include "runtime/nvrtc.hpp"
 #include "tests/families/attention_cases.hpp"
+#include "tests/families/column_sums_cases.hpp"
 #include "tests/families/contraction_cases.hpp"
 #include "tests/families/kernel_cases.hpp"
 #include "tests/families/patient_trial.hpp"
@@ -35,6 +36,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
   std::ranges::move(region_cases(), std::back_inserter(cases));
   std::ranges::move(portable_contraction_cases(), std::back_inserter(cases));
   std::ranges::move(portable_quantised_cases(), std::back_inserter(cases));
+  std::ranges::move(portable_column_sums_cases(), std::back_inserter(cases));
   const int capability = device.backend == Backend::cuda ? device.compute_capability : 0;
   if (capability >= 80) {
     std::ranges::move(mma_cases(), std::back_inserter(cases));
@@ -42,6 +44,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
     std::ranges::move(mma_attention_cases(), std::back_inserter(cases));
     std::ranges::move(mma_contraction_cases(), std::back_inserter(cases));
     std::ranges::move(mma_quantised_cases(), std::back_inserter(cases));
+    std::ranges::move(mma_column_sums_cases(), std::back_inserter(cases));
   }
   if (capability == 90) {
     cases.push_back({"batch_norm_in_a_cluster", kBatchNormOfChannelsLast, columns_config(4)});
@@ -49,6 +52,7 @@ std::vector<KernelCase> cases_for(const DeviceInfo& device) {
     std::ranges::move(hopper_contraction_cases(), std::back_inserter(cases));
     std::ranges::move(hopper_quantised_cases(), std::back_inserter(cases));
     std::ranges::move(persistent_cases(), std::back_inserter(cases));
+    std::ranges::move(hopper_column_sums_cases(), std::back_inserter(cases));
   }
   return cases;
 }

@@ -2,7 +2,6 @@
 // that those are right. KERNMILL_CASES sets how many random layers are drawn, and KERNMILL_SEED the first
 // seed.
 
-#include <cstdlib>
 #include <map>
 #include <set>
 
@@ -15,7 +14,7 @@
 #include "tests/families/layer_cases.hpp"
 #include "tests/families/patient_trial.hpp"
 #include "tests/families/pretend_devices.hpp"
-#include "tests/families/random_workloads.hpp"
+#include "tests/families/samples.hpp"
 
 namespace kernmill::compiler::test {
 namespace {
@@ -76,15 +75,12 @@ TEST(Layers, AreUnpackedInRegistersForFewRowsAndOnceForMany) {
   }
 }
 
-TEST(Layers, UnpackConstantWeightsInALaunchThatRunsOnce) {
-  for (const bool constant : {false, true}) {
-    const LayerCase layer{.rows = 4096, .columns = 4096, .k = 4096, .constant = constant};
-    const auto space = space_for(layer.workload(), hopper(), {{"prepare", "tensor_map"}});
-    const auto candidate = std::get<Candidate>(space->lower(space->proposals().front()));
-    ASSERT_EQ(candidate.steps.size(), 2);
-    EXPECT_EQ(candidate.steps[0].launch.once, constant);
-    EXPECT_FALSE(candidate.steps[1].launch.once);
-  }
+TEST(Layers, NeverKeepConstantWeightsUnpacked) {
+  const LayerCase layer{.rows = 4096, .columns = 4096, .k = 4096, .constant = true};
+  const auto space = space_for(layer.workload(), hopper(), {{"prepare", "tensor_map"}});
+  const auto candidate = std::get<Candidate>(space->lower(space->proposals().front()));
+  EXPECT_EQ(candidate.steps.size(), 2);
+  EXPECT_THAT(candidate.buffers, testing::Each(testing::Field(&Buffer::role, testing::Ne(Role::prepared))));
 }
 
 /// Two layers, of which the second takes the norm of the first.
@@ -210,11 +206,6 @@ std::vector<Candidate> candidates_for(const Space& space, RandomWorkloads& rando
   return candidates;
 }
 
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoi(text);
-}
-
 class RandomLayers : public OnEachDevice {};
 KERNMILL_ON_EACH_DEVICE(RandomLayers);
 
@@ -235,10 +226,6 @@ TEST_P(RandomLayers, AreRightInEachFamily) {
       families.insert(to_string(candidate.config.at("family")));
       const Verdict verdict = patient_trial(bench(), workload, candidate);
       EXPECT_EQ(to_string(verdict.status), "ok") << to_string(candidate.config) << "\n" << verdict.message;
-      if (std::getenv("SAY"))
-        printf("%d %s %s\n", seed, to_string(candidate.config).c_str(),
-               std::string(to_string(verdict.status)).c_str()),
-            fflush(stdout);
     }
   }
   EXPECT_THAT(families, Contains("packed_gemv"));

@@ -2,7 +2,6 @@
 // KERNMILL_CASES sets how many workloads each test draws, and KERNMILL_SEED the first seed.
 
 #include <atomic>
-#include <cstdlib>
 #include <thread>
 
 #include "tests/families/patient_trial.hpp"
@@ -11,11 +10,6 @@
 
 namespace kernmill::compiler::test {
 namespace {
-
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoi(text);
-}
 
 class RandomCases : public OnEachDevice {
  protected:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <map>
 #include <string>
 #include <vector>
@@ -8,6 +9,12 @@
 #include "tests/families/random_workloads.hpp"
 
 namespace kernmill::compiler::test {
+
+/// From the environment, as KERNMILL_SEED and KERNMILL_CASES are for a longer run.
+inline int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : std::stoi(text);
+}
 
 /// One candidate of each family that serves the workload: a proposal, and a random walk away from it.
 inline std::vector<Candidate> sample_families(const Space& space, RandomWorkloads& random) {

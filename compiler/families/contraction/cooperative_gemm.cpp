@@ -143,12 +143,9 @@ class CooperativeGemm final : public MainLoop {
   bool may_copy() const {
     const Region& region = problem().region;
     const Access& write = region.writes.front().access;
-    const Affine flat = dense_access(region, region.kept, {}).address;
-    const auto is_dense = [&](size_t loop) { return write.address.step(loop) == flat.step(loop); };
     return region.writes.size() == 1 && is_float(write.memory.dtype) && write.memory.element_bytes() == 2 &&
-           write.memory.alignment >= kFullAlignment && write.address.offset.is(0) &&
-           std::ranges::all_of(region.kept, is_dense) && out_vector() == 8 &&
-           axes_of(contraction().columns, &Contraction::Loop::out).size() == 1;
+           write.memory.alignment >= kFullAlignment && is_dense(region, region.kept, write) &&
+           out_vector() == 8 && axes_of(contraction().columns, &Contraction::Loop::out).size() == 1;
   }
 
   void define_copies(KernelWriter& writer) const {

@@ -25,8 +25,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   PersistentGemm(std::unique_ptr<RoundedEpilogue> owned, const TmaProblem& after)
       : EpilogueOwner{std::move(owned)},
         TmaLoop(after),
-        can_copy_(rounded->is_last() && contraction().columns.size() == 1 &&
-                  contraction().columns[0].out.offset.is(1)) {}
+        can_copy_(rounded->is_last() && problem().column_sums == nullptr &&
+                  contraction().columns.size() == 1 && contraction().columns[0].out.offset.is(1)) {}
 
   std::string_view name() const override { return "persistent_gemm"; }
 
@@ -46,6 +46,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     return design.stages > 7 || shared_bytes(design) > model().limits().max_shared_bytes;
   }
 
+  bool sums_columns(const KnobValues& knobs) const override { return can_sum_columns(design_of(knobs)); }
+
   Estimate estimate(const KnobValues& knobs) const override {
     const Design design = design_of(knobs);
     if (design.accumulators() > 128) return "too many accumulators for a thread's registers";
@@ -59,6 +61,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     // The assembler wants room for any one instruction in the launch's registers, whatever setmaxnreg gives.
     if (registers.others < 56 || (design.n / 2) + kConsumerRegisters > registers.launch)
       return "too many registers";
+    if (can_sum_columns(design) && registers.others < 96) return "too many registers";
     // A function that the epilogue calls may use all registers of the launch.
     if (registers.others != registers.launch && epilogue().instructions(1) > 128) return "too many registers";
     return time_us(design);
@@ -138,23 +141,41 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     return tiles(design.side(0) * design.group[0], design.side(1) * design.group[1]);
   }
 
-  double time_us(const Design& design) const {
-    const auto rounds =
-        static_cast<double>(ceil_div(turns(design), model().limits().units / design.blocks()));
+  /// While the consumers multiply one tile and round it into shared memory.
+  double multiplying_cycles(const Design& design) const {
     const auto results = static_cast<double>(design.m * design.n);
-    const double step = ((1.04 * results / 32) + (0.526 * (design.m + design.n))) *
-                        (design.m == 256 ? 1.07 : 1) * (design.blocks() > 1 ? 1.01 : 1);
-    const double instructions = results * result_instructions(1) / 32;
-    const double warps = (design.threads - design.consumers()) / 32 - 1;
-    const double main = (all_steps() * step) + 300 + (results * (1 + rounded->instructions()) / 128);
-    const double bytes = results * epilogue().result_bytes();
-    const bool streams = epilogue_streams(1);
-    const double store = overlapped({can_copy_ ? 0 : instructions / std::min(warps * 0.5, 2.4), bytes / 20}) +
-                         (streams ? 700 * results / (32 * 32 * warps) : 0);
-    const double tail = overlapped({instructions / 3.2, bytes / 18}) + (streams ? results / 12 : 0);
-    const double cycles = 2000 + main + ((rounds - 1) * overlapped({main, store})) + tail;
-    return 1.8 + overlapped({cycles / 1980,
-                             model().transfer_us({.blocks = 132, .memory_bytes = effective_bytes(1)})});
+    const double step = (rates::kPersistentTensorSlowdown * results * 64 / rates::kWgmmaRate) +
+                        (rates::kPersistentCyclesPerRow * static_cast<double>(design.m + design.n));
+    const double slowdown = (design.m == 256 ? rates::kTwoPartSlowdown : 1) *
+                            (design.blocks() > 1 ? rates::kMulticastSlowdown : 1);
+    return (static_cast<double>(all_steps()) * step * slowdown) + rates::kPersistentTileCycles +
+           (results * (1 + rounded->instructions()) / 128);
+  }
+
+  double time_us(const Design& design) const {
+    const int64_t units = model().limits().units;
+    const auto rounds = static_cast<double>(ceil_div(turns(design), units / design.blocks()));
+    const auto results = static_cast<double>(design.m * design.n);
+    const double instructions = results * (result_instructions(1) + summing_instructions(design)) / 32;
+    const double bytes = results * static_cast<double>(epilogue().result_bytes());
+    const double streamed = epilogue_streams(1) ? results : 0;
+
+    const int64_t store_warps = ((design.threads - design.consumers()) / 32) - 1;
+    const auto warps = static_cast<double>(store_warps);
+    const double issue_rate = std::min(warps * rates::kStoreWarpIssueRate, rates::kStoreWarpsIssueRate);
+    const double storing = overlapped({can_copy_ ? 0 : instructions / issue_rate,
+                                       bytes / rates::kOverlappedStoreBytesPerCycle}) +
+                           (rates::kStreamedResultCycles * streamed / warps);
+    const double last_storing =
+        overlapped({instructions / rates::kLastStoreIssueRate, bytes / rates::kLastStoreBytesPerCycle}) +
+        (rates::kLastStreamedResultCycles * streamed);
+
+    const double multiplying = multiplying_cycles(design);
+    const double cycles = rates::kPersistentStartCycles + multiplying +
+                          ((rounds - 1) * overlapped({multiplying, storing})) + last_storing;
+    return rates::kPersistentLaunchUs +
+           overlapped({cycles / static_cast<double>(model().limits().clock_mhz),
+                       model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)})});
   }
 
   bool can_copy_;

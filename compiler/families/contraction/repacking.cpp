@@ -72,6 +72,7 @@ class Repacking::Repacked final : public Family {
   std::string_view name() const override { return name_; }
   std::vector<Knob> knobs() const override { return family_->knobs(); }
   bool is_promising(const KnobValues& knobs) const override { return family_->is_promising(knobs); }
+  bool sums_columns(const KnobValues& knobs) const override { return family_->sums_columns(knobs); }
   double build_seconds(const KnobValues& knobs) const override { return family_->build_seconds(knobs); }
 
   Estimate estimate(const KnobValues& knobs) const override {

@@ -129,11 +129,8 @@ RoundedEpilogue::RoundedEpilogue(const Problem& problem, Expression before, DTyp
 bool RoundedEpilogue::is_last() const {
   const Region& region = after_.region;
   const Region::Write& write = region.writes.front();
-  const Affine flat = dense_access(region, region.kept, {}).address;
-  const auto is_dense = [&](size_t loop) { return write.access.address.step(loop) == flat.step(loop); };
   return region.writes.size() == 1 && Rounding{sum(), dtype_}.is(write) &&
-         write.access.address.offset.is(0) && write.access.memory.alignment >= kFullAlignment &&
-         std::ranges::all_of(region.kept, is_dense);
+         write.access.memory.alignment >= kFullAlignment && is_dense(region, region.kept, write.access);
 }
 
 void RoundedEpilogue::define(KernelWriter& writer, bool copies) const {

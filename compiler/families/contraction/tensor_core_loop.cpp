@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/families/contraction/column_sums.hpp"
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/fitted_rates.hpp"
 
@@ -15,7 +16,17 @@ constexpr int64_t kMostResults = 8;
 }  // namespace
 
 TensorCoreLoop::TensorCoreLoop(const ContractionProblem& posed)
-    : MainLoop(posed, std::min(kMostResults, posed.shared->epilogue.widest_vector())) {}
+    : MainLoop(posed, std::min(kMostResults, posed.shared->epilogue.widest_vector())),
+      suits_column_sums_(problem().column_sums != nullptr &&
+                         problem().column_sums->suits(contraction(), out_vector())) {}
+
+bool TensorCoreLoop::can_sum_columns(const Tiling& tiling) const {
+  return suits_column_sums_ && tiling.splits == 1 && tiling.side(0) % ColumnSums::kRows == 0;
+}
+
+double TensorCoreLoop::summing_instructions(const Tiling& tiling) const {
+  return can_sum_columns(tiling) ? problem().column_sums->instructions() : 0;
+}
 
 TensorCoreLoop::Tiling TensorCoreLoop::tiling_of(const KnobValues& knobs) {
   return {.m = knobs["tile_m"],
@@ -95,7 +106,8 @@ TensorCoreLoop::Cost TensorCoreLoop::storing(const Tiling& tiling, int64_t store
   const auto cluster = static_cast<double>(tiling.cluster);
   const auto vector = static_cast<double>(out_vector());
   const double results = tile / cluster;
-  const double instructions = results * (result_instructions(tiling.splits) + (4 * cluster / vector));
+  const double instructions =
+      results * (result_instructions(tiling.splits) + summing_instructions(tiling) + (4 * cluster / vector));
   const double bytes = results * static_cast<double>(tiling.splits > 1 ? 4 : result_bytes_);
   const double batch_cycles =
       rates::kStoreBatchCycles + (epilogue_streams(tiling.splits) ? latency_cycles(tiling) : 0);
@@ -163,6 +175,8 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   config.add_bool("swapped", tiling.swapped);
   config.add_bool("split_floats", splits_floats());
   config.add_bool("results_apart", tiling.results_apart);
+  config.add_bool("sums_columns", can_sum_columns(tiling));
+  if (can_sum_columns(tiling)) problem().column_sums->define(writer);
   const DType other = contraction().b.memory.dtype;
   if (tiling.wgmma)
     define_wgmma(writer, tiling.n, tiling.swapped ? other : dtype(), tiling.swapped ? dtype() : other);

@@ -15,6 +15,7 @@ class TensorCoreLoop : public MainLoop {
   static constexpr int64_t kRowBytes = 128;
 
   bool is_promising(const KnobValues& knobs) const override;
+  bool sums_columns(const KnobValues& knobs) const override { return can_sum_columns(tiling_of(knobs)); }
 
  protected:
   struct Tiling {
@@ -58,6 +59,9 @@ class TensorCoreLoop : public MainLoop {
     return (splits_floats() ? 2 : 1) * tiling.accumulators();
   }
   int64_t shared_bytes(const Tiling& tiling) const;
+  bool can_sum_columns(const Tiling& tiling) const;
+  /// For each result.
+  double summing_instructions(const Tiling& tiling) const;
   /// Why no loader could make this tiling work.
   std::optional<std::string_view> objection(const Tiling& tiling,
                                             const std::array<bool, 2>& outer_major) const;
@@ -94,6 +98,7 @@ class TensorCoreLoop : public MainLoop {
 
   int64_t step_ = kRowBytes / size_of(dtype());
   int64_t result_bytes_ = epilogue().result_bytes();
+  bool suits_column_sums_;
 };
 
 }  // namespace kernmill::compiler

@@ -87,6 +87,7 @@ class TmaGemm final : public TmaLoop {
     ResourceUsage usage = block_usage(tiling, tiling.consumers() + epilogue_threads + kProducerThreads,
                                       start + staging(tiling) + stores, each, steps);
     usage.registers = std::max<int64_t>(epilogue_threads > 0 ? 72 : 56, 28 + tiling.accumulators());
+    if (can_sum_columns(tiling)) usage.registers = std::max<int64_t>(usage.registers, 96);
     if (epilogue_threads == 0) return usage;
 
     // Each block takes many tiles, and only staging is a part of both sides' time.

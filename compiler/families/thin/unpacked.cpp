@@ -6,64 +6,42 @@
 
 #include <fmt/core.h>
 
+#include "compiler/families/best_guess.hpp"
 #include "compiler/families/thin/layer.hpp"
 
 namespace kernmill::compiler {
 namespace {
 
-/// Writes one operand to scratch, in the way that the cost model prefers.
+/// Writes one operand to scratch. It runs in every call: weights that were kept unpacked would take the memory
+/// that quantising them has saved.
 class OperandLaunch {
  public:
-  OperandLaunch(Problem problem, bool once) : problem_(std::move(problem)), once_(once) {
-    for (const auto offer : {offer_maps, offer_piecewise, offer_rows}) offer(problem_, families_);
-    for (const auto& family : families_) {
-      const std::vector<Knob> knobs = family->knobs();
-      KnobValues values(knobs, std::vector<int64_t>(knobs.size()));
-      weigh(*family, knobs, values, 0);
-    }
-  }
+  explicit OperandLaunch(Problem problem) : problem_(std::move(problem)), launch_(families_for(problem_)) {}
   OperandLaunch(const OperandLaunch&) = delete;
   OperandLaunch& operator=(const OperandLaunch&) = delete;
 
   Estimate estimate() const {
-    if (best_ == nullptr) return "no kernel computes the operand";
     if (memory().elements.high() > problem_.scratch_allowance() / memory().element_bytes())
       return "the operand needs too much scratch";
-    return once_ ? 0 : time_us_;
+    return launch_.estimate();
   }
 
   void emit(Candidate& candidate) const {
-    const std::vector<Knob> knobs = best_->knobs();
-    candidate.buffers.push_back(once_ ? prepared_buffer(memory()) : scratch_buffer(memory()));
-    best_->emit(KnobValues(knobs, values_), candidate);
-    candidate.steps.back().launch.once = once_;
+    candidate.buffers.push_back(scratch_buffer(memory()));
+    launch_.emit(candidate);
   }
 
  private:
-  const Memory& memory() const { return problem_.region.writes.front().access.memory; }
-
-  void weigh(const Family& family, const std::vector<Knob>& knobs, KnobValues& values, size_t first) {
-    if (first < knobs.size()) {
-      for (const int64_t value : knobs[first].values) {
-        values.set(first, value);
-        weigh(family, knobs, values, first + 1);
-      }
-      return;
-    }
-    const Estimate estimate = family.estimate(values);
-    const auto* time_us = std::get_if<double>(&estimate);
-    if (time_us == nullptr || (best_ != nullptr && *time_us >= time_us_)) return;
-    best_ = &family;
-    values_ = values.list();
-    time_us_ = *time_us;
+  static Families families_for(const Problem& problem) {
+    Families families;
+    for (const auto offer : {offer_maps, offer_piecewise, offer_rows}) offer(problem, families);
+    return families;
   }
 
+  const Memory& memory() const { return problem_.region.writes.front().access.memory; }
+
   Problem problem_;
-  bool once_;
-  Families families_;
-  const Family* best_ = nullptr;
-  std::vector<int64_t> values_;
-  double time_us_ = 0;
+  BestGuess launch_;
 };
 
 /// The launches for the operands, and the GEMM that is left.
@@ -107,11 +85,9 @@ class Unpacking {
     const Loops order = memory_order(region, value, has_statistics);
     if (!has_statistics) region = {.extents = region.extents, .kept = order, .reads = region.reads};
 
-    Memory memory = whole_.scratch(name, dtype, region.extent_of(order));
-    memory.constant = !has_statistics && !memory.elements.varies() && is_fixed(value);
-    Access access = dense_access(region, order, memory);
+    Access access = dense_access(region, order, whole_.scratch(name, dtype, region.extent_of(order)));
     region.writes = {{access, value, !has_statistics}};
-    launches_.emplace_back(std::move(problem), memory.constant);
+    launches_.emplace_back(std::move(problem));
     return access;
   }
 
@@ -123,17 +99,6 @@ class Unpacking {
     Loops order = region.kept;
     order.insert(runs_across ? order.begin() : order.end(), region.reduced.begin(), region.reduced.end());
     return order;
-  }
-
-  /// Whether a launch that runs once may compute it.
-  bool is_fixed(const Expression& value) const {
-    return whole_.constraints.features.contains(kPrepareFeature) &&
-           std::ranges::all_of(nodes_of(value), [&](const Expression& node) {
-             if (node.op() != Op::load) return node.op() != Op::constant || !node.size().varies();
-             const Access& read = whole_.region.reads[node.source()];
-             return whole_.may_prepare(read.memory) && !read.address.offset.varies() &&
-                    std::ranges::none_of(read.address.steps, &Size::varies);
-           });
   }
 
   const Problem& whole_;

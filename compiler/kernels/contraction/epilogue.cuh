@@ -5,7 +5,7 @@
 #include "cluster.cuh"
 #include "contraction/shared_layout.cuh"
 #include "contraction/tile_scheduler.cuh"
-#include "contraction/tile_store.cuh"
+#include "contraction/tile_sums.cuh"
 
 template <class Config>
 class Epilogue {
@@ -50,10 +50,10 @@ class Epilogue {
   // Ends the work on this block's share of what is staged. `thread` counts among the `Threads` that do.
   template <int Threads>
   static INLINE void store(Args args, const Work& work, unsigned thread) {
-    store_tile<Config, Threads, cluster>(args, work, thread,
-                                         [](int row, int column, bool wanted, Sum* values) {
-                                           read_sums(staged(row, column), wanted, values);
-                                         });
+    finish_tile<Config, Threads, cluster>(args, work, thread,
+                                          [](int row, int column, bool wanted, Sum* values) {
+                                            read_sums(staged(row, column), wanted, values);
+                                          });
   }
 
   // Every thread of the cluster must call this, once it has staged whatever accumulators it has. The first

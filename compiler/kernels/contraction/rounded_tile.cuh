@@ -7,7 +7,7 @@
 // that is not 0; and is_last, if nothing follows the
 // rounding and destination() gives the result's address. Config::Result is the part after it.
 
-#include "contraction/tile_store.cuh"
+#include "contraction/tile_sums.cuh"
 #include "cuda/async_store.cuh"
 #include "cuda/element.cuh"
 #include "cuda/memory.cuh"
@@ -93,9 +93,9 @@ class RoundedTile {
     } else if constexpr (Rounding::is_last && Meanwhile) {
       copy_by_tma<Threads / 32>(args, work, thread / 32);
     } else {
-      store_tile<Config, Threads, 1, Batch>(args, work, thread, [](int row, int column, bool, float* values) {
-        read(at(row, column), values);
-      });
+      finish_tile<Config, Threads, 1, Batch>(
+          args, work, thread,
+          [](int row, int column, bool, float* values) { read(at(row, column), values); });
     }
   }
 

@@ -17,7 +17,7 @@ INLINE index_t result_offset(Args args, const Work& work, int row_in_tile, int c
 
 // So many `Blocks` of a cluster share the work, and `thread` counts among the `Threads` of each that do. A
 // thread has up to `Batch` vectors in flight. `read(row, column, wanted, values)` gives one vector of sums.
-template <class Config, int Threads, int Blocks, int Batch = 4, class Read>
+template <class Config, int Threads, int Blocks, int Batch, class Read>
 INLINE void store_tile(Args args, const Work& work, unsigned thread, Read read) {
   using Result = typename Config::Result;
   constexpr int WIDTH = Result::vector;

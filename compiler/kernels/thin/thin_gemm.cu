@@ -57,21 +57,6 @@ struct ThinGemm {
     }
   };
 
-  // Memory has time to spare while one kernel ends and the next starts, so the first weights go to L2 then.
-  static INLINE void set_up(Args args) {
-#if __CUDA_ARCH__ >= 900 && PREFETCH
-    const Work work(args);
-    const int first = work.part * part_steps * Config::step_bytes;
-    constexpr int most =
-        PREFETCH < part_steps * Config::step_bytes ? PREFETCH : part_steps * Config::step_bytes;
-    for (int own = THREAD; own < tile_columns && work.first_column + own < Config::columns; own += threads) {
-      const char* from = (const char*)W::start(args, work.first_column + own) + first;
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from),
-                   "r"(min(most, row_bytes - first)));
-    }
-#endif
-  }
-
   static INLINE void run(Args args) {
     const Work work(args);
     Accumulators accumulators = {};

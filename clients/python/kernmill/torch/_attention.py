@@ -52,8 +52,9 @@ def _named(node: Node) -> dict[str, Any]:
     return {each.name: given.get(each.name, each.default_value) for each in parameters}
 
 
-def _item(node: Node, position: int) -> Node | None:
-    return next((user for user in node.users if user.args[1] == position), None)
+def _items(node: Node) -> dict[int, Node]:
+    """Those of its results that are taken, by position."""
+    return {user.args[1]: user for user in node.users}
 
 
 def _readers_of_state(forward: Node) -> set[Node]:
@@ -84,7 +85,7 @@ def _obstacle(forward: Node, backward: Node | None) -> str | None:
         return f"its heads have more than {_MAX_HEAD_SIZE} elements"
     if _readers_of_state(forward) - {backward}:
         return "its log-sum-exp is read"
-    if backward and (bias_gradient := _item(backward, 3)) and bias_gradient.users:
+    if backward and (bias_gradient := _items(backward).get(3)) and bias_gradient.users:
         return "its mask needs a gradient"
     return None
 
@@ -107,7 +108,7 @@ def _rewrite(forward: Node, backward: Node | None, masks: Masks) -> None:
     forward.meta["val"] = (y, lse if backward else None)
     if backward:
         dy = backward.args[0]
-        saved = _item(forward, 0), _item(forward, 1)
+        saved = _items(forward)[0], _items(forward)[1]
         saved[1].meta["val"] = lse
         become(backward, torch.ops.kernmill.attention_backward.default, dy, *saved, *arguments)
         _give_gradients(backward, (k, v), sums)
@@ -117,7 +118,7 @@ def _with_shared_heads(k: Node, v: Node, backward: Node | None) -> tuple[Node, N
     """Many models copy each head of keys for all the queries' heads that share it. Gives the keys and the
     values from before that, and the sums that undo the copies in the backward pass."""
     sources = [_before_repeat(x) for x in (k, v)]
-    sums = [_sum_over_copies(_item(backward, position)) for position in (1, 2)] if backward else []
+    sums = [_sum_over_copies(_items(backward).get(position)) for position in (1, 2)] if backward else []
     if not all((*sources, *sums)):
         return k, v, []
     heads = {example_of(each).shape[1] for each in (*sources, *sums)}
@@ -174,7 +175,7 @@ def _sum_over_copies(gradient: Node | None) -> Node | None:
 def _give_gradients(backward: Node, operands: tuple[Node, Node], sums: list[Node]) -> None:
     examples = list(example_of(backward)[:3])
     for position, (operand, total) in enumerate(zip(operands, sums, strict=False), 1):
-        gradient, wanted = _item(backward, position), example_of(total)
+        gradient, wanted = _items(backward)[position], example_of(total)
         examples[position] = gradient.meta["val"] = example_like(
             example_of(operand), shape=example_of(operand).shape
         )

@@ -53,7 +53,7 @@ class Masks:
         if not isinstance(queries, int) or not isinstance(keys, int) or not self._is_constant(term):
             return None, True
         if (term, queries, keys) not in self._verdicts:
-            with _disable_current_modes(), torch.no_grad():  # type: ignore[no-untyped-call]
+            with _disable_current_modes(), torch.no_grad():
                 self._verdicts[term, queries, keys] = _verdict(_evaluated(term, {}), queries, keys)
         return self._verdicts[term, queries, keys]
 
@@ -106,7 +106,7 @@ def _verdict(values: Any, queries: int, keys: int) -> tuple[str | None, bool]:
 def _unpadded(node: Node) -> Node:
     """What broadcasts to the same values. PyTorch pads a bias's rows to align them, and slices them again."""
     while True:
-        name, source = name_of(node), node.args[0] if node.args else None
+        name, source = name_of(node), next(iter(node.args), node)
         if name == "slice" and name_of(source) == "constant_pad_nd" and _undoes(node, source):
             node = source.args[0]
         elif name in ("expand", "alias", "detach", "clone") or (

@@ -58,7 +58,7 @@ def _attention(q: Any, k: Any, v: Any, *rest: Any) -> tuple[Any, Any]:
 def _attention_backward(dy: Any, y: Any, lse: Any, q: Any, k: Any, v: Any, *settings: Any) -> Any:
     with torch.enable_grad(), torch.autocast(q.device.type, enabled=False):
         leaves = [x.detach().requires_grad_() for x in (q, k, v)]
-        return torch.autograd.grad(_attend(*leaves, *settings), leaves, dy)  # type: ignore[call-arg]
+        return torch.autograd.grad(_attend(*leaves, *settings), leaves, dy)
 
 
 # They enter a graph after it has been traced, so they need no fake kernels and no derivative.

@@ -110,7 +110,7 @@ struct Block {
   }
 
   static INLINE void post_done(Stream& stream) {
-    post<0>(stream, {.flags = DONE}, [](unsigned) {});
+    post<0>(stream, Step{DONE}, [](unsigned) {});
   }
 
   static INLINE Step receive(const Stream& stream) {

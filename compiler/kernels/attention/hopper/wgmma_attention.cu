@@ -34,7 +34,7 @@ struct WgmmaAttention {
     typename Block::Held queries;
     typename Block::Stream keys;
     typename Block::LateStream values;
-    Step last = {.flags = DONE};
+    Step last = {DONE};
     const auto load_queries = [&](const Step& step) {
       Block::template fill<Q::bytes>(queries, [&](unsigned landed) {
         Q::load(args, q_map, step.batch, step.head, step.held, Block::held_address(queries), landed);
@@ -71,7 +71,7 @@ struct WgmmaAttention {
     INLINE void run() {
       turns_.open();
 #pragma unroll 1
-      for (Step last = {.flags = DONE};;) {
+      for (Step last = {DONE};;) {
         const Step step = Block::receive(keys_);
         Strip<Config> strip{args_, step, warp_};
         if (sight(step) == SOME) strip.fetch_mask();
