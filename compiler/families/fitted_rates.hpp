@@ -104,6 +104,17 @@ inline constexpr double kAttentionClusterCycles = 1400;
 /// Of the splits' results, which are written and read again.
 inline constexpr double kAttentionPartialBytesPerUs = 950e3;
 
+// Attention by wgmma.
+inline constexpr double kHopperStartUs = 2.5;
+inline constexpr double kHopperStepCycles = 110;
+inline constexpr double kHopperPipeSlowdown = 1.33;
+/// Of a warpgroup's arithmetic, where nothing else hides its latencies.
+inline constexpr double kHopperLoneSlowdown = 2;
+/// To begin and end a tile of held rows, and for each column of its results.
+inline constexpr double kHopperItemCycles = 300;
+inline constexpr double kHopperCyclesPerColumn = 38;
+inline constexpr double kHopperOneBufferCycles = 100;
+
 // Reductions that go back into their rows.
 /// What a unit loses while its only block sums a row, and so moves no memory.
 inline constexpr double kRowsIdleShare = 0.2;

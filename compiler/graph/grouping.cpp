@@ -12,8 +12,7 @@ namespace {
 /// A value that is broadcast is computed again for each repeat, if it takes no more operations than this.
 constexpr size_t kMostRepeatedMembers = 4;
 /// A smaller result is still in the cache when it is summed, and a batch norm then takes only one launch.
-const int64_t kLeastSummedBytes =
-    std::getenv("KM_SUMS") ? std::atoll(std::getenv("KM_SUMS")) : int64_t{10} << 20;
+constexpr int64_t kLeastSummedBytes = int64_t{10} << 20;
 
 class Grouping {
  public:
@@ -135,16 +134,13 @@ class Grouping {
     return graph_.operations[cluster.members.front()].op.starts_with("attention");
   }
 
-  /// Attention's fast kernels have no registers to spare for an epilogue. They may store each result once, and
-  /// read little more than a value for each query as they do.
-  bool is_light_epilogue(size_t target, const Cluster& own) const {
-    constexpr int64_t kSmallShare = 8;
+  /// Attention's fast kernels have no registers to spare for a second form of a result.
+  bool replaces_result(size_t target, const Cluster& own) const {
     const size_t position = own.members.front();
     return own.kind == Kind::pointwise && std::ranges::all_of(sources_[position], [&](ValueId source) {
              const OperatorGraph::Value& value = graph_.values[source];
-             if (!value.producer || cluster_of_[*value.producer] != target)
-               return elements_of(value) <= own.points / kSmallShare;
-             return elements_of(value) == own.points && !is_needed(source, {&position, 1});
+             return !value.producer || cluster_of_[*value.producer] != target ||
+                    (elements_of(value) == own.points && !is_needed(source, {&position, 1}));
            });
   }
 
@@ -179,7 +175,7 @@ class Grouping {
       if (std::ranges::any_of(readers_[*input], [&](size_t reader) { return cluster_of_[reader] >= target; }))
         return false;
     }
-    if (has_attention(cluster)) return is_light_epilogue(target, own);
+    if (has_attention(cluster)) return replaces_result(target, own);
     if (own.points == cluster.points) {
       if (cluster.kind != Kind::heavy) return true;
       if (own.kind == Kind::reduction) return pays_in_epilogue(position);

@@ -138,7 +138,7 @@ class PlainClient(kernmill.Client):
         for described in workload["inputs"].values():
             if described.get("strides", ()) is None:
                 del described["strides"]
-        plan = self.daemon.compile(workload, device="cuda")["plan"]
+        plan = self.daemon.compile(workload, device="cuda", features=[])["plan"]
         self.families.add(plan["config"]["family"])
         names = {launch["binary"] for launch in plan["launches"]}
         binaries = {name: fetch(f"{self.daemon.url}/v1/binaries/{name}") for name in names}
@@ -156,15 +156,19 @@ class PlainClient(kernmill.Client):
         return run
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNMILL_CASES", "8"))))
-def test_random_cases_by_mma_sync(daemon, monkeypatch, seed):
+def test_random_cases_by_mma_sync(daemon, monkeypatch):
+    """The smallest of them may go to the portable kernels."""
     client = PlainClient(daemon)
     if not any(device.get("compute_capability", 0) >= 80 for device in client.devices()):
         pytest.skip("this machine has no CUDA device of sm_80 or later")
     monkeypatch.setattr(_operators, "_client", lambda: client)
     monkeypatch.setattr(_operators, "_kernel", _operators._kernel.__wrapped__)
-    check_case(Case(seed, kernmill.Client(daemon.url), (np.float16, ml_dtypes.bfloat16)))
-    assert client.families == {"mma_attention", "mma_attention_gradient"}
+    for seed in range(int(os.environ.get("KERNMILL_CASES", "8"))):
+        check_case(Case(seed, kernmill.Client(daemon.url), (np.float16, ml_dtypes.bfloat16)))
+    assert client.families - {"simt_attention", "simt_attention_gradient"} == {
+        "mma_attention",
+        "mma_attention_gradient",
+    }
 
 
 def plain_attention(q, k, v):

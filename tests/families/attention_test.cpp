@@ -198,6 +198,13 @@ TEST_P(AttentionKernels, AreRightInRandomConfigurations) {
   }
 }
 
+TEST_P(AttentionKernels, MayRoundTheirWeightsAsTensorCoresDo) {
+  EXPECT_EQ(verdict_with(R"({"op": "attention_grad", "dtype": "float16", "dropout": 0.3, "outputs": ["dk"],
+                             "inputs": {"q": [1, 3, 427, 80], "k": [1, 1, 48, 80], "v": [1, 1, 48, 80], "seed": [], "offset": []}})",
+                         "probability * excess *", "round_to_float16(probability * excess) *"),
+            "ok");
+}
+
 TEST_P(AttentionKernels, AreRefusedForFlawsThatFewInputsShow) {
   constexpr std::string_view kPaged = R"({"op": "attention", "dtype": "bfloat16", "causal": "bottom_right",
       "inputs": {"q": [8, 2, 4, 16], "k": [40, 1, 16, 16], "v": [40, 1, 16, 16], "page_table": [8, 12],

@@ -31,7 +31,11 @@ inline constexpr const char* kGradientOfBias =
 inline std::vector<KernelCase> portable_column_sums_cases() {
   const Config config{{"family", "simt_gemm"}, {"tile_rows", 16},      {"tile_columns", 32},
                       {"tile_k", 8},           {"thread_results", 16}, {"split_k", 1}};
-  return {{"sums_after_a_product", kGradientOfBias, config}};
+  return {{"statistics_after_a_product",
+           R"({"op": "graph", "inputs": {"x": [70, 24], "w": [40, 24]},
+               "nodes": [{"op": "dense", "inputs": {"x": "x", "w": "w"}}, {"op": "batch_norm", "inputs": {"x": 0}}],
+               "outputs": {"y": 0, "variance": [1, "variance"], "mean": [1, "mean"]}})",
+           config}};
 }
 
 /// For sm_80 and later.

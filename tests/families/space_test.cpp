@@ -117,7 +117,7 @@ TEST(Space, CopiesManyRowsOfATransposedMatrixWithTmaIfTheyAreAligned) {
            digests(std::get<Candidate>(other)) == digests(candidate);
   };
   const Candidate aligned = first_of(workload, hopper());
-  EXPECT_EQ(to_string(aligned.config.at("family")), "tma_gemm");
+  EXPECT_EQ(to_string(aligned.config.at("family")), "persistent_gemm");
   EXPECT_TRUE(serves(aligned, 1000));
   EXPECT_FALSE(serves(aligned, 1001));
   EXPECT_TRUE(serves(first_of(workload.with_batch(1001), hopper()), 2048));
@@ -261,7 +261,7 @@ TEST(Space, RepacksOperandsForTmaOnlyWithScratch) {
   const Workload channels_first = workload_from(
       R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [16, 250, 28, 28], "w": [512, 250, 3, 3]}})");
   const Candidate repacked = first_of(channels_first, hopper());
-  EXPECT_EQ(to_string(repacked.config.at("family")), "repacked_tma_gemm");
+  EXPECT_EQ(to_string(repacked.config.at("family")), "repacked_persistent_gemm");
   EXPECT_EQ(repacked.buffers.at(3).tensor.span(), 16 * 784 * 256);
   EXPECT_EQ(first_of(channels_first, hopper(), {.max_scratch_bytes = 1 << 20}).buffers.size(), 3);
 }
@@ -287,10 +287,10 @@ TEST(Space, RefusesAConfigurationFromElsewhereWithTheReason) {
   const Workload workload = workload_from(kDense);
   Config config = first_of(workload, hopper()).config;
   EXPECT_THAT(refusal_of(space_for(workload, turing(), {})->lower(config)),
-              HasSubstr("'tma_gemm' does not serve"));
+              HasSubstr("'persistent_gemm' does not serve"));
   config["stages"] = int64_t{99};
   EXPECT_THAT(refusal_of(space_for(workload, hopper(), {})->lower(config)),
-              HasSubstr("stages must be one of 2, 3"));
+              HasSubstr("stages must be one of 3, 4"));
 }
 
 }  // namespace

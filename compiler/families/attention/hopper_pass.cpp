@@ -93,7 +93,7 @@ int64_t HopperPass::consumer_registers() const {
 }
 
 int64_t HopperPass::needed_registers() const {
-  const int64_t others = profile_.score_instructions > 0 && !work_.overlaps ? 44 : 28;
+  const int64_t others = profile_.score_instructions > 0 && attention_.is_gradient() ? 44 : 28;
   return others + (total(work_.summed) / 2) + std::llround(work_.pair_registers * real(tiling_.streamed) / 2);
 }
 
@@ -134,7 +134,6 @@ HopperPass::PackedMask HopperPass::packed_mask() const {
 double HopperPass::step_cycles() const {
   constexpr double kExponentialCycles = 8;
   constexpr double kStepInstructions = 90;
-  constexpr double kStepLatency = 250;
   const double streamed = real(tiling_.streamed);
   const double pairs = streamed / 2;
   // Below 64 columns, reading the held rows from shared memory takes longer than multiplying them.
@@ -148,11 +147,12 @@ double HopperPass::step_cycles() const {
   const double each = work_.pair_instructions + profile_.score_instructions +
                       (masked * (2 + (tiling_.packs_mask ? 0 : profile_.mask_instructions)));
   const double arithmetic = kStepInstructions + overlapped({pairs * each, pairs * kExponentialCycles});
-  const double lone = kStepLatency + dots + (work_.overlaps ? std::max(sums, arithmetic) : sums + arithmetic);
+  const double lone = rates::kHopperStepCycles + dots + sums + (rates::kHopperLoneSlowdown * arithmetic);
   const double sharing = real(std::min(resident(), ceil_div(items().value(), problem_.model.limits().units)));
   const double groups = sharing * real(tiling_.warpgroups);
   const double loading = sharing * streamed * real(attention_.size + attention_.value_size) * 2 / 40;
-  return overlapped({groups * (dots + sums), groups * arithmetic, lone, loading});
+  return overlapped(
+      {rates::kHopperPipeSlowdown * groups * overlapped({dots + sums, arithmetic}), lone, loading});
 }
 
 double HopperPass::packing_us() const {
@@ -186,7 +186,8 @@ Estimate HopperPass::estimate() const {
                ? std::min(all, seen / real(tiling_.streamed)) * real(work_.holds_keys ? attention_.group : 1)
                : 0;
   };
-  const double ends = 300 + (6 * real(total(work_.summed))) + (tiling_.buffers == 1 ? 600 : 0);
+  const double ends = rates::kHopperItemCycles + (rates::kHopperCyclesPerColumn * real(total(work_.summed))) +
+                      (tiling_.buffers == 1 ? rates::kHopperOneBufferCycles : 0);
   const double mean = ends + (steps_for(profile_.share) * step_cycles());
   const double longest =
       ends + (steps_for(work_.holds_keys ? profile_.busiest_key : profile_.busiest_query) * step_cycles());
@@ -202,8 +203,7 @@ Estimate HopperPass::estimate() const {
       real((attention_.batches * attention_.kv_heads * (attention_.rows() + attention_.keys)).value());
   bytes = std::min(2 * bytes, vectors * real(attention_.size + attention_.value_size) * 2);
   const double moving = problem_.model.transfer_us({.blocks = slots(), .memory_bytes = bytes});
-  constexpr double kStartUs = 2;
-  return rates::kGpuLaunchUs + kStartUs +
+  return rates::kGpuLaunchUs + rates::kHopperStartUs +
          overlapped({cycles / real(problem_.model.limits().clock_mhz), moving}) +
          (tiling_.packs_mask ? packing_us() : 0);
 }

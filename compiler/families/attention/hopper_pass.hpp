@@ -32,7 +32,6 @@ class HopperPass {
     std::vector<int64_t> summed;      ///< And weighted sums.
     double pair_registers = 0;        ///< Live at once, for each of a thread's pairs.
     double pair_instructions = 0;     ///< Besides those of the workload's expressions.
-    bool overlaps = false;            ///< Whether a warpgroup's sums run beside its own arithmetic.
   };
   struct Tiling {
     int64_t warpgroups = 0;

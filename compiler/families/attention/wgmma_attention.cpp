@@ -61,8 +61,7 @@ class WgmmaAttention final : public WgmmaFamily {
                          .multiplied = {attention().size},
                          .summed = {attention().value_size},
                          .pair_registers = 1.5,
-                         .pair_instructions = 5,
-                         .overlaps = true};
+                         .pair_instructions = 5};
 };
 
 class WgmmaAttentionGradient final : public WgmmaFamily {

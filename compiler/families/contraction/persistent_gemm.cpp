@@ -175,7 +175,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
                           ((rounds - 1) * overlapped({multiplying, storing})) + last_storing;
     return rates::kPersistentLaunchUs +
            overlapped({cycles / static_cast<double>(model().limits().clock_mhz),
-                       model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)})});
+                       model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)}),
+                       queueing_us(design)});
   }
 
   bool can_copy_;

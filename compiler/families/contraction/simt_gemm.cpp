@@ -121,7 +121,7 @@ class SimtGemm final : public MainLoop {
   int64_t registers(const Shape& shape) const {
     // The totals lie beside the accumulators, and those of integers have 64 bits.
     const int64_t each_result = sums_integers() ? 3 : (has_scales() ? 2 : 1);
-    int64_t count = 16 + (each_result * shape.thread[0] * shape.thread[1]) +
+    int64_t count = (promotes() ? 32 : 16) + (each_result * shape.thread[0] * shape.thread[1]) +
                     (3 * (shape.thread[0] + shape.thread[1]) / 2);
     for (size_t side = 0; side < 2; ++side) {
       const Loader load = loader(shape, side);

@@ -64,7 +64,7 @@ struct Block {
   static INLINE void set_up(const Maps*... maps) {
     if (THREAD == 32 * warps) (prefetch_map(maps), ...);
     Held::template init<1, warps>();
-    Stream::template init<1, warps>();
+    Stream::template init<1, (ExtraBytes > 0 ? 32 : 1) * warps>();
     LateStream::template init<1, warps>();
     BARRIER();
   }
@@ -115,9 +115,11 @@ struct Block {
 
   static INLINE Step receive(const Stream& stream) {
     stream.consumer_wait();
-    Step step = ((const Step*)(shared + steps_start))[stream.stage];
-    // The compiler serialises wgmma in a branch that it cannot tell the whole warp to take.
-    step.flags = __shfl_sync(~0u, step.flags, 0);
+    // The lane that releases the stage reads it. The shuffles also tell the compiler that the whole warp
+    // takes the same branches, without which it would serialise wgmma.
+    Step step = {};
+    if (THREAD % 32 == 0) step = ((const Step*)(shared + steps_start))[stream.stage];
+    FOR(i, sizeof(Step) / sizeof(int))((int*)&step)[i] = __shfl_sync(~0u, ((int*)&step)[i], 0);
     return step;
   }
 
@@ -126,6 +128,13 @@ struct Block {
     __syncwarp();
     if (THREAD % 32 == 0) AnyPipeline::consumer_release(pipeline.empty_barrier());
     pipeline.advance();
+  }
+
+  // Every lane reads a stage's extra bytes. Racecheck sees those reads end only if each lane says so itself.
+  static INLINE void release_stage(Stream& stream) {
+    __syncwarp();
+    if (ExtraBytes > 0 || THREAD % 32 == 0) Stream::consumer_release(stream.empty_barrier());
+    stream.advance();
   }
 
   // Stores the warp's rows of a result, whose i-th float is `value(i)`. They pass through the warp's room, 32

@@ -164,8 +164,10 @@ struct WgmmaAttention {
     INLINE void finish(const Step& step) {
       softmax_.join_sums();
       const float factors[2] = {softmax_.normalizer(0), softmax_.normalizer(1)};
-      Block::template store<V::size>(args_, RESULT_OUT, step, warp_,
-                                     [&](int i) { return totals_[i] * factors[half_of(i)]; });
+      // A row with no key has multiplied hidden values by zero, and those may be infinite.
+      Block::template store<V::size>(args_, RESULT_OUT, step, warp_, [&](int i) {
+        return softmax_.sums[half_of(i)] == 0.0f ? 0.0f : totals_[i] * factors[half_of(i)];
+      });
       FOR(half, 2) {
         const int row = Strip<Config>{args_, step, warp_}.row(half);
         const float lse = softmax_.log_sum(half);

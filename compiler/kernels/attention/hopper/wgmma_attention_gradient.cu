@@ -17,7 +17,6 @@ struct WgmmaAttentionGradient {
   using Pairs = typename Config::Pairs;
   using Products = ::Products<Element>;
 
-  static constexpr int TURNS = 0;
   static constexpr bool holds_keys = Config::holds_keys;
   static constexpr int count = Tiles<Config>::count;
   static constexpr int held = 64 * Config::warpgroups;
@@ -110,36 +109,37 @@ struct WgmmaAttentionGradient {
         : "memory");
   }
 
+  // A warpgroup's turn covers the sums of one step and the dot products of the next.
   static INLINE void consume(Args args, int warp) {
     typename Block::Held buffers;
     typename Block::Stream stream;
     const Turns<Config> turns{warp / 4};
-    if (TURNS) turns.open();
+    turns.open();
 #pragma unroll 1
     for (Step step = Block::receive(stream); !(step.flags & DONE); step = Block::receive(stream)) {
       Statistics own[2];
       if constexpr (!holds_keys) measure(args, step, warp, own);
       float totals[First::size / 2] = {}, value_totals[Second::size / 2] = {};
       buffers.consumer_wait();
+      turns.take();
 #pragma unroll 1
       for (;; step = Block::receive(stream)) {
-        if (TURNS == 1 || (TURNS == 2 && (step.flags & FIRST))) turns.take();
         if (sight_of(step, warp / 4) != NONE) {
           take_step(args, step, warp, buffers, stream.stage, own, totals, value_totals);
         } else {
-          if (TURNS) turns.pass();
+          turns.pass();
           if (step.flags & LAST) Block::release(buffers);
-          if (TURNS == 2) turns.take();
-          if (TURNS == 2 && (step.flags & LAST)) turns.pass();
+          turns.take();
+          if (step.flags & LAST) turns.pass();
         }
-        Block::release(stream);
+        Block::release_stage(stream);
         if (step.flags & LAST) break;
       }
       if constexpr (Config::wants_first)
         finish(args, holds_keys ? RESULT_DK : RESULT_DQ, step, warp, totals, Pairs::scale());
       if constexpr (Config::wants_dv) finish(args, RESULT_DV, step, warp, value_totals, unshift);
     }
-    if (TURNS) turns.close();
+    turns.close();
   }
 
   // The statistics of the thread's two queries.
@@ -184,7 +184,7 @@ struct WgmmaAttentionGradient {
       Products::template dots<HeldSecond, Second>(gradients, rows + HeldFirst::bytes, second);
     Products::commit();
     const Turns<Config> turns{warp / 4};
-    if (TURNS) turns.pass();
+    turns.pass();
     Products::template await<0>();
     Products::pin(products);
     if constexpr (Config::wants_first) Products::pin(gradients);
@@ -213,13 +213,13 @@ struct WgmmaAttentionGradient {
       pack_operand<Element>(products, value_weights);
       Products::pin(value_weights), Products::pin(value_totals);
     }
-    if (TURNS == 2) turns.take();
+    turns.take();
     Products::begin();
     if constexpr (Config::wants_first) Products::template add_weighted<First>(totals, weights, first);
     if constexpr (Config::wants_dv)
       Products::template add_weighted<Second>(value_totals, value_weights, second);
     Products::commit();
-    if (TURNS == 2 && (step.flags & LAST)) turns.pass();
+    if (step.flags & LAST) turns.pass();
     Products::template await<0>();
     if constexpr (Config::wants_first) Products::pin(totals);
     if constexpr (Config::wants_dv) Products::pin(value_totals);

@@ -159,7 +159,8 @@ class SpecialData {
       set_behind(node.operands[operand], [&](const TensorDesc& input) {
         // One element of a key spoils all of a row, and one of a value only an element.
         const double wanted = operand == Attention::v && !op.is_gradient() ? 0.25 : 0.1 / size;
-        Pattern pattern = rare_among(1, input, not_finite(), wanted);
+        // With a `y` of ones a gradient's weights would cancel, and leave only their equal rounding errors.
+        Pattern pattern = rare_among(operand == Attention::y ? -1 : 1, input, not_finite(), wanted);
         pattern.period = 0;  // Every row may see the first key.
         return pattern;
       });
