@@ -98,11 +98,13 @@ class PassBuilder {
     if (kind != Kind::moments) return {statistic(kind, term)};
     // The mean of the deviations mends the first mean, so equal values give exactly 0.
     const Expression centre = centre_of(term);
-    const Expression deviation = term - centre;
+    const Expression scale = scale_of_deviations(centre);
+    const Expression deviation = (term - centre) * scale;
     const size_t pass = pass_for(deviation);
     const Expression residual = reduce(pass, Kind::sum, deviation) / count_;
     const Expression squares = reduce(pass, Kind::sum, deviation * deviation) / count_;
-    return {centre, hand_on(pass, residual), hand_on(pass, call(Op::relu, squares - residual * residual))};
+    return {centre, hand_on(pass, residual / scale),
+            hand_on(pass, call(Op::relu, squares - residual * residual) / scale / scale)};
   }
 
   /// It is finite, so that the residual alone says if the mean is not.
@@ -182,6 +184,10 @@ class PassBuilder {
 };
 
 }  // namespace
+
+Expression scale_of_deviations(const Expression& centre) {
+  return where(call(Op::abs, centre) < 0x1p60, 1.0, 0x1p-60);
+}
 
 Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch, Launches launches) {
   return PassBuilder(region, scratch, launches).build();

@@ -22,6 +22,10 @@ struct Passes {
 /// variance is taken around comes from a sample of the row.
 enum class Launches { one, each_pass };
 
+/// A power of two that multiplies the deviations from a centre. Even those of equal values have the size of
+/// the centre's rounding error, whose square could overflow.
+Expression scale_of_deviations(const Expression& centre);
+
 /// `scratch` gives a new buffer of that dtype, with an element for each row.
 Passes passes_of(const Region& region, const std::function<Memory(DType)>& scratch, Launches launches);
 

@@ -81,13 +81,19 @@ def test_a_sample_of_pytorchs_own_operator_tests():
     assert "24 samples of 24 operators: 0 wrong" in result.stdout
 
 
-def test_attention_cuts_a_model_once_a_layer_and_like_layers_share_a_workload(asked):
-    model, x = nn.Sequential(*(Attention() for _ in range(4))), torch.randn(2, 5, 8)
+def test_an_operator_of_pytorchs_cuts_a_model_once_a_layer_and_like_layers_share_a_workload(asked):
+    layers, x = [Attention() for _ in range(4)], torch.randn(2, 5, 8)
+
+    def model(x):
+        for layer in layers:
+            x = layer(x).sort().values
+        return x
+
     with torch.no_grad():
         assert_same(compiled(model)(x), model(x))
-    assert len(asked) == 5
-    assert len({str(workload) for workload in asked}) == 3
-    assert left_to_pytorch() == {"scaled_dot_product_flash_attention_for_cpu"}
+    assert len(asked) == 4
+    assert len({str(workload) for workload in asked}) == 1
+    assert left_to_pytorch() == {"sort"}
 
 
 def test_training_with_dynamic_sizes_under_autocast(asked):
@@ -212,9 +218,10 @@ def test_a_cache_of_keys_is_updated_in_place(asked, monkeypatch, is_large):
 
     monkeypatch.setattr(_prepare, "_LARGE_BYTES", 0 if is_large else 1 << 20)
     check(step, torch.randn(1, 2, 9, 4), torch.randn(1, 2, 1, 4), torch.tensor([5]))
-    [workload] = asked
-    assert bool(workload["outputs"].keys() & workload["inputs"].keys()) != is_large
-    assert len(workload["outputs"]) == 1
+    # PyTorch writes into a large cache between two plans. No plan gives a copy of the cache.
+    assert [list(workload["outputs"]) for workload in asked] == (
+        [["y0"], ["y0"]] if is_large else [["y0", "x1"]]
+    )
     assert ("index_put_" in left_to_pytorch()) == is_large
 
 

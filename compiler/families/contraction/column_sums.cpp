@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "compiler/families/operation_code.hpp"
+#include "compiler/region/passes.hpp"
 #include "compiler/region/rewrite.hpp"
 
 namespace kernmill::compiler {
@@ -112,10 +113,11 @@ Region ColumnSums::combining(Region sums) const {
         call(Op::min, Expression(rows_) - Expression::index(loop, runs) * kRows, kRows).as(ValueType::real);
     // It is finite, so that the correction alone says if the mean is not.
     const Expression centre = where(call(Op::abs, total) < HUGE_VAL, total / all, 0.0);
-    const Expression deviations = loads[0] - count * centre;
+    const Expression scale = scale_of_deviations(centre);
+    const Expression deviations = (loads[0] - count * centre) * scale;
     const Expression correction = sum_of(deviations) / all;
-    const Expression squares = sum_of(loads[1] + deviations * deviations / count) / all;
-    moments = {centre, correction, call(Op::relu, squares - correction * correction)};
+    const Expression squares = sum_of(loads[1] * scale * scale + deviations * deviations / count) / all;
+    moments = {centre, correction / scale, call(Op::relu, squares - correction * correction) / scale / scale};
   }
   for (Region::Write& write : sums.writes) {
     write.value = rewritten(write.value, [&](const Expression& node, Expressions operands) {
