@@ -117,6 +117,17 @@ def test_the_log_sum_exp_from_pytorch_is_the_one_that_a_plan_expects():
     torch.testing.assert_close(lse, scores.masked_fill(~seen, -math.inf).logsumexp(-1))
 
 
+def test_caches_that_grow_by_a_symbol_each_are_one_length(asked, no_daemon):
+    def step(q, k, v):
+        return sdpa(q, torch.cat([k, q], 2), torch.cat([v, q], 2))
+
+    q, k, v = operands("cpu", queries=1)
+    for cache in k, v:
+        torch._dynamo.mark_dynamic(cache, 2)
+    torch.testing.assert_close(torch.compile(step, backend="kernmill")(q, k, v), step(q, k, v))
+    assert len(asked) == 1
+
+
 LOWEST = torch.finfo(torch.float32).min
 CONSTANT_MASKS = {
     "all true": (lambda i, j: (i >= 0) & (j >= 0), None, set()),

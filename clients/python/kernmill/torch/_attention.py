@@ -77,6 +77,8 @@ def _obstacle(forward: Node, backward: Node | None) -> str | None:
         return "without tensor cores PyTorch's kernel is faster"
     if q.dtype is torch.float64:
         return f"it uses {q.dtype}"
+    # The caches of keys and of values come with a symbol each, and this makes one of them.
+    torch._check(k.shape[-2] == v.shape[-2])
     if q.dim() != 4 or not is_same_shape(k.shape[:3], v.shape[:3]) or not is_same(q.shape[0], k.shape[0]):
         return "its queries, keys and values differ in their batches or heads"
     if not all(isinstance(size, int) for size in (q.shape[1], k.shape[1], q.shape[3], v.shape[3])):
