@@ -165,6 +165,16 @@ TEST(SpecialPass, GivesIntegersTheirWholeRange) {
     EXPECT_THAT(pass.patterns.at("m").choices, testing::ElementsAre(0, 1));
 }
 
+TEST(SpecialPass, KeepsTheScalesOfBlocksFinite) {
+  const TestCase test_case(workload_from(R"({"op": "scaled_matmul", "inputs": {"a": [296, 232],
+      "b": {"shape": [232, 16], "dtype": "int8"}, "a_scale": [296, 2], "b_scale": [2, 1]}})"),
+                           false);
+  const Pass& special = pass_of(test_case, Data::special);
+  for (const char* name : {"a_scale", "b_scale"})
+    EXPECT_THAT(special.patterns.at(name).choices, testing::ElementsAre(1, -1)) << name;
+  EXPECT_GT(special.expectations.front().share_not_finite(), 0);
+}
+
 TEST(TestData, FollowsThePrimitivesOfAGraph) {
   const TestCase test_case(workload_from(R"({"op": "graph", "dtype": "bfloat16", "outputs": {"y": 2},
       "inputs": {"x": [9000, 4], "r": [9000]},

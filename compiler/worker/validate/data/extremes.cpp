@@ -6,6 +6,7 @@
 #include <functional>
 #include <limits>
 #include <set>
+#include <span>
 
 #include "compiler/worker/validate/reference/interval.hpp"
 
@@ -89,13 +90,16 @@ class SpecialData {
            std::holds_alternative<primitive::Convolution>(op);
   }
 
-  /// Gives signs alone to what may be multiplied by the zeros of an image's padding, and to a bias, which may
-  /// be its sum's first term or its last.
+  /// Gives signs alone to what may be multiplied by the zeros of an image's padding; to a block's scale,
+  /// which may multiply the sum or its parts; and to a bias, which may be its sum's first term or its last.
   void keep_finite(const Node& node) {
     const auto signs = [](const TensorDesc&) { return Pattern{.choices = {1, -1}}; };
     if (const auto* op = std::get_if<primitive::Convolution>(&node.op)) {
       if (op->direction != primitive::Convolution::Direction::data_gradient)
         set_behind(node.operands[1], signs);
+    } else if (const auto* product = std::get_if<primitive::Matmul>(&node.op)) {
+      if (!product->scaled) return;
+      for (const size_t scales : std::span(node.operands).last(2)) set_behind(scales, signs);
     } else if (const auto* map = std::get_if<primitive::Map>(&node.op);
                map != nullptr && map->value.op() == Op::add) {
       const Expression& bias = map->value.operands()[1];
