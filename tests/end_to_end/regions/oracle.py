@@ -226,7 +226,8 @@ def run_operator(node, inputs, sizes):
     attributes |= {key: size_at(node[key], sizes) for key in ("start", "stop") if key in node}
     if node["op"] == "fill":
         is_special = node["value"] in ("inf", "-inf", "nan")
-        attributes["value"] = float(node["value"]) if is_special else size_at(node["value"], sizes)
+        value = float(node["value"]) if is_special else size_at(node["value"], sizes)
+        attributes["value"] = int(value) if float(value).is_integer() else value
     own = ("a", "b") if node["op"] == "matmul" else ("x", "w", "bias")
     if node["op"].endswith("_matmul"):
         own = ("a", "b", "a_scale", "b_scale", "offsets")
