@@ -91,11 +91,12 @@ class Case:
             workload = {"op": "random", "inputs": {"seed": [], "offset": []}, "shape": self.shape}
             self.kept = (client.compile(workload, tune="off")(np.array(7), np.array(3)) >= 0.25) / 0.75
 
-    def results(self, dy, y=None):
-        """out, lse, dq, dk and dv. The gradients start from `y` as it was rounded."""
+    def results(self, dy, y=None, rounds=False):
+        """out, lse, dq, dk and dv. The gradients start from `y` as it was rounded. With `rounds`, the scores'
+        gradient is rounded to the operands' dtype, as it is on its way into the tensor cores."""
         q, dy = self.q.astype(float), dy.astype(float)
         k, v = (np.nan_to_num(x.astype(float)).repeat(self.group, 1) for x in (self.k, self.v))
-        scores, slope = q @ k.mT * self.scale, self.scale
+        scores, slope = q @ k.mT * self.scale, 1
         if self.is_capped:
             scores, slope = CAP * np.tanh(scores / CAP), slope / np.cosh(scores / CAP) ** 2
         scores = np.where(self.visible, scores + self.bias, -np.inf)
@@ -104,6 +105,7 @@ class Case:
         out = (p * self.kept) @ v
         mean = (dy * (out if y is None else y.astype(float))).sum(-1, keepdims=True)
         ds = p * (self.kept * (dy @ v.mT) - mean) * slope
+        ds = (ds.astype(self.dtype).astype(float) if rounds else ds) * self.scale
 
         def by_group(x):
             return x.reshape(x.shape[0], -1, self.group, *x.shape[2:]).sum(2)
@@ -111,12 +113,14 @@ class Case:
         return out, lse, ds @ k, by_group(ds.mT @ q), by_group((p * self.kept).mT @ dy)
 
 
-def check_case(case):
+def check_case(case, families=()):
+    """`families` are those of the plans so far, where the client records them."""
     tensors = case.q, case.k, case.v
     out, lse = kernmill.attention(*tensors, outputs=("out", "lse"), **case.keywords)
     dy = case.random.standard_normal(out.shape).astype(case.dtype)
     gradients = kernmill.attention_grad(*tensors, out, lse, dy, **case.keywords)
-    for found, expected in zip((out, lse, *gradients), case.results(dy, out), strict=True):
+    rounds = "mma_attention_gradient" in families[-1:]
+    for found, expected in zip((out, lse, *gradients), case.results(dy, out, rounds), strict=True):
         assert_close(found, expected, TOLERANCES[found.dtype.type])
     again = kernmill.attention_grad(*tensors, out, lse, dy, **case.keywords)
     assert [x.tobytes() for x in again] == [x.tobytes() for x in gradients]
@@ -132,14 +136,14 @@ class PlainClient(kernmill.Client):
 
     def __init__(self, daemon):
         super().__init__(daemon.url)
-        self.daemon, self.families = daemon, set()
+        self.daemon, self.families = daemon, []
 
     def compile(self, workload, **options):
         for described in workload["inputs"].values():
             if described.get("strides", ()) is None:
                 del described["strides"]
         plan = self.daemon.compile(workload, device="cuda", features=[])["plan"]
-        self.families.add(plan["config"]["family"])
+        self.families.append(plan["config"]["family"])
         names = {launch["binary"] for launch in plan["launches"]}
         binaries = {name: fetch(f"{self.daemon.url}/v1/binaries/{name}") for name in names}
         tensors = {buffer["name"]: Tensor.described(buffer, None, {}) for buffer in plan["buffers"]}
@@ -164,8 +168,8 @@ def test_random_cases_by_mma_sync(daemon, monkeypatch):
     monkeypatch.setattr(_operators, "_client", lambda: client)
     monkeypatch.setattr(_operators, "_kernel", _operators._kernel.__wrapped__)
     for seed in range(int(os.environ.get("KERNMILL_CASES", "8"))):
-        check_case(Case(seed, kernmill.Client(daemon.url), (np.float16, ml_dtypes.bfloat16)))
-    assert client.families - {"simt_attention", "simt_attention_gradient"} == {
+        check_case(Case(seed, kernmill.Client(daemon.url), (np.float16, ml_dtypes.bfloat16)), client.families)
+    assert set(client.families) - {"simt_attention", "simt_attention_gradient"} == {
         "mma_attention",
         "mma_attention_gradient",
     }
