@@ -12,8 +12,10 @@ struct ClusterInbox {
   // All threads call it, and early, so that await_opening() does not have to wait. The block must await() the
   // messages that it expects before it ends.
   static INLINE void open(int expected) {
+    if (THREAD == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()) : "memory");
+    // That becomes an instruction of the whole warp, which racecheck takes for another lane's.
+    __syncwarp();
     if (THREAD == 0) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier()) : "memory");
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier()),
                    "r"(expected * Floats * 4)
                    : "memory");
