@@ -41,6 +41,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     Design design = design_of(knobs);
     const bool has_one_round = turns(design) * design.blocks() <= model().limits().units;
     if (has_one_round == design.results_apart) return false;
+    // A warp issues its rows' copies one at a time, and a single step of K is too short to hide that.
+    if (can_copy_ && design.results_apart && all_steps() == 1) return false;
     if (overhangs(rows(), design.side(0), 64) || overhangs(columns(), design.side(1), 64)) return false;
     ++design.stages;
     return design.stages > 7 || shared_bytes(design) > model().limits().max_shared_bytes;
