@@ -79,7 +79,7 @@ void read_matmul(OperatorReader& reader) {
 /// The scales of an operand, with as many axes as that has. `k_axis` is one of its last two.
 Value read_scales(OperatorReader& reader, std::string_view operand, const Sizes& shape, size_t k_axis) {
   const std::string name = fmt::format("{}_scale", operand);
-  const Value scales = reader.input(name);
+  Value scales = reader.input(name);
   reader.require_float(name, "a scale is a float");
   if (scales.rank() == 0) return reader.graph().reshape(scales, Sizes(shape.size(), 1));
 
@@ -89,7 +89,7 @@ Value read_scales(OperatorReader& reader, std::string_view operand, const Sizes&
     Sizes counts{1};
     if (axis + 2 >= shape.size()) counts.push_back(ceil_div(shape[axis], primitive::Matmul::kScaleBlock));
     if (axis != k_axis) counts.push_back(shape[axis]);
-    counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
+    counts.erase(std::ranges::unique(counts).begin(), counts.end());
     fits = fits && std::ranges::count(counts, scales.shape[axis]) > 0;
     std::vector<std::string> words(counts.size());
     std::ranges::transform(counts, words.begin(), [](const Size& count) { return to_string(count); });

@@ -73,7 +73,7 @@ class MmaAttentionGradient final : public Family {
     const auto rows = static_cast<double>((tiles_.groups() * tiles_.rows()).value());
     double time = model.time_us({.blocks = statistics_blocks().value(),
                                  .threads = kStatisticsThreads,
-                                 .instructions = static_cast<double>(40 + (value_size_ / 2)),
+                                 .instructions = 40 + (static_cast<double>(value_size_) / 2),
                                  .memory_bytes = 4 * rows * static_cast<double>(value_size_)});
     for (const Pass& pass : passes(knobs)) {
       if (registers(pass) > kMostRegisters) return "the sums do not fit in registers";

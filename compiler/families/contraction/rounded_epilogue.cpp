@@ -120,9 +120,12 @@ std::unique_ptr<RoundedEpilogue> RoundedEpilogue::of(const ContractionProblem& p
                                            std::move(*writes));
 }
 
-RoundedEpilogue::RoundedEpilogue(const Problem& problem, Expression before, DType dtype,
+RoundedEpilogue::RoundedEpilogue(Problem problem, Expression before, DType dtype,
                                  std::vector<Region::Write> writes)
-    : after_(problem), before_(std::move(before)), dtype_(dtype), instructions_(instructions_of(before_)) {
+    : after_(std::move(problem)),
+      before_(std::move(before)),
+      dtype_(dtype),
+      instructions_(instructions_of(before_)) {
   after_.region.writes = std::move(writes);
 }
 

@@ -15,7 +15,7 @@ class RoundedEpilogue {
   /// one load, which changes only along the columns. The problem must outlive it.
   static std::unique_ptr<RoundedEpilogue> of(const ContractionProblem& posed);
 
-  RoundedEpilogue(const Problem& problem, Expression before, DType dtype, std::vector<Region::Write> writes);
+  RoundedEpilogue(Problem problem, Expression before, DType dtype, std::vector<Region::Write> writes);
 
   /// The problem whose epilogue is the part after the rounding. Its sums are the rounded values.
   const Problem& after() const { return after_; }

@@ -12,8 +12,8 @@
 namespace kernmill::compiler {
 namespace {
 
-/// Writes one operand to scratch. It runs in every call: weights that were kept unpacked would take the memory
-/// that quantising them has saved.
+/// Writes one operand to scratch. It runs in every call: weights that were kept unpacked would take the
+/// memory that quantising them has saved.
 class OperandLaunch {
  public:
   explicit OperandLaunch(Problem problem) : problem_(std::move(problem)), launch_(families_for(problem_)) {}
