@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws docs/performance.svg from the first table of docs/performance.md."""
+"""Draws docs/performance.svg from the table of operators in docs/performance.md."""
 
 import math
 import re
@@ -12,8 +12,10 @@ TICKS = (0.5, 1, 2, 4, 8)
 
 def read_groups() -> list[tuple[str, float, list[float]]]:
     """Each group's name, its mean speed, and the tuned speeds of its rows."""
-    table = re.search(r"\| --- .*\n((?:\|.*\n)+)", (DOCS / "performance.md").read_text())
-    assert table, "the page has no table"
+    table = re.search(
+        r"\(performance\.svg\)[^|]*.*\n.*\n((?:\|.*\n)+)", (DOCS / "performance.md").read_text()
+    )
+    assert table, "the page has no table under the chart"
     groups: list[tuple[str, float, list[float]]] = []
     for line in table[1].splitlines():
         name, peer, _, tuned = (cell.strip(" *") for cell in line.strip("|").split("|"))

@@ -62,10 +62,22 @@ def sentences(*extra_inputs: str) -> list[Feeds]:
     return found
 
 
+def calibrate(model: Any, images: Any) -> None:
+    """A new batch norm does nothing in inference. Activations then die out, and any kernel would match."""
+    import torch
+
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(norm.weight, 0.5, 1.5)
+            torch.nn.init.uniform_(norm.bias, -0.5, 0.5)
+            norm.momentum = 1
+    with torch.no_grad():
+        model.train()(images)
+
+
 def from_torchvision(name: str, size: int, **options: Any) -> Subject:
     def module() -> Any:
         import torch
-        from model_race import calibrate
         from torchvision import models
 
         model = getattr(models, name)(**options)
