@@ -4,6 +4,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "core/device.hpp"
 #include "core/plan.hpp"
@@ -25,6 +26,9 @@ struct Runnable {
   Plan plan;
   Binaries binaries;
 };
+
+/// The names of the inputs that a workload does not find in the device's cache, where a graph runs it.
+using ColdInputs = std::vector<std::string>;
 
 struct TrialRequest {
   enum class Timing {

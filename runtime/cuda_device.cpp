@@ -97,13 +97,15 @@ class CudaDevice final : public Device {
     return load_kernel(context_.get(), binary, kernel);
   }
 
-  Stopwatch stopwatch(std::function<void()> batch) override {
+  Stopwatch stopwatch(std::function<void()> batch, std::function<void()> prelude) override {
     const Current current(context_.get());
     // The default streams, which have the handles 0 to 2, cannot all be captured.
     if (std::bit_cast<uintptr_t>(queue()) > 2) {
       batch = [this, graph = capture(batch)] { driver().launch_instance(graph.get(), queue()); };
     }
-    return [this, batch = std::move(batch)](int rounds) { return measure(batch, rounds); };
+    return [this, batch = std::move(batch), prelude = std::move(prelude)](int rounds) {
+      return measure(batch, prelude, rounds);
+    };
   }
 
  private:
@@ -131,23 +133,27 @@ class CudaDevice final : public Device {
     return own(instance, driver().destroy_instance);
   }
 
-  std::vector<double> measure(const std::function<void()>& batch, int rounds) {
+  std::vector<double> measure(const std::function<void()>& batch, const std::function<void()>& prelude,
+                              int rounds) {
     const Current current(context_.get());
-    while (std::ssize(events_) <= rounds) {
+    while (std::ssize(events_) < 2 * int64_t{rounds}) {
       Handle event = nullptr;
       driver().create_event(&event, 0);
       events_.push_back(own(event, driver().destroy_event));
     }
     // An untimed batch keeps the device busy while the timed ones are queued behind it.
-    for (int i = 0; i <= rounds; ++i) {
+    batch();
+    for (size_t i = 0; std::cmp_less(i, rounds); ++i) {
+      if (prelude) prelude();
+      driver().record_event(events_[2 * i].get(), queue());
       batch();
-      driver().record_event(events_[i].get(), queue());
+      driver().record_event(events_[(2 * i) + 1].get(), queue());
     }
     driver().synchronize(queue());
     std::vector<double> times;
-    for (int i = 0; i < rounds; ++i) {
+    for (size_t i = 0; std::cmp_less(i, rounds); ++i) {
       float milliseconds = 0;
-      driver().elapsed_ms(&milliseconds, events_[i].get(), events_[i + 1].get());
+      driver().elapsed_ms(&milliseconds, events_[2 * i].get(), events_[(2 * i) + 1].get());
       times.push_back(1000.0 * milliseconds);
     }
     return times;

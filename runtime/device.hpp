@@ -138,8 +138,9 @@ class Device {
   /// Drivers trust a binary's form, so check its digest first, as LoadedPlan does.
   virtual std::unique_ptr<Kernel> load(const std::string& binary, const std::string& kernel) = 0;
   /// `batch` launches kernels on queue() and does nothing else; what it uses must outlive the result.
-  /// CUDA replays it as one graph, so that the host's cost of launching is not counted.
-  virtual Stopwatch stopwatch(std::function<void()> batch) = 0;
+  /// CUDA replays it as one graph, so that the host's cost of launching is not counted. What `prelude`
+  /// enqueues runs before each batch, and is not timed. It may be empty.
+  virtual Stopwatch stopwatch(std::function<void()> batch, std::function<void()> prelude) = 0;
 };
 
 /// Never empty: a back end with no device throws DeviceError, which says what to install.

@@ -106,16 +106,20 @@ double run_plan(Device& device, const LoadedPlan& plan, const Bindings& buffers)
   return run_and_wait(device, [&] { plan.launch(buffers); });
 }
 
-Stopwatch plan_stopwatch(Device& device, const LoadedPlan& plan, const Bindings& buffers, int repeats) {
-  if (plan.plan().launches.empty()) return [](int rounds) { return std::vector<double>(rounds, 0.0); };
-  Stopwatch batches = device.stopwatch([&plan, buffers, repeats] {
-    for (int i = 0; i < repeats; ++i) plan.launch(buffers);
-  });
+Stopwatch per_run(Stopwatch batches, int repeats) {
   return [batches = std::move(batches), repeats](int rounds) {
     std::vector<double> times = batches(rounds);
     for (double& time : times) time /= repeats;
     return times;
   };
+}
+
+Stopwatch plan_stopwatch(Device& device, const LoadedPlan& plan, const Bindings& buffers, int repeats) {
+  if (plan.plan().launches.empty()) return [](int rounds) { return std::vector<double>(rounds, 0.0); };
+  const auto batch = [&plan, buffers, repeats] {
+    for (int i = 0; i < repeats; ++i) plan.launch(buffers);
+  };
+  return per_run(device.stopwatch(batch, {}), repeats);
 }
 
 double time_plan(Device& device, const LoadedPlan& plan, const Bindings& buffers, double budget_us) {
@@ -128,10 +132,10 @@ double time_launches(Device& device, const std::function<void()>& launch, double
   if (once_us < budget_us) once_us = std::max(run_and_wait(device, launch), 1.0);
   const int repeats = static_cast<int>(std::clamp(1000 / once_us, 1.0, 50.0));
   const int rounds = static_cast<int>(std::clamp(budget_us / (once_us * repeats), 1.0, 51.0));
-  const Stopwatch batches = device.stopwatch([&] {
+  const auto batch = [&] {
     for (int i = 0; i < repeats; ++i) launch();
-  });
-  return median(batches(rounds)) / repeats;
+  };
+  return median(device.stopwatch(batch, {})(rounds)) / repeats;
 }
 
 double median(std::vector<double> values) {

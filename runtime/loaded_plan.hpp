@@ -64,6 +64,8 @@ double time_plan(Device& device, const LoadedPlan& plan, const Bindings& buffers
 /// The same for any function that only enqueues work on the device's own queue.
 double time_launches(Device& device, const std::function<void()>& launch, double budget_us);
 
+/// Of a stopwatch whose batches have `repeats` runs, one that gives the microseconds of a run.
+Stopwatch per_run(Stopwatch batches, int repeats);
 /// A stopwatch that gives the microseconds of one run, from batches of `repeats` runs.
 Stopwatch plan_stopwatch(Device& device, const LoadedPlan& plan, const Bindings& buffers, int repeats);
 

@@ -95,12 +95,13 @@ class OpenClDevice final : public Device {
     return load_kernel(context_.get(), device_, binary, kernel);
   }
 
-  Stopwatch stopwatch(std::function<void()> batch) override {
-    return [this, batch = std::move(batch)](int rounds) {
+  Stopwatch stopwatch(std::function<void()> batch, std::function<void()> prelude) override {
+    return [this, batch = std::move(batch), prelude = std::move(prelude)](int rounds) {
       using Clock = std::chrono::steady_clock;
       std::vector<double> times;
-      finish();
       for (int i = 0; i < rounds; ++i) {
+        if (prelude) prelude();
+        finish();
         const Clock::time_point start = Clock::now();
         batch();
         finish();

@@ -27,9 +27,10 @@ void fields(Visit& visit, Message& m) {
   else if constexpr (std::is_same_v<Type, Open>)
     visit(m.device, m.harness, m.confine);
   else if constexpr (std::is_same_v<Type, Examine>)
-    visit(m.workload, m.candidate, m.oracle, m.timing, m.time_to_beat_us, m.passed_before, m.memory_cap);
+    visit(m.workload, m.candidate, m.oracle, m.timing, m.time_to_beat_us, m.passed_before, m.memory_cap,
+          m.cold);
   else if constexpr (std::is_same_v<Type, Benchmark>)
-    visit(m.workload, m.incumbent, m.candidate, m.memory_cap);
+    visit(m.workload, m.incumbent, m.candidate, m.memory_cap, m.cold);
   else if constexpr (std::is_same_v<Type, compiler::Runnable>)
     visit(m.plan, m.binaries);
   else if constexpr (std::is_same_v<Type, Reply>)

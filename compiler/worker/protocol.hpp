@@ -57,6 +57,7 @@ struct Examine {
   std::optional<double> time_to_beat_us;
   bool passed_before = false;
   std::optional<int64_t> memory_cap;
+  compiler::ColdInputs cold;
 };
 
 /// Answered with PairedTimes.
@@ -65,6 +66,7 @@ struct Benchmark {
   compiler::Runnable incumbent;
   compiler::Runnable candidate;
   std::optional<int64_t> memory_cap;
+  compiler::ColdInputs cold;
 };
 
 using Request = std::variant<Probe, Monitor, Compile, Open, Examine, Benchmark>;

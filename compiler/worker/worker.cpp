@@ -194,13 +194,13 @@ class Worker {
                                        request.timing,
                                        request.time_to_beat_us,
                                        request.passed_before};
-    compiler::Verdict verdict = validator().trial(trial, request.memory_cap);
+    compiler::Verdict verdict = validator().trial(trial, request.memory_cap, request.cold);
     return {std::move(verdict), validator_->tainted()};
   }
 
   Reply operator()(const protocol::Benchmark& request) {
     return {validator().paired_benchmark(workload_of(request.workload), request.incumbent, request.candidate,
-                                         request.memory_cap)};
+                                         request.memory_cap, request.cold)};
   }
 
  private:

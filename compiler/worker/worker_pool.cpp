@@ -216,8 +216,13 @@ class WorkerPool::Impl {
 
 class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
  public:
-  DeviceBench(Impl& pool, DeviceInfo device, Urgency urgency, std::function<bool()> nobody_waits)
-      : pool_(pool), device_(std::move(device)), urgency_(urgency), nobody_waits_(std::move(nobody_waits)) {}
+  DeviceBench(Impl& pool, DeviceInfo device, Urgency urgency, std::function<bool()> nobody_waits,
+              compiler::ColdInputs cold)
+      : pool_(pool),
+        device_(std::move(device)),
+        urgency_(urgency),
+        nobody_waits_(std::move(nobody_waits)),
+        cold_(std::move(cold)) {}
 
   const DeviceInfo& device() const override { return device_; }
 
@@ -238,7 +243,8 @@ class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
                                     request.timing,
                                     request.time_to_beat_us,
                                     request.passed_before,
-                                    memory_cap()};
+                                    memory_cap(),
+                                    cold_};
     compiler::Verdict verdict = judge(request.workload, examine, Start::warm, stop);
     // Only a new worker, which first shows that the device works, may find that a proven plan cannot be run.
     if (!request.passed_before || !needs_new_worker(verdict.status)) return verdict;
@@ -251,7 +257,7 @@ class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
 
   compiler::PairedTimes paired_benchmark(const Workload& workload, const compiler::Runnable& incumbent,
                                          const compiler::Runnable& candidate, std::stop_token stop) override {
-    const protocol::Benchmark benchmark{workload.text(), incumbent, candidate, memory_cap()};
+    const protocol::Benchmark benchmark{workload.text(), incumbent, candidate, memory_cap(), cold_};
     const auto outcome = pool_.on_device<compiler::PairedTimes>(device_, urgency_, priority(), workload,
                                                                 benchmark, Start::warm, stop);
     if (const Loss* loss = std::get_if<Loss>(&outcome)) fail_for(*loss, "timing two plans");
@@ -282,6 +288,7 @@ class WorkerPool::Impl::DeviceBench final : public compiler::Bench {
   DeviceInfo device_;
   Urgency urgency_;
   std::function<bool()> nobody_waits_;
+  compiler::ColdInputs cold_;
 };
 
 WorkerPool::WorkerPool(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -290,8 +297,10 @@ WorkerPool::~WorkerPool() = default;
 Inventory WorkerPool::probe() { return impl_->probe(); }
 
 std::unique_ptr<compiler::Bench> WorkerPool::bench(const DeviceInfo& device, Urgency urgency,
-                                                   std::function<bool()> nobody_waits) {
-  return std::make_unique<Impl::DeviceBench>(*impl_, device, urgency, std::move(nobody_waits));
+                                                   std::function<bool()> nobody_waits,
+                                                   compiler::ColdInputs cold) {
+  return std::make_unique<Impl::DeviceBench>(*impl_, device, urgency, std::move(nobody_waits),
+                                             std::move(cold));
 }
 
 bool WorkerPool::busy_with_others(const DeviceInfo& device) { return impl_->busy_with_others(device); }

@@ -67,9 +67,11 @@ class WorkerPool {
   /// A back end that crashes or hangs costs a note, and no more.
   Inventory probe();
   /// The bench must not outlive the pool. While `nobody_waits`, work for a device that is the CPU takes only
-  /// the time that others leave, as work for a GPU waits until other programs leave it.
+  /// the time that others leave, as work for a GPU waits until other programs leave it. Plans are timed
+  /// with the `cold` inputs outside the cache.
   std::unique_ptr<compiler::Bench> bench(const DeviceInfo& device, Urgency urgency,
-                                         std::function<bool()> nobody_waits = {});
+                                         std::function<bool()> nobody_waits = {},
+                                         compiler::ColdInputs cold = {});
   /// Whether other programs keep the device busy now. False where that cannot be known.
   bool busy_with_others(const DeviceInfo& device);
 

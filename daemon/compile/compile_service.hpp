@@ -28,6 +28,7 @@ struct JobControl {
   /// Finds what an earlier request made of a source. If it is set, a first answer also shares its builds with
   /// the others that are under way.
   std::function<std::optional<compiler::Build>(const Source&)> stored_build;
+  compiler::ColdInputs cold_inputs;  ///< A tune times its candidates with these outside the cache.
 };
 
 /// All that the daemon asks of compilers and devices, in whole jobs: its only interface to them. Each call

@@ -66,8 +66,15 @@ class LocalService final : public CompileService {
   compiler::Tuned tune(const Target& target, const Artifact& incumbent, std::span<const Config> seeds,
                        std::chrono::duration<double> budget, const JobControl& control) override {
     if (!may_compile_) throw may_not_compile();
-    const auto bench = pool_.bench(target.device, worker::Urgency::background, control.nobody_waits);
-    return compiler::tune(task_of(target, *bench, control), incumbent, seeds, budget);
+    const auto bench =
+        pool_.bench(target.device, worker::Urgency::background, control.nobody_waits, control.cold_inputs);
+    compiler::Tuned tuned = compiler::tune(task_of(target, *bench, control), incumbent, seeds, budget);
+    if (tuned.improved && !control.cold_inputs.empty()) {
+      // A plan's time is compared with those of other plans, which were taken with warm caches.
+      const compiler::Verdict warm = revalidate(target, tuned.artifact, {.stop = control.stop});
+      if (warm.status == TrialStatus::ok) tuned.artifact.plan.time_us = warm.time_us;
+    }
+    return tuned;
   }
 
   compiler::Verdict revalidate(const Target& target, const Artifact& artifact,

@@ -51,7 +51,8 @@ class BorrowingService final : public CompileService {
                                        .target = target,
                                        .artifacts = {incumbent},
                                        .seeds = {seeds.begin(), seeds.end()},
-                                       .budget_s = budget.count()},
+                                       .budget_s = budget.count(),
+                                       .cold_inputs = control.cold_inputs},
                                       control);
     require_fit(tuned.artifact, target);
     return tuned;

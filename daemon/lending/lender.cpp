@@ -104,7 +104,8 @@ void Lender::carry_out(const lending::Order& order, const std::stop_token& stop)
     if (send(report, stop)) report.trials.clear();
     report_at = Time::now() + kReportPeriod;
   };
-  lending::Outcome outcome = outcome_of(order, {.stop = stop, .on_trial = on_trial});
+  lending::Outcome outcome =
+      outcome_of(order, {.stop = stop, .on_trial = on_trial, .cold_inputs = order.cold_inputs});
   report.outcome = std::move(outcome);
   // If this is lost, the hub sees from the next offer that the order is not running, and gives it again.
   if (!stop.stop_requested()) send(report, stop);

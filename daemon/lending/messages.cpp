@@ -85,6 +85,7 @@ Json write_order(const Order& order, cache::Archive& archive) {
                {"artifacts", Json::array()},
                {"seeds", Json::array()},
                {"budget_s", order.budget_s}};
+  if (!order.cold_inputs.empty()) json["cold_inputs"] = order.cold_inputs;
   if (constraints.max_scratch_bytes) json["max_scratch_bytes"] = *constraints.max_scratch_bytes;
   for (const Artifact& artifact : order.artifacts)
     json["artifacts"].push_back(write_artifact(artifact, archive));
@@ -104,6 +105,9 @@ Order read_order(const Field& field, const cache::Archive& archive) {
     order.artifacts.push_back(read_artifact(artifact, archive));
   }
   for (const Field& seed : field.at("seeds").items()) order.seeds.push_back(read_config(seed));
+  if (const auto cold = field.find("cold_inputs")) {
+    for (const Field& name : cold->items()) order.cold_inputs.push_back(name.string(kMaxNameBytes));
+  }
   return order;
 }
 

@@ -33,6 +33,7 @@ struct Order {
   std::vector<Artifact> artifacts;  ///< The neighbours; or the one plan to tune or to check.
   std::vector<Config> seeds;
   double budget_s = 0;
+  compiler::ColdInputs cold_inputs;
 };
 
 struct Orders {

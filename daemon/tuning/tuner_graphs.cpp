@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "compiler/graph/cold_inputs.hpp"
 #include "compiler/graph/partition.hpp"
 #include "compiler/graph/stitch.hpp"
 #include "daemon/compile/first_plan.hpp"
@@ -67,7 +68,8 @@ class Tuner::GraphTune {
         control_(control),
         old_(std::move(old)),
         target_(target_of(old_->entry, device)),
-        partition_(compiler::graph::partition(target_.workload, device, target_.constraints)) {}
+        partition_(compiler::graph::partition(target_.workload, device, target_.constraints)),
+        cold_inputs_(compiler::graph::cold_inputs(partition_)) {}
 
   Result run() {
     gather();
@@ -216,6 +218,7 @@ class Tuner::GraphTune {
     const double others_us = total([](const Region&) { return 1.0; }) - time_of(index);
     Seconds paused{0};
     JobControl control = control_;
+    control.cold_inputs = cold_inputs_[index];
     control.give_way = [&] {
       const Time::time_point before = Time::now();
       if (control_.give_way) control_.give_way();
@@ -278,7 +281,8 @@ class Tuner::GraphTune {
   const CachedPtr old_;
   const Target target_;
   const compiler::graph::Partition partition_;
-  // Both are in the partition's order.
+  // These are in the partition's order.
+  const std::vector<compiler::ColdInputs> cold_inputs_;
   std::vector<Region> regions_;
   std::vector<Artifact> artifacts_;
 };

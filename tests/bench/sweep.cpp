@@ -95,11 +95,13 @@ int run(int argc, char** argv) {
   std::string only;
   std::string id = "cuda:0";
   size_t count = 32;
+  compiler::ColdInputs cold;
   CLI::App app("Times the cost model's proposals");
   app.add_option("manifests", manifests)->required()->check(CLI::ExistingFile);
   app.add_option("--only", only, "A part of the names to run");
   app.add_option("--device", id, "A device's id");
   app.add_option("--count", count, "Proposals for each workload")->check(CLI::PositiveNumber);
+  app.add_option("--cold", cold, "Inputs that are timed outside the cache, as a model's weights are");
   CLI11_PARSE(app, argc, argv);
 
   worker::WorkerPool pool({.program = std::filesystem::canonical("/proc/self/exe"),
@@ -107,7 +109,7 @@ int run(int argc, char** argv) {
   const std::vector<DeviceInfo> devices = pool.probe().devices;
   const auto device = std::ranges::find(devices, id, &DeviceInfo::id);
   if (device == devices.end()) throw std::runtime_error("there is no device " + id);
-  const auto bench = pool.bench(*device, worker::Urgency::foreground);
+  const auto bench = pool.bench(*device, worker::Urgency::foreground, {}, cold);
 
   std::vector<Sweep> sweeps;
   for (const std::string& path : manifests) {

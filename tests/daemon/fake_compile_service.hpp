@@ -29,6 +29,7 @@ class FakeCompileService final : public CompileService {
     int64_t batch = 0;
     std::vector<Config> seeds;
     double budget_s = 0;
+    compiler::ColdInputs cold_inputs;
   };
 
   worker::Inventory inventory{.devices = {cache::hopper()}};
@@ -78,7 +79,7 @@ class FakeCompileService final : public CompileService {
     const int64_t batch = target.workload.batch().value_or(0);
     {
       const std::scoped_lock lock(mutex_);
-      searches_.push_back({batch, {seeds.begin(), seeds.end()}, budget.count()});
+      searches_.push_back({batch, {seeds.begin(), seeds.end()}, budget.count(), control.cold_inputs});
     }
     fail_if_told();
     Artifact best = cache::artifact_for(target.workload, target.device, fmt::format("best for {}", batch));

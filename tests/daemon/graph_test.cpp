@@ -154,6 +154,17 @@ TEST_F(Graphs, AreOneJobThatTunesTheHeaviestRegionFirstAndStitchesOnce) {
   EXPECT_EQ(trial.time_us, 2 * 10 + 2 * 5);
 }
 
+TEST_F(Graphs, TuneARegionWithTheInputsColdThatTheOthersPushOutOfTheCache) {
+  compile_service.inventory.devices[0].limits.cache_bytes = 1 << 20;
+  restart();
+  ask_for(layers({8, 16, 24}), wait);
+  ask_for(layers({512, 1024, 256}), wait);
+  const auto searches = compile_service.searches();
+  ASSERT_THAT(searches, SizeIs(4));
+  EXPECT_THAT(searches[0].cold_inputs, IsEmpty());
+  EXPECT_THAT(searches[2].cold_inputs, testing::Contains("in0"));
+}
+
 TEST_F(Graphs, AShortBudgetLeavesTheLightRegionsToLaterTunes) {
   CompileRequest asked = request_for(model, wait);
   asked.budget_s = 0.25;

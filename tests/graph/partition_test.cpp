@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "compiler/graph/cold_inputs.hpp"
 #include "compiler/graph/memory.hpp"
 #include "compiler/graph/operations.hpp"
 #include "compiler/graph/stitch.hpp"
@@ -52,6 +53,27 @@ TEST(Partition, GivesEachConvolutionOfResNetItsEpilogueAndSharesLikeLayers) {
   EXPECT_THAT(count_calls(parts),
               ElementsAre(Pair("conv2d", 53), Pair("dense", 1), Pair("pool2d", 1), Pair("reduce", 1)));
   EXPECT_EQ(parts.regions.size(), 27);
+}
+
+TEST(ColdInputs, AreTheWeightsOfAModelThatOutgrowsTheCacheAndNotWhatWasJustComputed) {
+  const Partition parts = cut(resnet50(1));
+  const std::vector<ColdInputs> cold = cold_inputs(parts);
+  for (const Partition::Call& call : parts.calls) {
+    if (call.once) continue;
+    for (const TensorDesc& input : parts.regions[call.region].inputs()) {
+      const bool is_callers = parts.tensors[call.tensors.at(input.name)].role == Role::input;
+      EXPECT_EQ(std::ranges::count(cold[call.region], input.name), is_callers) << to_string(input.shape);
+    }
+  }
+}
+
+TEST(ColdInputs, AreNoneWhereAllFitsInTheCacheAndOnACpu) {
+  Partition roomy = cut(resnet50(1));
+  Partition on_cpu = roomy;
+  roomy.device.limits.cache_bytes = int64_t{1} << 30;
+  on_cpu.device.is_cpu = true;
+  EXPECT_THAT(cold_inputs(roomy), testing::Each(testing::IsEmpty()));
+  EXPECT_THAT(cold_inputs(on_cpu), testing::Each(testing::IsEmpty()));
 }
 
 TEST(Partition, KeepsTheChannelsLastBetweenConvolutions) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+
+#include "compiler/worker/validate/cold_runs.hpp"
 
 namespace kernmill::worker {
 namespace {
@@ -16,6 +19,14 @@ constexpr int kMostSets = 3;
 
 int count_within(double budget_us, double each_us, int fewest, int most) {
   return static_cast<int>(std::clamp<double>(budget_us / std::max(each_us, 1.0), fewest, most));
+}
+
+runtime::Stopwatch stopwatch_of(runtime::Device& device, const WarmPlan& warm, int repeats) {
+  if (!warm.cold_memory || warm.plan.plan().launches.empty())
+    return runtime::plan_stopwatch(device, warm.plan, warm.buffers, repeats);
+  auto runs = std::make_shared<const ColdRuns>(device, warm.plan, warm.buffers, warm.cold, repeats,
+                                               warm.cold_memory, device.info().limits.cache_bytes);
+  return [runs, stopwatch = runs->stopwatch()](int rounds) { return stopwatch(rounds); };
 }
 
 /// A CPU is shared with other programs, which only ever add time. A GPU's noise goes both ways.
@@ -56,7 +67,7 @@ double time_trial(runtime::Device& device, const WarmPlan& warm, compiler::Trial
   const int repeats = count_within(batch_us, rough, 1, brief ? 16 : 40);
   const int rounds =
       brief ? 2 : count_within(10 * kLongRunUs * scale, rough * repeats, 1, device.info().is_cpu ? 7 : 3);
-  return typical(device.info(), runtime::plan_stopwatch(device, warm.plan, warm.buffers, repeats)(rounds));
+  return typical(device.info(), stopwatch_of(device, warm, repeats)(rounds));
 }
 
 compiler::PairedTimes time_paired(runtime::Device& device, const WarmPlan& incumbent,
@@ -65,8 +76,8 @@ compiler::PairedTimes time_paired(runtime::Device& device, const WarmPlan& incum
   const double scale = device.info().is_cpu ? 5 : 1;
   const int repeats = count_within(1000 * scale, rough, 1, 50);
   const int rounds = count_within(30'000 * scale, rough * repeats, 5, 15);
-  const std::array stopwatches{runtime::plan_stopwatch(device, incumbent.plan, incumbent.buffers, repeats),
-                               runtime::plan_stopwatch(device, candidate.plan, candidate.buffers, repeats)};
+  const std::array stopwatches{stopwatch_of(device, incumbent, repeats),
+                               stopwatch_of(device, candidate, repeats)};
   std::array<std::vector<double>, 2> times;
   compiler::PairedTimes result;
   for (int set = 0; set < kMostSets; ++set) {

@@ -13,9 +13,12 @@ struct WarmPlan {
   const runtime::LoadedPlan& plan;
   const runtime::Bindings& buffers;
   double rough_us = 0;
+  /// With `cold_memory`, which has ColdRuns::memory_bytes(), each timed run finds these outside the cache.
+  compiler::ColdInputs cold;
+  runtime::Memory cold_memory;
 };
 
-/// The microseconds of one run, with warm caches.
+/// The microseconds of one run.
 double time_trial(runtime::Device& device, const WarmPlan& warm, compiler::TrialRequest::Timing timing,
                   std::optional<double> time_to_beat_us);
 

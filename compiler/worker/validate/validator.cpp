@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/worker/validate/cold_runs.hpp"
 #include "compiler/worker/validate/examination.hpp"
 #include "compiler/worker/validate/gates.hpp"
 #include "compiler/worker/validate/guarded_buffers.hpp"
@@ -21,15 +22,21 @@ constexpr int64_t kMaxBaselineBytes = int64_t{256} << 20;
 constexpr double kLoadSeconds = 120;
 
 /// Null if the device has no room.
-runtime::Memory copy_of(runtime::Device& device, const GuardedBuffers& buffers, const TensorDesc& output) {
+runtime::Memory unless_full(const std::function<runtime::Memory()>& make) {
   try {
-    runtime::Memory copy = device.allocate(output.bytes());
-    device.copy(buffers.bindings(0).at(output.name), copy.get(), output.bytes());
-    return copy;
+    return make();
   } catch (const runtime::DeviceError& error) {
     if (error.fault() != runtime::Fault::memory) throw;
     return nullptr;
   }
+}
+
+runtime::Memory copy_of(runtime::Device& device, const GuardedBuffers& buffers, const TensorDesc& output) {
+  return unless_full([&] {
+    runtime::Memory copy = device.allocate(output.bytes());
+    device.copy(buffers.bindings(0).at(output.name), copy.get(), output.bytes());
+    return copy;
+  });
 }
 
 }  // namespace
@@ -45,7 +52,8 @@ Validator::Validator(std::unique_ptr<runtime::Device> device, const std::string&
   device_->finish();
 }
 
-compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap) {
+compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap,
+                                   const compiler::ColdInputs& cold) {
   if (const auto refusal = check_buffers(request, device_->info())) {
     return {TrialStatus::rejected, 0, *refusal};
   }
@@ -59,7 +67,7 @@ compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::o
     }
   }
   try {
-    return examine(request, test_case, memory_cap);
+    return examine(request, test_case, memory_cap, cold);
   } catch (const runtime::DeviceError& error) {
     if (preparing_ || (error.fault() != runtime::Fault::kernel && error.fault() != runtime::Fault::context))
       throw;
@@ -70,7 +78,7 @@ compiler::Verdict Validator::trial(const compiler::TrialRequest& request, std::o
 }
 
 compiler::Verdict Validator::examine(const compiler::TrialRequest& request, TestCase& test_case,
-                                     std::optional<int64_t> memory_cap) {
+                                     std::optional<int64_t> memory_cap, const compiler::ColdInputs& cold) {
   preparing_ = false;
   const runtime::LoadedPlan whole = load(request.candidate);
   if (auto refusal = check_launches(test_case.workload(), whole, device_->info())) return *std::move(refusal);
@@ -89,7 +97,9 @@ compiler::Verdict Validator::examine(const compiler::TrialRequest& request, Test
   }
   if (verdict.status != TrialStatus::ok) return verdict;
   watchdog_(timeout + 1 + 10 * examination.rough_us() / 1e6);
-  const WarmPlan warm{plan.each_call, buffers.bindings(0), examination.rough_us()};
+  const bool is_cold = !cold.empty() && reserve_cold_memory(1, memory_cap, buffers.bytes());
+  const WarmPlan warm{plan.each_call, buffers.bindings(0), examination.rough_us(), cold,
+                      is_cold ? cold_memory_[0] : nullptr};
   verdict.time_us = time_trial(*device_, warm, request.timing, request.time_to_beat_us);
   return verdict;
 }
@@ -97,16 +107,19 @@ compiler::Verdict Validator::examine(const compiler::TrialRequest& request, Test
 compiler::PairedTimes Validator::paired_benchmark(const Workload& workload,
                                                   const compiler::Runnable& incumbent,
                                                   const compiler::Runnable& candidate,
-                                                  std::optional<int64_t> memory_cap) {
+                                                  std::optional<int64_t> memory_cap,
+                                                  const compiler::ColdInputs& cold) {
   const std::array plans{Phases(load(incumbent)), Phases(load(candidate))};
   const Patterns patterns = TestData(workload).patterns(Data::real);
   GuardedBuffers buffers(harness_, arena_, std::array{&incumbent.plan, &candidate.plan}, memory_cap);
   buffers.fill_inputs(patterns);
   const double timeout = run_timeout_seconds(workload, device_->info(), std::nullopt);
   buffers.reset(Poison::nan);
+  const bool is_cold = !cold.empty() && reserve_cold_memory(2, memory_cap, buffers.bytes());
   const auto warmed_up = [&](size_t side) {
     WarmPlan warm{plans.at(side).each_call, buffers.bindings(side),
-                  run(plans.at(side), buffers.bindings(side), timeout)};
+                  run(plans.at(side), buffers.bindings(side), timeout), cold,
+                  is_cold ? cold_memory_.at(side) : nullptr};
     if (warm.rough_us < 1e4) warm.rough_us = run(plans.at(side), warm.buffers, timeout);
     return warm;
   };
@@ -116,7 +129,23 @@ compiler::PairedTimes Validator::paired_benchmark(const Workload& workload,
   return time_paired(*device_, first, second);
 }
 
+bool Validator::reserve_cold_memory(size_t count, std::optional<int64_t> memory_cap, int64_t used_bytes) {
+  const DeviceLimits& limits = device_->info().limits;
+  const int64_t bytes = ColdRuns::memory_bytes(limits.cache_bytes);
+  const int64_t room = memory_cap.value_or(INT64_MAX) - used_bytes;
+  if (bytes == 0 || bytes > limits.max_buffer_bytes || static_cast<int64_t>(count) * bytes > room) {
+    cold_memory_ = {};
+    return false;
+  }
+  for (runtime::Memory& memory : std::span(cold_memory_).first(count)) {
+    if (!memory) memory = unless_full([&] { return device_->allocate(bytes); });
+    if (!memory) return false;
+  }
+  return true;
+}
+
 void Validator::shrink() {
+  cold_memory_ = {};
   arena_.shrink();
   for (TestCase& test_case : test_cases_) {
     const auto& outputs = test_case.workload().outputs();

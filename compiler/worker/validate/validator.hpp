@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <list>
 #include <memory>
@@ -25,10 +26,12 @@ class Validator {
 
   Validator(std::unique_ptr<runtime::Device> device, const std::string& harness_binary, Watchdog watchdog);
 
-  compiler::Verdict trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap);
+  compiler::Verdict trial(const compiler::TrialRequest& request, std::optional<int64_t> memory_cap,
+                          const compiler::ColdInputs& cold = {});
   compiler::PairedTimes paired_benchmark(const Workload& workload, const compiler::Runnable& incumbent,
                                          const compiler::Runnable& candidate,
-                                         std::optional<int64_t> memory_cap);
+                                         std::optional<int64_t> memory_cap,
+                                         const compiler::ColdInputs& cold = {});
 
   /// Whether a candidate may have damaged this process, so that it should judge no other.
   bool tainted() const { return tainted_; }
@@ -49,7 +52,9 @@ class Validator {
   void consult_oracle(TestCase& test_case, const compiler::Runnable& oracle,
                       std::optional<int64_t> memory_cap);
   compiler::Verdict examine(const compiler::TrialRequest& request, TestCase& test_case,
-                            std::optional<int64_t> memory_cap);
+                            std::optional<int64_t> memory_cap, const compiler::ColdInputs& cold);
+  /// Makes the first `count` of `cold_memory_`. False if there is no room, and plans are then timed warm.
+  bool reserve_cold_memory(size_t count, std::optional<int64_t> memory_cap, int64_t used_bytes);
   /// Runs all of the plan, under the watchdog, and gives the microseconds of one call.
   double run(const Phases& plan, const runtime::Bindings& buffers, double timeout);
 
@@ -57,6 +62,7 @@ class Validator {
   Watchdog watchdog_;
   Harness harness_;
   Arena arena_;
+  std::array<runtime::Memory, 2> cold_memory_;  ///< For each plan of a paired benchmark.
   runtime::KernelCache kernels_;
   std::list<TestCase> test_cases_;  ///< The most recent first.
   bool tainted_ = false;
