@@ -9,6 +9,9 @@
 
 namespace kernmill::compiler {
 
+/// Of one thread, on any GPU.
+inline constexpr int64_t kMostRegisters = 255;
+
 /// What one launch asks of a device.
 struct ResourceUsage {
   int64_t blocks = 1;

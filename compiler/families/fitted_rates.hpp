@@ -29,7 +29,7 @@ inline constexpr double kStoreBytesPerCycle = 18;
 /// For each batch of vectors that a thread stores.
 inline constexpr double kStoreBatchCycles = 60;
 /// A cluster's two barriers.
-inline constexpr double kClusterCycles = 580;
+inline constexpr double kClusterCycles = 800;
 /// From other blocks' shared memory.
 inline constexpr double kClusterBytesPerCycle = 15;
 /// Of L1, for each 128 bytes.
@@ -44,7 +44,9 @@ inline constexpr double kWgmmaRate = 2048;
 // Threads that gather operands.
 /// Of L1, for each line that a warp's load touches.
 inline constexpr double kCyclesPerLine = 1;
-inline constexpr double kInstructionsPerKAxis = 5.7;
+/// The same for a copy, where it touches more lines than whole rows would.
+inline constexpr double kCopyCyclesPerLine = 0.56;
+inline constexpr double kInstructionsPerKAxis = 7;
 inline constexpr double kInstructionsPerOuterCoordinate = 3.1;
 
 // The multistage GEMM.
@@ -67,9 +69,9 @@ inline constexpr double kTmaLatencyShare = 0.83;
 inline constexpr double kTmaBytesPerCycle = 68;
 inline constexpr double kTmaL1CyclesPerRow = 0.92;
 /// For each tile that reads rows which share a line of L2.
-inline constexpr double kSharedLineUs = 0.008;
+inline constexpr double kSharedLineUs = 0.0105;
 /// The same where they share a sector.
-inline constexpr double kSharedSectorUs = 0.033;
+inline constexpr double kSharedSectorUs = 0.034;
 
 // The persistent GEMM.
 inline constexpr double kPersistentLaunchUs = 1.8;
@@ -81,9 +83,17 @@ inline constexpr double kPersistentCyclesPerRow = 0.526;
 /// Where each warpgroup has two blocks of 64 rows.
 inline constexpr double kTwoPartSlowdown = 1.07;
 inline constexpr double kMulticastSlowdown = 1.01;
+/// The blocks whose requests to L2 for one line can be merged.
+inline constexpr int kNeighbourBlocks = 4;
+/// From L2 to each unit while all of them load.
+inline constexpr double kAllUnitsBytesPerCycle = 30.5;
+/// What a launch takes beside its loads, where those are slowest.
+inline constexpr double kStarvedStartUs = 4;
 /// Instructions a cycle of one warp that stores while others multiply, and at most of all of them.
 inline constexpr double kStoreWarpIssueRate = 0.5;
 inline constexpr double kStoreWarpsIssueRate = 2.4;
+/// For each row that a warp has TMA store.
+inline constexpr double kRowCopyCycles = 85;
 inline constexpr double kOverlappedStoreBytesPerCycle = 20;
 /// Of one warp, for each result whose epilogue reads a large tensor.
 inline constexpr double kStreamedResultCycles = 0.68;
@@ -136,7 +146,10 @@ inline constexpr double kThinFillBytesPerCycle = 50;
 inline constexpr double kThinSumCycles = 0.08;
 
 // Narrow convolutions.
-inline constexpr double kHaloIssueSlowdown = 1.9;
+inline constexpr double kNarrowIssueSlowdown = 1.35;
+inline constexpr double kNarrowGradientIssueSlowdown = 1.9;
+/// Of memory's latency, what each step of a block waits for its barrier and its stores.
+inline constexpr double kNarrowStepLatencyShare = 0.85;
 /// Of a lone block's transfers, what nothing hides.
 inline constexpr double kExposedShare = 0.5;
 /// A run of channels that shares a sector with another block's costs as if it were this much longer.

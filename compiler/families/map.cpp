@@ -52,7 +52,7 @@ class Map final : public Family {
     return problem_.model.time_us(
         {.blocks = blocks(knobs).value(),
          .threads = knobs["threads"],
-         .registers = std::min<int64_t>(16 + (unroll * knobs["vector"] * loads_), 255),
+         .registers = std::min<int64_t>(16 + (unroll * knobs["vector"] * loads_), kMostRegisters),
          .instructions = 12 + (static_cast<double>(unroll) * (8 + cost.instructions)),
          .l1_cycles = cost.l1_cycles * static_cast<double>(unroll * knobs["threads"]) / 32,
          .memory_bytes = bytes_});

@@ -74,7 +74,8 @@ Estimate ReduceLaunch::estimate(const Spread& spread) const {
   return problem_.model.time_us(
       {.blocks = blocks(spread).value(),
        .threads = spread.threads,
-       .registers = std::min<int64_t>(20 + (spread.vector * ((2 * words_) + (spread.unroll * loads_))), 255),
+       .registers = std::min<int64_t>(20 + (spread.vector * ((2 * words_) + (spread.unroll * loads_))),
+                                      kMostRegisters),
        .shared_bytes = shared_bytes,
        .instructions =
            30 + (strides_across * steps * step_instructions_) + layout.combining_instructions(held * words_),

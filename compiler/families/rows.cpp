@@ -156,7 +156,7 @@ class Rows final : public Family {
     return {.blocks = blocks(knobs).value(),
             .cluster = cluster,
             .threads = layout.threads,
-            .registers = std::min<int64_t>(registers(knobs, layout), 255),
+            .registers = std::min<int64_t>(registers(knobs, layout), kMostRegisters),
             .shared_bytes = layout.shared_bytes(count_reductions(region_, ValueType::integer) > 0 ? 3 : 1),
             .instructions = (knobs["trimmed"] != 0 ? 80 : 50) + (steps * step_instructions) +
                             (static_cast<double>(statistics_) * layout.combining_instructions(1)),

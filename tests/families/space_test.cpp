@@ -215,6 +215,32 @@ TEST(Space, KeepsASmallFilterInL1AndAwayFromTma) {
   EXPECT_THAT(operand_config(thin.steps.at(0), "B"), HasSubstr("reread = true"));
 }
 
+TEST(Space, CountsEveryImageAmongTheReadersOfASmallFilter) {
+  const auto space = space_for(
+      workload_from(
+          R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [48, 24, 40, 40], "w": [96, 24, 1, 1]}})"),
+      hopper(), {});
+  const Config by_tma{{"family", "tma_gemm"}, {"tile_m", 64}, {"tile_n", 96}, {"swapped", 1},
+                      {"stages", 4},          {"cluster", 1}, {"split_k", 1}, {"epilogue_threads", 256}};
+  EXPECT_GT(std::get<Candidate>(space->lower(by_tma)).estimate_us,
+            3 * std::get<Candidate>(space->lower(space->proposals().at(0))).estimate_us);
+}
+
+TEST(Space, ExpectsNeighbouringTilesToShareTheirColumnsAndNotTheirRows) {
+  const auto space = space_for(
+      workload_from(
+          R"({"op": "dense", "dtype": "float16", "inputs": {"x": [1792, 4096], "w": [512, 4096]}})"),
+      hopper(), {});
+  const auto estimate = [&](int64_t swapped, int64_t multicast) {
+    const Config config{
+        {"family", "persistent_gemm"}, {"tile_m", 128},   {"tile_n", 64}, {"swapped", swapped}, {"stages", 7},
+        {"multicast", multicast},      {"store_warps", 0}};
+    return std::get<Candidate>(space->lower(config)).estimate_us;
+  };
+  EXPECT_GT(estimate(0, 0), 1.15 * estimate(1, 0));
+  EXPECT_GT(estimate(0, 0), 1.15 * estimate(0, 1));
+}
+
 TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
   for (
       const char* json : {

@@ -13,7 +13,6 @@ using Operand = Attention::Operand;
 using Result = Attention::Result;
 
 constexpr int64_t kMostWarps = 8;
-constexpr int64_t kMostRegisters = 255;
 constexpr int64_t kJoinLanes = 8;
 constexpr int64_t kJoinThreads = 128;
 

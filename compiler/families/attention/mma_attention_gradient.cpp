@@ -13,7 +13,6 @@ namespace {
 using Operand = Attention::Operand;
 using Result = Attention::Result;
 
-constexpr int64_t kMostRegisters = 255;
 constexpr int64_t kStages = 2;
 constexpr int64_t kStatisticsLanes = 8;
 constexpr int64_t kStatisticsThreads = 128;

@@ -50,15 +50,16 @@ Route route_of(const GemmOperand& operand, bool splits_floats) {
   const int64_t pieces = chunk / vector;
   const int64_t span = std::min(32 * vector, 8 * chunk);
   const int64_t spans = 32 * vector / span;
-  const double lines =
-      vector == chunk ? 4 : lines_touched(operand.k, span, element) * static_cast<double>(spans);
+  const double scattered = lines_touched(operand.k, span, element) * static_cast<double>(spans);
+  const double lines = vector == chunk ? 4 : scattered;
   const auto loads = static_cast<double>(pieces);
   const Route along{
       .copied = copied,
       .linear = linear,
       .vector = vector,
       .instructions = copied ? coordinate + 3 : (loads * (coordinate + 2 + parts)) + converting + 2,
-      .l1_cycles = copied ? 8 : (rates::kCyclesPerLine * loads * lines) + (parts * std::max(4.0, loads)),
+      .l1_cycles = copied ? 8 + (rates::kCopyCyclesPerLine * std::max(0.0, scattered - 8))
+                          : (rates::kCyclesPerLine * loads * lines) + (parts * std::max(4.0, loads)),
       .held_registers = copied ? 0 : std::max(4.0, loads),
       .coordinate_registers = loads * coordinate_registers};
 

@@ -154,6 +154,26 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
            (results * (1 + rounded->instructions()) / 128);
   }
 
+  /// What the launch would take if only L2 held it up. A few neighbouring blocks that want a line at the same
+  /// time get it for one request. They are the next tiles down a band, so rows cost more than columns.
+  double fetching_us(const Design& design) const {
+    const Pair sides{std::min(design.group[0] * design.side(0), rows()),
+                     std::min(design.group[1] * design.side(1), columns())};
+    const int64_t height = std::min(design.band_rows() / design.group[0], ceil_div(rows(), sides[0]));
+    const int64_t width = ceil_div(columns(), sides[1]);
+    const int64_t neighbours = std::min(rates::kNeighbourBlocks / design.blocks(), height * width);
+    // Where they do not divide a band, some straddle two columns.
+    const double straddling =
+        height % neighbours == 0 ? 0 : static_cast<double>(neighbours - 1) / static_cast<double>(height);
+    const double lines =
+        static_cast<double>(std::min(neighbours, height) * sides[0]) +
+        (std::min(1 + straddling, static_cast<double>(width)) * static_cast<double>(sides[1]));
+    const double bytes =
+        static_cast<double>(turns(design) * 2 * k_extent()) * lines / static_cast<double>(neighbours);
+    const double rate = rates::kAllUnitsBytesPerCycle * static_cast<double>(model().limits().units);
+    return rates::kStarvedStartUs + (bytes / rate / model().cycles_per_us());
+  }
+
   double time_us(const Design& design) const {
     const int64_t units = model().limits().units;
     const auto rounds = static_cast<double>(ceil_div(turns(design), units / design.blocks()));
@@ -173,12 +193,16 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
         (rates::kLastStreamedResultCycles * streamed);
 
     const double multiplying = multiplying_cycles(design);
-    const double cycles = rates::kPersistentStartCycles + multiplying +
-                          ((rounds - 1) * overlapped({multiplying, storing})) + last_storing;
-    return rates::kPersistentLaunchUs +
-           overlapped({cycles / static_cast<double>(model().limits().clock_mhz),
-                       model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)}),
-                       queueing_us(design)});
+    const double copying =
+        can_copy_ ? rates::kRowCopyCycles * static_cast<double>(design.side(0)) / warps : 0;
+    const double round = std::max(overlapped({multiplying, storing}), copying);
+    const double cycles = rates::kPersistentStartCycles + multiplying + ((rounds - 1) * round) + last_storing;
+    const double fed_us =
+        rates::kPersistentLaunchUs +
+        overlapped({cycles / model().cycles_per_us(),
+                    model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)}),
+                    queueing_us(design, design.group)});
+    return std::max(fed_us, fetching_us(design));
   }
 
   bool can_copy_;

@@ -171,7 +171,7 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   ConfigStruct& config = writer.config();
   config.add_int("stages", tiling.stages);
   config.add_int("consumers", tiling.consumers());
-  config.add_int("band_rows", 2048 / std::max<int64_t>(128, tiling.side(0)));
+  config.add_int("band_rows", tiling.band_rows());
   config.add_bool("swapped", tiling.swapped);
   config.add_bool("split_floats", splits_floats());
   config.add_bool("results_apart", tiling.results_apart);

@@ -31,6 +31,8 @@ class TensorCoreLoop : public MainLoop {
     /// Along the rows, or along the columns.
     int64_t side(size_t operand) const { return (operand == 0) == swapped ? n : m; }
     int64_t consumers() const { return m == 256 ? 256 : 2 * m; }
+    /// The row tiles that are taken before the next column.
+    int64_t band_rows() const { return 2048 / std::max<int64_t>(128, side(0)); }
     int64_t accumulators() const { return m * n / consumers(); }
   };
 

@@ -76,13 +76,17 @@ std::optional<TmaProblem> TmaProblem::of(const ContractionProblem& bounded) {
   return for_each_image(bounded);
 }
 
-double TmaLoop::queueing_us(const Tiling& tiling) const {
+double TmaLoop::queueing_us(const Tiling& tiling, const Pair& group) const {
   constexpr int64_t kSectorBytes = 32;
   double longest = 0;
   for (size_t side = 0; side < 2; ++side) {
     const int64_t bytes = views_[side].line_bytes();
     if (bytes % kRowBytes == 0) continue;
-    const auto readers = static_cast<double>(ceil_div(side == 0 ? columns() : rows(), tiling.side(1 - side)));
+    const bool serves_all =
+        std::ranges::all_of(operands()[side].batch, [](const Axis& axis) { return axis.step.offset.is(0); });
+    const int64_t across = ceil_div(side == 0 ? columns() : rows(), group[1 - side] * tiling.side(1 - side));
+    const auto readers =
+        static_cast<double>(across * (serves_all ? extent_of(contraction().batch).high() : 1));
     longest = std::max(longest,
                        readers * (bytes % kSectorBytes == 0 ? rates::kSharedLineUs : rates::kSharedSectorUs));
   }

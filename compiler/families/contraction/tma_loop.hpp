@@ -29,7 +29,8 @@ class TmaLoop : public TensorCoreLoop {
   /// Of the whole of K.
   int64_t all_steps() const { return k_extent() / k_run_.high() * ceil_div(k_run_.high(), step()); }
   /// Where an operand's rows share L2's lines, or worse its sectors, the tiles that read it do so in turn.
-  double queueing_us(const Tiling& tiling) const;
+  /// `group` has the tiles, along the rows and the columns, that read as one by multicast.
+  double queueing_us(const Tiling& tiling, const Pair& group = {1, 1}) const;
   /// `lines` are those of each operand that one block loads.
   void define_views(KernelWriter& writer, const Pair& lines) const;
 

@@ -90,12 +90,12 @@ BlockWork Halo::multiplying(int64_t pixels) const {
           .products = static_cast<double>(loads * octets())};
 }
 
-Estimate Halo::estimate(const BlockWork& work, ResourceUsage usage) const {
+Estimate Halo::estimate(const BlockWork& work, double issue_slowdown, ResourceUsage usage) const {
   constexpr double kProductSize = 16 * 8 * 16;
   const CostModel& model = shape_.problem.model;
   if (usage.shared_bytes > model.limits().max_shared_bytes) return "too little shared memory";
   usage.threads = threads();
-  usage.instructions = rates::kHaloIssueSlowdown * work.instructions;
+  usage.instructions = issue_slowdown * work.instructions;
   usage.round_trips = work.round_trips;
   usage.l1_cycles = work.l1_cycles;
   usage.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / model.mma_rate();

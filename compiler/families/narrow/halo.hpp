@@ -44,7 +44,7 @@ class Halo {
   /// Every piece of so many pixels, with every octet.
   BlockWork multiplying(int64_t pixels) const;
   /// `usage` gives the blocks, the registers and the memories.
-  Estimate estimate(const BlockWork& work, ResourceUsage usage) const;
+  Estimate estimate(const BlockWork& work, double issue_slowdown, ResourceUsage usage) const;
 
   /// Adds all that halo.cuh needs, but for the images' elements and buffers.
   void configure(ConfigStruct& config) const;

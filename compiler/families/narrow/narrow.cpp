@@ -4,6 +4,7 @@
 
 #include "compiler/families/cuda_template.hpp"
 #include "compiler/families/epilogue.hpp"
+#include "compiler/families/fitted_rates.hpp"
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/transposed_sum.hpp"
 
@@ -32,10 +33,11 @@ class Narrow final : public Family {
                            halo.multiplying(steps * kStepPixels) +
                            (finishing_step(halo) * static_cast<double>(steps)) +
                            BlockWork{.cache_bytes = halo.copying_patch().cache_bytes};
-    return halo.estimate(work, {.blocks = halo.most_patches() * halo.out().count(),
-                                .registers = 32 + ((halo.pieces() + 8) * halo.octets()),
-                                .shared_bytes = shared_bytes(halo),
-                                .memory_bytes = shape_.tensor_bytes});
+    return halo.estimate(work, rates::kNarrowIssueSlowdown,
+                         {.blocks = halo.most_patches() * halo.out().count(),
+                          .registers = 32 + ((halo.pieces() + 8) * halo.octets()),
+                          .shared_bytes = shared_bytes(halo),
+                          .memory_bytes = shape_.tensor_bytes});
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
@@ -67,13 +69,12 @@ class Narrow final : public Family {
   }
 
   BlockWork loading_weights(const Halo& halo) const {
-    // Each word of a warp's comes from eight cache lines.
+    // Each word of a warp's comes from eight cache lines, which the unit's other blocks have put in L1.
     const int64_t words = halo.pieces() * halo.octets();
     const int64_t loads = shape_.channels_last ? words : words * halo.in().chunk / 4;
     return {.instructions = static_cast<double>(40 + words + loads),
             .round_trips = 2,
-            .l1_cycles = static_cast<double>(8 * halo.out().parts * loads),
-            .cache_bytes = static_cast<double>(4 * halo.threads() * words)};
+            .l1_cycles = static_cast<double>(8 * halo.out().parts * loads)};
   }
 
   BlockWork finishing_step(const Halo& halo) const {
@@ -82,6 +83,7 @@ class Narrow final : public Family {
     return {.instructions = static_cast<double>(20 + (8 * halo.octets()) + (16 * out.part_chunks())) +
                             (static_cast<double>(stores) *
                              (4 + (out.has_vectors() ? chunk_instructions_ : single_instructions_))),
+            .round_trips = rates::kNarrowStepLatencyShare,
             .l1_cycles = static_cast<double>(out.parts * ((3 * out.padded_part()) + (4 * stores)))};
   }
 

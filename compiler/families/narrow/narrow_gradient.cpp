@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/families/cuda_template.hpp"
+#include "compiler/families/fitted_rates.hpp"
 #include "compiler/families/narrow/halo.hpp"
 #include "compiler/families/split_k.hpp"
 
@@ -29,6 +30,7 @@ class NarrowGradient final : public Family {
     const auto patches = static_cast<double>(ceil_div(halo.most_patches(), splits));
     const auto partial_bytes = static_cast<double>(4 * splits * shape_.filter_elements());
     return split_k_.estimate(splits) + halo.estimate((adding_patch(halo) * patches) + storing(halo),
+                                                     rates::kNarrowGradientIssueSlowdown,
                                                      {.blocks = splits * halo.out().count(),
                                                       .registers = 48 + accumulators(halo),
                                                       .shared_bytes = shared_bytes(halo),
