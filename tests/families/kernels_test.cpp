@@ -17,6 +17,7 @@
 #include "tests/families/pretend_devices.hpp"
 #include "tests/families/quantised_cases.hpp"
 #include "tests/families/region_cases.hpp"
+#include "tests/families/samples.hpp"
 #include "tests/support/devices.hpp"
 
 namespace kernmill::compiler::test {
@@ -158,7 +159,11 @@ KERNMILL_ON_EACH_DEVICE(Kernels);
 TEST_P(Kernels, AreRight) {
   DeviceInfo as_gpu = device();
   as_gpu.is_cpu = false;
-  for (const KernelCase& kernel : cases_for(as_gpu)) expect_right(bench(), kernel, lowered(kernel, as_gpu));
+  const std::vector<KernelCase> cases = cases_for(as_gpu);
+  // Under a sanitizer, several processes share the cases.
+  const auto step = static_cast<size_t>(setting("KERNMILL_SHARDS", 1));
+  for (auto i = static_cast<size_t>(setting("KERNMILL_SHARD", 0)); i < cases.size(); i += step)
+    expect_right(bench(), cases[i], lowered(cases[i], as_gpu));
 }
 
 /// Workers whose only OpenCL device is Oclgrind's simulator, which logs what it finds.

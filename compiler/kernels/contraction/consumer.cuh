@@ -13,8 +13,9 @@ struct Consumer {
   using Mma = typename Stage::template MmaOf<Wgmma>;
   using Accumulators = typename Mma::Accumulators;
 
-  // One lane of each releases a stage.
   static constexpr int warps = Config::consumers / 32;
+  // Of the arrivals that empty a stage. Threads read one themselves only where floats are split.
+  static constexpr int releases = Config::split_floats ? Config::consumers : warps;
 
   // Adds the products of the pipeline's next stages to the accumulators.
   static INLINE void multiply(Accumulators& accumulators, Pipeline& pipeline, index_t steps, int warp) {
@@ -50,11 +51,14 @@ struct Consumer {
     for (index_t step = 0; step < steps; ++step, pipeline.advance()) {
       pipeline.consumer_wait();
       Stage::template multiply<Mma>(products, Shared::stage_address(pipeline.stage), warp);
-      const bool has_outlier = __any_sync(~0u, *(const unsigned*)Shared::outlier_flags(pipeline.stage) != 0);
+      const bool is_first = THREAD % 32 == 0;
+      const bool has_outlier =
+          __any_sync(~0u, is_first && *(const unsigned*)Shared::outlier_flags(pipeline.stage) != 0);
       Mma::template await_groups<0>(products);
       accumulate_step<Stage, Mma>(totals, products, Shared::stage(pipeline.stage), has_outlier, warp);
+      // A lane that has read the stage arrives for itself, since racecheck sees no order through another.
       __syncwarp();
-      if (THREAD % 32 == 0) Pipeline::consumer_release(pipeline.empty_barrier());
+      if (is_first || has_outlier) Pipeline::consumer_release(pipeline.empty_barrier(), has_outlier ? 1 : 32);
     }
   }
 };

@@ -31,7 +31,7 @@ struct TmaGemm {
 
   static INLINE void set_up(Args, const TensorMap* a_map, const TensorMap* b_map) {
     if (THREAD == producer) prefetch_map(a_map), prefetch_map(b_map);
-    Pipeline::template init<1, Consumer::warps>();
+    Pipeline::template init<1, Consumer::releases>();
     BARRIER();
   }
 

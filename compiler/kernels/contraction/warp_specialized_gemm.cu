@@ -37,7 +37,7 @@ struct WarpSpecializedGemm {
 
   static INLINE void run(Args args) {
     const int warp = warp_index();
-    Pipeline::template init<group_threads, Consumer::warps>();
+    Pipeline::template init<group_threads, Consumer::releases>();
     const Work work = Scheduler::work(args);
     const Span span = Scheduler::k_share(args, work, work.k_extent, step);
     BARRIER();

@@ -41,6 +41,10 @@ struct Pipeline {
   INLINE void consumer_wait() const { await(full_barrier(), phase); }
   // Takes a stage's empty_barrier(), since a consumer may have moved on while wgmma still read that stage.
   static INLINE void consumer_release(unsigned empty_barrier) { arrive(empty_barrier); }
+  // The same on behalf of so many threads.
+  static INLINE void consumer_release(unsigned empty_barrier, unsigned count) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(empty_barrier), "r"(count) : "memory");
+  }
 
   // The same for a block of the cluster, whose producer fills this block's stages too.
   static INLINE void consumer_release_in(int rank, unsigned empty_barrier) {
