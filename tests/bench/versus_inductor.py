@@ -95,7 +95,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="", help="a regular expression over 'GROUP/NAME'")
     parser.add_argument(
-        "--budget", type=float, default=0, help="seconds of tuning for each plan; by default none"
+        "--budget", type=float, default=0, help="seconds of tuning for each graph; by default none"
     )
     parser.add_argument("--jobs", type=int, default=10, help="cases that start side by side")
     parser.add_argument(

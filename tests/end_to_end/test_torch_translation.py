@@ -117,6 +117,32 @@ def test_images_are_saved_with_their_channels_last_and_released_in_segments(aske
     assert not left_to_pytorch()
 
 
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("shape", [(5, 3), (4, 3, 6), (2, 3, 4, 5)])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_batch_norms_gradient_is_one_operator(shape, is_training, dynamic):
+    norm = nn.BatchNorm2d if len(shape) == 4 else nn.BatchNorm1d
+    first = nn.Conv2d(3, 3, 1) if len(shape) == 4 else nn.Linear(shape[-1], shape[-1])
+    model = nn.Sequential(first, norm(3), nn.Tanh(), norm(3, affine=False), nn.Softplus()).train(is_training)
+    for tensor in (*model[1].parameters(), model[1].running_mean, model[1].running_var):
+        nn.init.uniform_(tensor, 0.5, 2)
+    check_training(model, torch.randn(shape), dynamic=dynamic)
+    assert kernmill.torch.report().kernmill["batch_norm_backward"] == 2
+    assert not left_to_pytorch()
+
+
+def test_the_plans_of_a_graph_share_its_budget(monkeypatch):
+    budgets, runner = [], _daemon.Daemon.runner
+
+    def note_budget(self, workload, device, options):
+        budgets.append(options.budget_s)
+        return runner(self, workload, device, options)
+
+    monkeypatch.setattr(_daemon.Daemon, "runner", note_budget)
+    check(lambda x: x.sin().cos().exp().cummax(0).values.tanh(), torch.randn(8), options={"budget_s": 8})
+    assert sorted(budgets) == [2, 6]
+
+
 def test_a_cut_for_memory_parts_no_product_from_its_epilogue(asked, monkeypatch):
     monkeypatch.setattr(_schedule, "_MIN_SEGMENT_BYTES", 0)
 

@@ -27,6 +27,7 @@ from kernmill.torch._workload import Workload
 # How often the operators that the daemon refused are taken out, and the rest is asked for again.
 _MAX_ROUNDS = 4
 _REQUESTS_AT_ONCE = 16
+_SHORTEST_SEARCH_S = 1
 
 
 class CompiledGraph:
@@ -83,11 +84,11 @@ class _Compilation:
         return self._program()
 
     def _start(self) -> None:
+        steps = schedule(self._translation, is_backward=self._is_backward)
+        nodes = sum(len(step.nodes) for step in steps if isinstance(step, Segment))
         self._steps = [
-            Plan(Workload(self._translation, step), self._daemon, self._options)
-            if isinstance(step, Segment)
-            else step
-            for step in schedule(self._translation, is_backward=self._is_backward)
+            self._plan(step, share=len(step.nodes) / max(nodes, 1)) if isinstance(step, Segment) else step
+            for step in steps
         ]
         # Like layers have one workload. Only the first is a miss, and the others then find it cached.
         self._alike: dict[str, list[Plan]] = {}
@@ -97,6 +98,13 @@ class _Compilation:
         pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "kernmill")
         self._requests = [pool.submit(_fetch, plans) for plans in self._alike.values()]
         pool.shutdown(wait=False)
+
+    def _plan(self, segment: Segment, share: float) -> Plan:
+        """A graph's plans share its budget."""
+        options = self._options
+        if (budget := options.budget_s) is not None:
+            options = options._replace(budget_s=max(budget * share, min(budget, _SHORTEST_SEARCH_S)))
+        return Plan(Workload(self._translation, segment), self._daemon, options)
 
     def _wait(self) -> None:
         for request in self._requests:

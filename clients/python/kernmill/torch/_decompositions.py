@@ -32,7 +32,7 @@ _ALWAYS = """
     _unsafe_masked_index _unsafe_masked_index_put_accumulate _weight_norm_interface
     _fused_rms_norm _fused_rms_norm_backward native_dropout_backward native_group_norm_backward
     native_layer_norm_backward
-    native_batch_norm native_batch_norm_backward batch_norm_backward cudnn_batch_norm
+    native_batch_norm batch_norm_backward cudnn_batch_norm
     cudnn_batch_norm_backward _native_batch_norm_legit _native_batch_norm_legit_functional
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
 """

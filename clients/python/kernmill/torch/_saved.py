@@ -32,6 +32,9 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     for alias in joint.graph.find_nodes(op="call_function", target=aten.alias.default):
         # Autograd makes two of each result that it saves, and would save one of them in the result's place.
         alias.replace_all_uses_with(alias.args[0], delete_user_cb=lambda user: user.op != "output")
+    for norm in joint.graph.find_nodes(op="call_function", target=aten.native_batch_norm_backward.default):
+        if norm.args[7]:  # In training it does not read the running statistics, which would be saved.
+            norm.args = (*norm.args[:3], None, None, *norm.args[5:])
     rewrite_attention(joint.graph)
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **options

@@ -150,3 +150,31 @@ def _batch_norm(out: Sequence[Example], x: Value, *rest: Any) -> list[Value]:
     if is_same(out[1].numel(), 0):
         return [norm, *(values.fill(each.shape, 0, dtype_of(each)) for each in out[1:])]
     return [norm, mean, elementwise("rsqrt(v + eps)", "float32", v=variance, eps=eps)]
+
+
+@translates("native_batch_norm_backward.default")
+def _batch_norm_backward(_: Sequence[Example], dy: Value, x: Value, *rest: Any) -> list[Value]:
+    """Traced as its thirty parts, it would take most of a convolutional network's first call."""
+    scale, running_mean, running_var, mean, rstd, is_training, eps = rest[:-1]
+    if not is_training:
+        mean, rstd = running_mean, elementwise("rsqrt(v + eps)", "float32", v=running_var, eps=eps)
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    count, channels = math.prod(x.shape[axis] for axis in axes), (x.shape[1], *[1] * (x.rank - 2))
+
+    def by_channel(expr: str, **operands: Any) -> Value:
+        return reshape(elementwise(expr, "float32", **operands), channels)
+
+    dy = values.cast(dy, "float32")
+    centred = elementwise("x - m", "float32", x=x, m=reshape(mean, channels))
+    dbias = values.reduce("sum", axes, "float32", x=dy)
+    dot = values.reduce("sum", axes, "float32", "dy * c", dy=dy, c=centred)
+    gain = by_channel("r" if scale is None else "r * s", r=rstd, s=scale)
+    if is_training:
+        slope = by_channel("dot / n * (r * r)", dot=dot, n=count, r=rstd)
+        offset = by_channel("total / n", total=dbias, n=count)
+        dy = elementwise("dy - c * a - b", "float32", dy=dy, c=centred, a=slope, b=offset)
+    return [
+        elementwise("dy * g", "float32", dy=dy, g=gain),
+        elementwise("dot * r", "float32", dot=dot, r=rstd),
+        dbias,
+    ]
