@@ -92,11 +92,12 @@ def race(client: kernmill.Client, workload: Workload, budget_s: float) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", nargs="?", type=Path, default=Path(__file__).with_name("workloads.json"))
     parser.add_argument("--budget", type=float, default=5, help="seconds for each tune")
     parser.add_argument("--only", default="", help="a part of the names or groups to run")
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
-    entries = json.loads(Path(__file__).with_name("workloads.json").read_text())["workloads"]
+    entries = json.loads(args.manifest.read_text())["workloads"]
     chosen = [entry for entry in entries if args.only in f"{entry['group']} {entry['name']}"]
 
     print("| workload | PyTorch, µs | first answer | tuned |\n| --- | --: | --: | --: |")
