@@ -37,6 +37,8 @@ class Scatter final : public Family {
   /// With one way, nothing is sorted.
   std::vector<Knob> knobs() const override {
     return {{"threads", block_sizes(problem_.model, 64, 256)},
+            {"lanes",
+             problem_.model.is_cpu() ? std::vector<int64_t>{1} : std::vector<int64_t>{1, 4, 16, 64, 256}},
             {"merge_ways", {1, 4, 8, 16, 32}},
             {"starts", {0, 1}}};
   }
@@ -46,12 +48,20 @@ class Scatter final : public Family {
     const auto length = static_cast<double>(region_.row_length().value());
     const bool has_starts = knobs["starts"] != 0;
     if (has_starts && !sorts) return "only sorted keys have segments";
-    const double probes = has_starts ? 1 : (sorts ? 1 + std::log2(length) : length);
-    const double updates = length / static_cast<double>(std::max<int64_t>(selection_.extent.value(), 1));
+    const Team team = team_of(knobs);
+    if (team.threads % team.lanes != 0) return "the block is not made of whole teams";
+    const int64_t shared_bytes =
+        team.shared_bytes(reduction_.type() == ValueType::integer ? 2 * vector_ : vector_);
+    if (shared_bytes > problem_.model.static_shared_bytes()) return "too little shared memory";
+    const double share = length / static_cast<double>(team.lanes);
+    const double probes = has_starts ? 1 : (sorts ? 1 + std::log2(length) : share);
+    const double updates = share / static_cast<double>(std::max<int64_t>(selection_.extent.value(), 1));
     const double time_us = problem_.model.time_us(
         {.blocks = blocks(knobs).value(),
          .threads = knobs["threads"],
-         .instructions = 30 + (12 * probes) + (updates * term_instructions_) + finish_instructions_,
+         .shared_bytes = shared_bytes,
+         .instructions = 30 + (12 * probes) + (updates * term_instructions_) +
+                         team.combining_instructions(vector_) + finish_instructions_,
          .round_trips = 1 + (probes / 8) + updates,
          .l1_cycles = (probes + (4 * updates)) * static_cast<double>(knobs["threads"]) / 32,
          .memory_bytes = bytes_});
@@ -76,6 +86,7 @@ class Scatter final : public Family {
         fmt::format("INLINE void compute(Args args, index_t row, index_t column, {}* terms) {{\n{}}}\n",
                     KernelWriter::storage_type(widest_dtype(reduction_.type())), terms));
     epilogue_.define(writer, vector_);
+    team_of(knobs).define(writer);
     writer.define("ROWS", region_.rows());
     writer.define("LENGTH", region_.row_length());
     writer.define("TARGETS", selection_.extent);
@@ -89,7 +100,11 @@ class Scatter final : public Family {
  private:
   Sweep sweep() const { return {region_, {"row", region_.kept}, {"column", region_.reduced}, vector_}; }
 
-  Size blocks(const KnobValues& knobs) const { return ceil_div(region_.rows(), knobs["threads"] * vector_); }
+  static Team team_of(const KnobValues& knobs) { return {knobs["threads"], knobs["lanes"], false}; }
+
+  Size blocks(const KnobValues& knobs) const {
+    return ceil_div(region_.rows(), team_of(knobs).teams() * vector_);
+  }
 
   void define_integer(KernelWriter& writer, std::string_view name, const Expression& value) const {
     Sweep single = sweep();

@@ -75,8 +75,9 @@ inline std::vector<KernelCase> region_cases() {
   const auto scan = [](int64_t splits) {
     return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
   };
-  const auto scatter = [](int64_t ways, int64_t starts) {
-    return Config{{"family", "scatter"}, {"threads", 64}, {"merge_ways", ways}, {"starts", starts}};
+  const auto scatter = [](int64_t ways, int64_t starts, int64_t lanes = 1) {
+    return Config{
+        {"family", "scatter"}, {"threads", 64}, {"lanes", lanes}, {"merge_ways", ways}, {"starts", starts}};
   };
   std::vector<KernelCase> cases{
       {"masked_view",
@@ -138,6 +139,10 @@ inline std::vector<KernelCase> region_cases() {
        scatter(1, 0)},
       {"scatter_add", R"({"op": "scatter_add", "inputs": {"x": [7, 3], "index": [21, 3], "src": [21, 3]}})",
        scatter(8, 0)},
+      {"gradient_of_few_rows", R"({"op": "embedding_grad", "inputs": {"w": [2, 24], "index": [150]}})",
+       scatter(8, 1, 4)},
+      {"unsorted_teams", R"({"op": "scatter", "inputs": {"x": [3, 5], "index": [70, 5], "src": [70, 5]}})",
+       scatter(1, 0, 16)},
       {"batch_norm_in_passes",
        R"({"op": "batch_norm", "inputs": {"x": [3, 50, 8], "scale": [8]}, "axis": 2, "outputs": ["out", "mean", "variance"]})",
        reduce_config(3, "multipass")},

@@ -241,6 +241,15 @@ TEST(Space, ExpectsNeighbouringTilesToShareTheirColumnsAndNotTheirRows) {
   EXPECT_GT(estimate(0, 0), 1.15 * estimate(0, 1));
 }
 
+TEST(Space, SharesTheUpdatesOfAFewTargetsAmongLanes) {
+  const auto lanes = [](int rows) {
+    const Json workload{{"op", "embedding_grad"}, {"inputs", {{"w", {rows, 768}}, {"index", {8192}}}}};
+    return std::get<int64_t>(first_of(Workload::parse(workload), hopper()).config.at("lanes"));
+  };
+  EXPECT_GE(lanes(2), 64);
+  EXPECT_EQ(lanes(30000), 1);
+}
+
 TEST(Space, GivesNarrowGroupsTheirOwnKernelsInEitherLayout) {
   for (
       const char* json : {
@@ -311,7 +320,14 @@ TEST(Space, KeepsUsersNamesOutOfTheSource) {
 
 TEST(Space, RefusesAConfigurationFromElsewhereWithTheReason) {
   const Workload workload = workload_from(kDense);
-  Config config = first_of(workload, hopper()).config;
+  Config config{{"family", "persistent_gemm"},
+                {"tile_m", 128},
+                {"tile_n", 128},
+                {"swapped", 0},
+                {"stages", 4},
+                {"multicast", 0},
+                {"store_warps", 0}};
+  EXPECT_EQ(refusal_of(space_for(workload, hopper(), {})->lower(config)), "not refused");
   EXPECT_THAT(refusal_of(space_for(workload, turing(), {})->lower(config)),
               HasSubstr("'persistent_gemm' does not serve"));
   config["stages"] = int64_t{99};
