@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "compiler/region/fusion.hpp"
+
 namespace kernmill::compiler::graph {
 
 std::vector<ColdInputs> cold_inputs(const Partition& partition) {
@@ -10,6 +12,11 @@ std::vector<ColdInputs> cold_inputs(const Partition& partition) {
   if (partition.device.is_cpu || partition.device.limits.cache_bytes <= 0) return cold;
   // Half of a partitioned cache holds copies of the other half.
   const double capacity = static_cast<double>(partition.device.limits.cache_bytes) / 2;
+
+  // Not its tensors' sizes, since a lookup reads little of its table.
+  std::vector<double> touched_bytes;
+  for (const Workload& region : partition.regions)
+    touched_bytes.push_back(fuse(*region.graph_with(Variation::batch)).front().region.bytes());
 
   double traffic = 0;
   std::vector<double> last_used_at(partition.tensors.size());
@@ -23,8 +30,7 @@ std::vector<ColdInputs> cold_inputs(const Partition& partition) {
         if (counts && partition.regions[call.region].input(name) != nullptr)
           votes[call.region][name] += traffic - last_used_at[tensor] > capacity ? 1 : -1;
       }
-      for (const auto& [name, tensor] : call.tensors)
-        traffic += static_cast<double>(partition.tensors[tensor].bytes());
+      traffic += touched_bytes[call.region];
       for (const auto& [name, tensor] : call.tensors) {
         last_used_at[tensor] = traffic;
         if (const auto whole = partition.tensors[tensor].within) last_used_at[*whole] = traffic;

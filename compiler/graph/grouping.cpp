@@ -14,6 +14,15 @@ constexpr size_t kMostRepeatedMembers = 4;
 /// A smaller result is still in the cache when it is summed, and a batch norm then takes only one launch.
 constexpr int64_t kLeastSummedBytes = int64_t{10} << 20;
 
+/// Those that have more than one element, the slowest first.
+std::vector<size_t> axes_in_memory(const TensorView& tensor) {
+  std::vector<size_t> axes(tensor.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::erase_if(axes, [&](size_t axis) { return tensor.shape[axis].is(1); });
+  std::ranges::stable_sort(axes, std::greater(), [&](size_t axis) { return tensor.strides[axis].high(); });
+  return axes;
+}
+
 class Grouping {
  public:
   Grouping(const Model& model, RegionWorkloads& workloads)
@@ -144,6 +153,16 @@ class Grouping {
            });
   }
 
+  /// Whether it would make a grouped convolution write in another layout than it reads.
+  bool changes_layout(const Cluster& cluster, size_t position) const {
+    const auto convolution = std::ranges::find_if(
+        cluster.members, [&](size_t member) { return is_grouped_convolution(graph_.operations[member]); });
+    if (convolution == cluster.members.end()) return false;
+    const TensorView before = model_.view_of(graph_.operations[*convolution].results.front());
+    const TensorView after = model_.view_of(graph_.operations[position].results.front());
+    return before.shape == after.shape && axes_in_memory(before) != axes_in_memory(after);
+  }
+
   /// Of the reductions that read the value, directly or through so many operations of its size.
   void find_reductions(ValueId value, int depth, std::set<size_t>& found) const {
     for (const size_t reader : readers_[value]) {
@@ -179,7 +198,8 @@ class Grouping {
     if (own.points == cluster.points) {
       if (cluster.kind != Kind::heavy) return true;
       if (own.kind == Kind::reduction) return pays_in_epilogue(position);
-      return own.kind == Kind::pointwise && !belongs_with_its_readers(position);
+      return own.kind == Kind::pointwise && !belongs_with_its_readers(position) &&
+             !changes_layout(cluster, position);
     }
     // Then it must have an element for each result of a reduction.
     return cluster.kind >= Kind::reduction && own.kind == Kind::pointwise &&

@@ -1,8 +1,12 @@
 #include "compiler/graph/legalize.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "compiler/graph/layouts.hpp"
+#include "compiler/region/fusion.hpp"
+#include "compiler/region/image_layout.hpp"
 
 namespace kernmill::compiler::graph {
 namespace {
@@ -28,10 +32,10 @@ class Legalizer {
 
       if (results.size() > 1 && !fits(position, results, views_read_by(position))) {
         for (const ValueId result : std::span(results).subspan(1))
-          store_operands(split_off(position, result), {result});
+          make_kernel(split_off(position, result), {result});
         results.resize(1);
       }
-      store_operands(position, results);
+      make_kernel(position, results);
     }
     graph_.order_by_need();
   }
@@ -57,6 +61,52 @@ class Legalizer {
     graph_.values[result].producer = graph_.operations.size();
     graph_.operations.push_back(std::move(twin));
     return graph_.operations.size() - 1;
+  }
+
+  void make_kernel(size_t position, const std::vector<ValueId>& results) {
+    store_operands(position, results);
+    if (results.size() == 1 && is_grouped_convolution(graph_.operations[position]))
+      unify_layouts(position, results.front());
+  }
+
+  /// Unless all have their channels first, each tensor that does not have them last is copied.
+  void unify_layouts(size_t position, ValueId result) {
+    const RegionWorkload alone = workloads_.of({&position, 1}, {result});
+    if (!alone.workload) return;
+    const auto sliding = fuse(*alone.workload->graph_with(Variation::batch)).front().region.sliding;
+    if (!sliding || sliding->window.size() != 2) return;
+    const std::array images{&sliding->x, &sliding->w, &sliding->y};
+    if (std::ranges::all_of(images,
+                            [](const Image* image) { return is_dense(*image, Layout::channels_first); }))
+      return;
+    for (const Image* image : images) {
+      if (is_dense(*image, Layout::channels_last)) continue;
+      const auto stored = alone.values.find(image->memory.buffer);
+      if (stored == alone.values.end()) {
+        write_copy(position, result);
+        continue;
+      }
+      for (const auto& [name, operand] : decltype(Operation::inputs)(graph_.operations[position].inputs)) {
+        if (reads(operand, stored->second)) read_copy(position, operand);
+      }
+    }
+  }
+
+  bool reads(ValueId value, ValueId stored) const {
+    if (!model_.storage[value].recomputed) return value == stored;
+    const Operation& view = graph_.operations[graph_.values[value].producer.value()];
+    return std::ranges::count(model_.sources_of(view), stored) > 0;
+  }
+
+  /// Only an output can have a layout that its convolution did not choose.
+  void write_copy(size_t convolution, ValueId result) {
+    const std::optional<size_t> output = model_.storage[result].output;
+    if (!output) return;
+    const ValueId copy = model_.add_copy(result, graph_.values[result].dtype);
+    Storage channels_last{.strides =
+                              image_strides(graph_.operations[convolution], graph_.values[result].shape)};
+    model_.storage[copy] = std::exchange(model_.storage[result], std::move(channels_last));
+    graph_.outputs[*output].value = copy;
   }
 
   void store_operands(size_t position, const std::vector<ValueId>& results) {
@@ -94,7 +144,7 @@ class Legalizer {
   ValueId copy_for(size_t reader, ValueId view) {
     const ValueId copy = model_.add_copy(view, graph_.values[view].dtype);
     Storage& storage = model_.storage[copy];
-    storage.constant = model_.storage[view].constant;
+    storage.constant = model_.prepares && model_.storage[view].constant;
     if (const Operation& operation = graph_.operations[reader]; is_convolution(operation))
       storage.strides = image_strides(operation, graph_.values[copy].shape);
     return copy;

@@ -129,7 +129,7 @@ std::optional<ValueId> Model::input_updated_by(size_t output) const {
 Model model_of(OperatorGraph graph, bool prepares) {
   std::erase_if(graph.outputs,
                 [](const OperatorGraph::Output& output) { return product(output.tensor.shape) == 0; });
-  Model model{std::move(graph)};
+  Model model{.graph = std::move(graph), .prepares = prepares};
   for (const OperatorGraph::Value& value : model.graph.values)
     model.storage.push_back({.strides = row_major_strides(value.shape)});
   for (size_t input = 0; input < model.graph.inputs.size(); ++input) {

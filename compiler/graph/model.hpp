@@ -27,6 +27,7 @@ struct Model {
   OperatorGraph graph;
   std::vector<Storage> storage;  ///< By value.
   Ranges ranges;
+  bool prepares = false;
   bool allows_tf32 = false;
   bool has_tensor_cores = false;
 

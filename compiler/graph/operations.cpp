@@ -43,6 +43,10 @@ std::string main_operator(const Workload& workload) {
 
 bool is_convolution(const Operation& operation) { return operation.op.starts_with("conv"); }
 
+bool is_grouped_convolution(const Operation& operation) {
+  return is_convolution(operation) && operation.attributes.value("groups", int64_t{1}) > 1;
+}
+
 bool has_channels_first(const Operation& operation) {
   return operation.attributes.at("layout").get_ref<const std::string&>().starts_with("nc");
 }

@@ -28,6 +28,8 @@ Kind kind_of(const Operation& operation);
 /// What a workload is named after: its operator, or the first of a graph's heaviest.
 std::string main_operator(const Workload& workload);
 bool is_convolution(const Operation& operation);
+/// Their fast kernels need the images, the filters and the result all dense and in one layout.
+bool is_grouped_convolution(const Operation& operation);
 /// Of a convolution or a pooling.
 bool has_channels_first(const Operation& operation);
 

@@ -67,6 +67,14 @@ TEST(ColdInputs, AreTheWeightsOfAModelThatOutgrowsTheCacheAndNotWhatWasJustCompu
   }
 }
 
+TEST(ColdInputs, AreNoneForALookupInALargeTable) {
+  Builder model;
+  const Json ids = model.input("ids", {{"shape", {8}}, {"dtype", "int64"}});
+  const Json rows = model.node("embedding", {{"w", model.weight({500'000, 256})}, {"index", ids}});
+  const Partition parts = cut(model.finish({{"y", model.linear(model.linear(rows, 256, 512), 512, 256)}}));
+  EXPECT_THAT(cold_inputs(parts), testing::Each(testing::IsEmpty()));
+}
+
 TEST(ColdInputs, AreNoneWhereAllFitsInTheCacheAndOnACpu) {
   Partition roomy = cut(resnet50(1));
   Partition on_cpu = roomy;
@@ -80,6 +88,33 @@ TEST(Partition, KeepsTheChannelsLastBetweenConvolutions) {
   for (const Partition::Tensor& tensor : cut(resnet50(2)).tensors) {
     if (tensor.role == Role::scratch && tensor.view.shape.size() == 4 && tensor.view.shape[2] != 1) {
       EXPECT_EQ(tensor.view.strides[1], 1) << to_string(tensor.view.shape);
+    }
+  }
+}
+
+TEST(Partition, GivesAGroupedConvolutionOneLayoutWhateverItsCallersTensorsHave) {
+  const Json first{{"shape", {8, 64, 28, 28}}, {"dtype", "float16"}};
+  Json last = first;
+  last["strides"] = {64 * 28 * 28, 1, 64 * 28, 64};
+  for (const int64_t group : {1, 4}) {
+    for (const auto& [x, dy] : {std::pair(first, last), std::pair(last, first), std::pair(last, last)}) {
+      Builder model;
+      const Json w =
+          model.input("w", {{"shape", {64, group, 3, 3}}, {"dtype", "float16"}, {"constant", true}});
+      const Json attributes{{"groups", 64 / group}, {"padding", 1}, {"dtype", "float16"}};
+      const Json y = model.node("conv2d", {{"x", model.input("x", x)}, {"w", w}}, attributes);
+      const Json dx =
+          model.node("conv2d_grad", {{"x", "x"}, {"w", w}, {"dy", model.input("dy", dy)}}, attributes);
+      const Partition parts = cut(model.finish({{"y", model.relu(y)}, {"dx", dx}, {"dw", {dx, "dw"}}}));
+      int convolutions = 0;
+      for (const Workload& region : parts.regions) {
+        if (!main_operator(region).starts_with("conv")) continue;
+        ++convolutions;
+        const Config config = space_for(region, hopper(), parts.region_constraints)->proposals().at(0);
+        EXPECT_THAT(to_string(config.at("family")), testing::MatchesRegex("(window|narrow).*"))
+            << region.text();
+      }
+      EXPECT_EQ(convolutions, 3);
     }
   }
 }

@@ -238,10 +238,14 @@ class Generator {
             {{"x", x}}))
       x = values_.back();
     const int64_t taps = one_of({1, 3});
-    const Known w = input({x.shape[1], x.shape[1], taps, taps});
+    const int64_t channels = x.shape[1].high();
+    const int64_t groups = x.shape[1].varies() || chance(2)
+                               ? 1
+                               : std::max<int64_t>(1, channels / (channels % 2 == 0 ? one_of({1, 2}) : 1));
+    const Known w = input({x.shape[1], groups == 1 ? x.shape[1] : Size(channels / groups), taps, taps});
     if (!chance(4)) {
-      add({{"op", "conv2d"}, {"padding", "same"}}, {{"x", x}, {"w", w}});
-    } else if (add({{"op", "conv2d_grad"}, {"padding", "same"}},
+      add({{"op", "conv2d"}, {"padding", "same"}, {"groups", groups}}, {{"x", x}, {"w", w}});
+    } else if (add({{"op", "conv2d_grad"}, {"padding", "same"}, {"groups", groups}},
                    {{"x", x}, {"w", w}, {"dy", like(x.shape)}})) {
       values_.insert(values_.end() - 1, {Json::array({values_.back().reference, "dw"}), w.shape});
     }
