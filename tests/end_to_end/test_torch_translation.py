@@ -131,6 +131,37 @@ def test_a_batch_norms_gradient_is_one_operator(shape, is_training, dynamic):
     assert not left_to_pytorch()
 
 
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x, mask: functional.scaled_dot_product_attention(x, x, x, attn_mask=mask),
+        lambda x, mask: functional.scaled_dot_product_attention(x, x, x, attn_mask=mask.t()),
+        lambda x, mask: x * torch.where(mask, 0.0, 2.0),
+    ],
+)
+def test_the_backward_pass_sees_an_updated_input_as_it_was(masked):
+    class Advancing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project = nn.Linear(8, 8)
+            self.register_buffer("mask", torch.ones(8, 8, dtype=torch.bool).tril())
+
+        def forward(self, x):
+            y = masked(self.project(x), self.mask)
+            self.mask.fill_(True)
+            return y
+
+    check_training(Advancing(), 3 * torch.randn(2, 2, 8, 8))
+
+
+def test_heads_that_are_tiled_are_not_taken_for_grouped_ones():
+    def attend(q, k):
+        tiled = k.unsqueeze(2).expand(2, 1, 2, 1, 8, 8).reshape(1, 4, 8, 8)
+        return functional.scaled_dot_product_attention(q, tiled, tiled)
+
+    check(attend, torch.randn(1, 4, 8, 8), torch.randn(1, 2, 8, 8))
+
+
 def test_the_plans_of_a_graph_share_its_budget(monkeypatch):
     budgets, runner = [], _daemon.Daemon.runner
 

@@ -146,7 +146,7 @@ def _before_repeat(node: Node) -> Node | None:
     for names in (_RESHAPES, ("clone",), ("expand",)):
         if name_of(node) not in names:
             return None
-        node = node.args[0]
+        expanded, node = example_of(node).shape, node.args[0]
     while name_of(node) in ("slice", "alias") and is_same_shape(
         example_of(node).shape, example_of(node.args[0]).shape
     ):
@@ -154,7 +154,11 @@ def _before_repeat(node: Node) -> Node | None:
     if name_of(node) != "unsqueeze" or node.args[1] != 2:
         return None
     old = example_of(node.args[0]).shape
-    is_repeat = len(old) == 4 and is_same_shape((old[0], *old[2:]), (shape[0], *shape[2:]))
+    is_repeat = (
+        len(old) == 4
+        and is_same_shape((*expanded[:2], *expanded[3:]), old)
+        and is_same_shape((old[0], *old[2:]), (shape[0], *shape[2:]))
+    )
     return node.args[0] if is_repeat and isinstance(old[1], int) else None
 
 

@@ -1,6 +1,7 @@
 """Splits a training step into its two passes, and decides how the tensors between them are stored."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from kernmill.torch._attention import rewrite_attention
 from kernmill.torch._nodes import (
     Node,
     add_node,
+    add_traced,
     example_like,
     example_of,
     is_item,
@@ -42,6 +44,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     output = forward.graph.output_node()
     results = list(output.args[0])
     placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    results[num_fwd_outputs:] = _before_updates(forward.graph, results[num_fwd_outputs:])
     images = _images(forward.graph)
     for position, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
         if (
@@ -60,6 +63,24 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     forward.recompile()
     backward.recompile()
     return forward, backward
+
+
+def _before_updates(graph: Any, saved: list[Node]) -> list[Node]:
+    """The backward pass may compute a value again from an input that the forward pass then overwrites, such
+    as a mask that advances. It needs a copy of that input as it was."""
+    updated = {copy.args[0] for copy in graph.find_nodes(op="call_function", target=aten.copy_.default)}
+
+    @cache
+    def kept(node: Node) -> Node:
+        if node in updated and node.op == "placeholder":
+            with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
+                return add_traced(graph, aten.clone.default, node)
+        if not is_view(node) or (source := kept(node.args[0])) is node.args[0]:
+            return node
+        with graph.inserting_before(graph.output_node()):
+            return graph.node_copy(node, lambda each: source if each is node.args[0] else each)
+
+    return list(map(kept, saved))
 
 
 def _release_weights_first(graph: Any) -> None:
