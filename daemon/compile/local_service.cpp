@@ -69,11 +69,10 @@ class LocalService final : public CompileService {
     const auto bench =
         pool_.bench(target.device, worker::Urgency::background, control.nobody_waits, control.cold_inputs);
     compiler::Tuned tuned = compiler::tune(task_of(target, *bench, control), incumbent, seeds, budget);
-    if (tuned.improved && !control.cold_inputs.empty()) {
-      // A plan's time is compared with those of other plans, which were taken with warm caches.
-      const compiler::Verdict warm = revalidate(target, tuned.artifact, {.stop = control.stop});
-      if (warm.status == TrialStatus::ok) tuned.artifact.plan.time_us = warm.time_us;
-    }
+    // A plan's time is compared with those of other plans, which were taken with warm caches.
+    if (!control.cold_inputs.empty())
+      tuned.artifact.plan.time_us =
+          warm_time_us(target, tuned, control).value_or(incumbent.plan.time_us / tuned.speedup);
     return tuned;
   }
 
@@ -117,6 +116,19 @@ class LocalService final : public CompileService {
     std::unique_ptr<compiler::Bench> bench = pool_.bench(target.device, urgency);
     if (may_compile_ && control.may_compile) return bench;
     return std::make_unique<BenchWithoutCompiler>(std::move(bench));
+  }
+
+  /// Empty if the incumbent stays, or if the device cannot say now, which is not worth the loss of a search.
+  std::optional<double> warm_time_us(const Target& target, const compiler::Tuned& tuned,
+                                     const JobControl& control) {
+    if (!tuned.improved) return std::nullopt;
+    try {
+      const compiler::Verdict verdict = revalidate(target, tuned.artifact, {.stop = control.stop});
+      if (verdict.status == TrialStatus::ok) return verdict.time_us;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
+    }
+    return std::nullopt;
   }
 
   /// Plans are judged by a validator that was compiled here, unless that cannot be done.

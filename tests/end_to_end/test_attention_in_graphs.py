@@ -101,3 +101,16 @@ def test_a_float16_bias_swallows_the_scores_of_a_row_that_it_hides_wholly(daemon
     )
     y = kernel(q=q, k=k, v=v, bias=np.full(shapes["bias"], np.finfo(np.float16).min))
     np.testing.assert_allclose(y, v.astype(float).mean(1, keepdims=True).repeat(QUERIES, 1), atol=1e-3)
+
+
+def test_a_bias_at_which_the_references_bounds_nearly_overflow(daemon, backend):
+    nodes = [
+        {"op": "matmul", "inputs": {"a": "q", "b": "k"}, "transpose_b": True},
+        {"op": "elementwise", "inputs": {"s": 0, "m": "m"}, "expr": "s * 0.35355339 + where(m, 0, -1e9)"},
+        {"op": "softmax", "inputs": {"x": 1}},
+        {"op": "matmul", "inputs": {"a": 2, "b": "v"}},
+    ]
+    inputs = {name: [2, 2, 8, 8] for name in "qkv"} | {"m": {"shape": [2, 1, 8, 1], "dtype": "bool"}}
+    workload = {"op": "graph", "inputs": inputs, "nodes": nodes, "outputs": {"o": 3}}
+    plan = kernmill.Client(daemon.url).compile(workload, device=backend, tune="off").plan
+    assert any("attention" in launch["kernel"] for launch in plan["launches"])

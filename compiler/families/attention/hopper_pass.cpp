@@ -204,7 +204,7 @@ Estimate HopperPass::estimate() const {
   bytes = std::min(2 * bytes, vectors * real(attention_.size + attention_.value_size) * 2);
   const double moving = problem_.model.transfer_us({.blocks = slots(), .memory_bytes = bytes});
   return rates::kGpuLaunchUs + rates::kHopperStartUs +
-         overlapped({cycles / real(problem_.model.limits().clock_mhz), moving}) +
+         overlapped({cycles / problem_.model.cycles_per_us(), moving}) +
          (tiling_.packs_mask ? packing_us() : 0);
 }
 

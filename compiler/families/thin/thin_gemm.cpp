@@ -271,7 +271,7 @@ class ThinGemm final : public Family {
     const double filling = real(resident) * ahead * stage_bytes(tiling) / rates::kThinFillBytesPerCycle;
     const double busy = overlapped({turns * (filling + (steps * step)),
                                     waves * steps * rates::kThinLatencyCycles / real(tiling.ahead())});
-    const double cycles_per_us = real(model().limits().clock_mhz);
+    const double cycles_per_us = model().cycles_per_us();
     return rates::kGpuLaunchUs + (waves * outer_cycles(tiling, real(resident)) / cycles_per_us) +
            overlapped({busy / cycles_per_us, model().transfer_us(usage) + (step / 2 / cycles_per_us)});
   }

@@ -159,7 +159,7 @@ class AttentionEvaluator : public Evaluator {
       least += low;
       most += high;
     }
-    if (is_open || !(least > 0) || !std::isfinite(most)) {
+    if (is_open || !(least > 0) || !std::isfinite(most / least)) {
       line.every_element = line.lse = Interval::any_real(0);
       return;
     }
