@@ -154,6 +154,33 @@ def test_the_backward_pass_sees_an_updated_input_as_it_was(masked):
     check_training(Advancing(), 3 * torch.randn(2, 2, 8, 8))
 
 
+@pytest.mark.parametrize("is_updated_inside", [False, True])
+@pytest.mark.parametrize("part", [(slice(5), slice(4)), (slice(1, 6), slice(4)), (slice(2, 7), slice(4, 8))])
+def test_a_mask_may_be_a_view_and_be_refilled_before_the_backward_pass(part, is_updated_inside):
+    def attend(q, k, mask):
+        y = functional.scaled_dot_product_attention(q, k, k, attn_mask=mask[1:4])
+        if is_updated_inside:
+            mask.logical_not_()
+        return y
+
+    q, k = (torch.randn(1, 1, length, 4, requires_grad=True) for length in (3, 4))
+    gradients = []
+    for function in (compiled(attend), attend):
+        masks = torch.arange(64).view(8, 8) % 3 > 0
+        y = function(q, k, masks[part])
+        masks.fill_(True)
+        gradients.append(torch.autograd.grad(y.square().sum(), (q, k)))
+    assert_same(*gradients)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+def test_a_scalar_wraps_to_the_dtype_of_narrow_integers(dtype):
+    def mixed(a, b):
+        return a == -1, a > -1, a < 200, a == 2**32 + 1, a // -3, a % -3, a == b, torch.minimum(a, b), a**2
+
+    check(mixed, torch.tensor([255, 1, 7]).to(dtype), torch.tensor(257))
+
+
 def test_heads_that_are_tiled_are_not_taken_for_grouped_ones():
     def attend(q, k):
         tiled = k.unsqueeze(2).expand(2, 1, 2, 1, 8, 8).reshape(1, 4, 8, 8)

@@ -14,6 +14,7 @@ from kernmill.torch._nodes import (
     Node,
     add_node,
     add_traced,
+    aliases_of,
     example_like,
     example_of,
     is_item,
@@ -44,7 +45,8 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     output = forward.graph.output_node()
     results = list(output.args[0])
     placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
-    results[num_fwd_outputs:] = _before_updates(forward.graph, results[num_fwd_outputs:])
+    changing = _inputs_to_copy(forward.graph, backward.graph)
+    results[num_fwd_outputs:] = _with_copies(forward.graph, results[num_fwd_outputs:], changing)
     images = _images(forward.graph)
     for position, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
         if (
@@ -65,22 +67,34 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     return forward, backward
 
 
-def _before_updates(graph: Any, saved: list[Node]) -> list[Node]:
-    """The backward pass may compute a value again from an input that the forward pass then overwrites, such
-    as a mask that advances. It needs a copy of that input as it was."""
-    updated = {copy.args[0] for copy in graph.find_nodes(op="call_function", target=aten.copy_.default)}
+def _inputs_to_copy(forward: Any, backward: Any) -> set[Node]:
+    """Those that may have changed when the backward pass reads them, where eager mode would have saved what
+    it computed from them: what the forward pass overwrites, and attention's masks, which callers refill."""
+    updated = {copy.args[0] for copy in forward.find_nodes(op="call_function", target=aten.copy_.default)}
+    gradients = backward.find_nodes(op="call_function", target=torch.ops.kernmill.attention_backward.default)
+    masks = {_views_behind(each.args[6])[0].name for each in gradients if each.args[6] is not None}
+    return {
+        node
+        for node in forward.find_nodes(op="placeholder")
+        if node in updated or any(alias.name in masks for alias in aliases_of(node))
+    }
+
+
+def _with_copies(graph: Any, saved: list[Node], inputs: set[Node]) -> list[Node]:
+    """The saved tensors, with copies in place of these inputs and of their views."""
+    aliases = {alias for node in inputs for alias in aliases_of(node)}
+    last_input = graph.find_nodes(op="placeholder")[-1] if inputs else None
 
     @cache
-    def kept(node: Node) -> Node:
-        if node in updated and node.op == "placeholder":
-            with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
-                return add_traced(graph, aten.clone.default, node)
-        if not is_view(node) or (source := kept(node.args[0])) is node.args[0]:
-            return node
+    def copied(node: Node) -> Node:
+        if node in inputs or name_of(node) == "as_strided":  # Its offset is into the input's storage.
+            with graph.inserting_after(last_input if node in inputs else node):
+                return add_node(graph, aten.clone.default, (node,), example_like(example_of(node)))
+        source = copied(node.args[0])
         with graph.inserting_before(graph.output_node()):
-            return graph.node_copy(node, lambda each: source if each is node.args[0] else each)
+            return add_traced(graph, node.target, source, *node.args[1:], **node.kwargs)
 
-    return list(map(kept, saved))
+    return [copied(node) if node in aliases else node for node in saved]
 
 
 def _release_weights_first(graph: Any) -> None:

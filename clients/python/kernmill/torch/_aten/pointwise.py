@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import torch
+
 from kernmill.torch import _values as values
 from kernmill.torch._aten.registry import translates
 from kernmill.torch._nodes import Example, UnsupportedError
@@ -57,7 +59,24 @@ _FORMULAS = {
     "silu_backward": "a * sigmoid(b) * (1 + b * (1 - sigmoid(b)))",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_POWER = "pow(a, b)"
 _POWERS = {0: "1", 1: "a", 2: "a * a", 3: "a * a * a", 0.5: "sqrt(a)", -0.5: "rsqrt(a)", -1: "1 / a"}
+
+
+def _wrapped(expr: str, dtype: str, operands: dict[str, Operand]) -> str:
+    """A scalar takes the dtype of the integers that it meets, so that beside uint8 a -1 is 255."""
+    if "int" not in dtype or dtype == "int64":
+        return expr
+    limits = torch.iinfo(getattr(torch, dtype))
+
+    def may_wrap(x: Operand) -> bool:
+        if isinstance(x, Value):
+            return x.rank == 0 and x.dtype not in (dtype, "bool")
+        return not limits.min <= x <= limits.max if isinstance(x, int) else isinstance(x, torch.SymInt)
+
+    return values.substituted(
+        expr, **{name: f"{dtype}({name})" for name, x in operands.items() if may_wrap(x)}
+    )
 
 
 def _formula(expr: str, out: Example, *arguments: Operand, **keywords: Operand) -> Value:
@@ -66,6 +85,8 @@ def _formula(expr: str, out: Example, *arguments: Operand, **keywords: Operand) 
     if out.is_floating_point():
         whole = [name for name, x in operands.items() if isinstance(x, Value) and "int" in x.dtype]
         expr = values.substituted(expr, **{name: f"float32({name})" for name in whole})
+    elif expr != _POWER:
+        expr = _wrapped(expr, dtype_of(out), operands)
     return elementwise(expr, dtype_of(out), **operands)
 
 
@@ -80,7 +101,11 @@ def _compare(symbol: str, out: Example, a: Operand, b: Operand) -> Value:
     )
     if not floats and isinstance(b, float):
         left = "float32(a)"
-    return elementwise(f"{left} {symbol} {right}", "bool", a=a, b=b)
+    expr, tensors = f"{left} {symbol} {right}", [x for x in (a, b) if isinstance(x, Value)]
+    dtypes = {x.dtype for x in tensors if x.rank > 0} or {x.dtype for x in tensors}
+    if not floats and len(dtypes) == 1:
+        expr = _wrapped(expr, dtypes.pop(), {"a": a, "b": b})
+    return elementwise(expr, "bool", a=a, b=b)
 
 
 for _names, _expr in _FORMULAS.items():
@@ -115,7 +140,7 @@ def _div(out: Example, a: Operand, b: Operand, rounding_mode: str | None) -> Val
 
 @translates("pow")
 def _pow(out: Example, a: Operand, b: Operand) -> Value:
-    return _formula(_POWERS.get(b, "pow(a, b)") if isinstance(b, int | float) else "pow(a, b)", out, a, b)
+    return _formula(_POWERS.get(b, _POWER) if isinstance(b, int | float) else _POWER, out, a, b)
 
 
 @translates("clamp")
