@@ -89,7 +89,7 @@ def _with_copies(graph: Any, saved: list[Node], inputs: set[Node]) -> list[Node]
     def copied(node: Node) -> Node:
         if node in inputs or name_of(node) == "as_strided":  # Its offset is into the input's storage.
             with graph.inserting_after(last_input if node in inputs else node):
-                return add_node(graph, aten.clone.default, (node,), example_like(example_of(node)))
+                return add_node(graph, aten._to_copy.default, (node,), example_like(example_of(node)))
         source = copied(node.args[0])
         with graph.inserting_before(graph.output_node()):
             return add_traced(graph, node.target, source, *node.args[1:], **node.kwargs)
