@@ -1,5 +1,6 @@
 #!/bin/bash
 # Runs the kernels' tests on a CUDA device, with the workers under compute-sanitizer, and prints its findings.
+# racecheck takes some minutes.
 #
 #   tests/bench/sanitize_kernels.sh memcheck|racecheck [PROCESSES]
 set -euo pipefail
@@ -17,7 +18,7 @@ chmod +x "$KERNMILL_TEST_WORKER"
 
 running=()
 run() {
-  "$tests/families_tests" --gtest_brief=1 "--gtest_filter=$1/cuda" &
+  { "$tests/families_tests" --gtest_brief=1 "--gtest_filter=$1/cuda" && echo "Passed: $1 ${KERNMILL_SHARD:-}"; } &
   running+=($!)
 }
 for ((shard = 0; shard < processes; ++shard)); do

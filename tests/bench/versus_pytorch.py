@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the table of operators in docs/performance.md: workloads.json against PyTorch, on one CUDA device.
+"""Prints the table of operators in docs/performance.md: a manifest against PyTorch, on one CUDA device.
 
 Both sides are timed in turns, as the median replay of a CUDA graph on the same random tensors. A speed is
 PyTorch's time over ours.
