@@ -118,12 +118,6 @@ CLIENTS = {
 }
 
 
-def require_namespace(kind):
-    """A chroot allows neither kind."""
-    if command(f"--{kind}", "true", program="unshare").returncode != 0:
-        pytest.skip(f"this machine allows no {kind} namespace")
-
-
 def heard_by(owner, listener, words, **variables):
     """Runs a client. Root listens and `owner` accepts, as with socket activation."""
     env = {"PYTHONPATH": str(ROOT / "clients/python"), "KERNMILL_TOKEN": "mine"} | variables
@@ -152,7 +146,6 @@ def test_a_client_with_no_url_tells_another_users_daemon_nothing(default_port, c
 
 @pytest.mark.parametrize("client", CLIENTS.values(), ids=CLIENTS)
 def test_a_client_with_no_url_uses_the_system_service(default_port, client, tmp_path):
-    require_namespace("mount")
     (tmp_path / "passwd").write_text(f"kernmill:x:{SERVICE}:{SERVICE}::/:/bin/false\n")
     script = 'mount --bind "$0" /etc/passwd && exec "$@"'
     installed = ["unshare", "--mount", "sh", "-c", script, tmp_path / "passwd", *client]
@@ -161,7 +154,6 @@ def test_a_client_with_no_url_uses_the_system_service(default_port, client, tmp_
 
 @pytest.mark.parametrize("client", CLIENTS.values(), ids=CLIENTS)
 def test_users_whom_a_namespace_does_not_map_are_not_taken_for_one(default_port, client):
-    require_namespace("user")
     heard, complaint = heard_by(STRANGER, default_port, ["unshare", "--user", *client])
     assert heard == b""
     assert "does not tell whose it is" in complaint
@@ -192,7 +184,8 @@ def test_a_writable_file_in_a_closed_folder_names_the_folder(daemon, tmp_path):
 
 
 def test_a_file_that_is_a_mount_point_is_written_in_place(daemon, tmp_path):
-    require_namespace("mount")
+    if command("--mount", "true", program="unshare").returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
     file = tmp_path / "bundle"
     file.touch()
     script = 'mount --bind "$1" "$1" && "$0" export "$1" --url "$2"'
