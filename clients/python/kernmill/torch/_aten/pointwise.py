@@ -59,7 +59,6 @@ _FORMULAS = {
     "silu_backward": "a * sigmoid(b) * (1 + b * (1 - sigmoid(b)))",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_POWER = "pow(a, b)"
 _POWERS = {0: "1", 1: "a", 2: "a * a", 3: "a * a * a", 0.5: "sqrt(a)", -0.5: "rsqrt(a)", -1: "1 / a"}
 
 
@@ -79,13 +78,13 @@ def _wrapped(expr: str, dtype: str, operands: dict[str, Operand]) -> str:
     )
 
 
-def _formula(expr: str, out: Example, *arguments: Operand, **keywords: Operand) -> Value:
+def _formula(expr: str, out: Example, *arguments: Operand, wraps: bool = True, **keywords: Operand) -> Value:
     """Where the result is a float, integers become floats first."""
     operands = dict(zip("abcde", (*arguments, *keywords.values()), strict=False))
     if out.is_floating_point():
         whole = [name for name, x in operands.items() if isinstance(x, Value) and "int" in x.dtype]
         expr = values.substituted(expr, **{name: f"float32({name})" for name in whole})
-    elif expr != _POWER:
+    elif wraps:
         expr = _wrapped(expr, dtype_of(out), operands)
     return elementwise(expr, dtype_of(out), **operands)
 
@@ -140,7 +139,9 @@ def _div(out: Example, a: Operand, b: Operand, rounding_mode: str | None) -> Val
 
 @translates("pow")
 def _pow(out: Example, a: Operand, b: Operand) -> Value:
-    return _formula(_POWERS.get(b, _POWER) if isinstance(b, int | float) else _POWER, out, a, b)
+    if isinstance(b, int | float) and b in _POWERS:
+        return _formula(_POWERS[b], out, a)
+    return _formula("pow(a, b)", out, a, b, wraps=False)
 
 
 @translates("clamp")
