@@ -5,20 +5,13 @@
 #include <numeric>
 #include <optional>
 
+#include "core/plan_arguments.hpp"
 #include "runtime/launcher.hpp"
 
 namespace kernmill::runner {
 namespace {
 
 using BuffersByName = std::map<std::string_view, const Buffer*>;
-
-/// The name of the buffer that an argument points at, or null.
-template <class AnyArgument>
-auto* buffer_name(AnyArgument& argument) {
-  auto* buffer = std::get_if<BufferRef>(&argument);
-  auto* map = std::get_if<TensorMap>(&argument);
-  return buffer != nullptr ? &buffer->name : map != nullptr ? &map->buffer : nullptr;
-}
 
 /// The launches that run once, in groups that are joined by what they write.
 std::map<size_t, std::vector<const Launch*>> group(std::span<const Launch> launches,

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "core/plan_arguments.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/cuda_kernel.hpp"
 
@@ -111,7 +112,7 @@ class PackedLaunches {
   void* place(const Argument& argument, Packed& packed) {
     if (const auto* scalar = std::get_if<Scalar>(&argument)) return &scalars_.emplace_back(encode(*scalar));
     const auto* map = std::get_if<TensorMap>(&argument);
-    const size_t buffer = order_.index_of(map != nullptr ? map->buffer : std::get<BufferRef>(argument).name);
+    const size_t buffer = order_.index_of(*buffer_name(argument));
     addresses_.resize(order_.names().size());
     packed.buffers.push_back(buffer);
     if (map == nullptr) return static_cast<void*>(&addresses_[buffer]);

@@ -8,14 +8,14 @@
 #include "compiler/graph/buffers.hpp"
 #include "compiler/graph/verifier.hpp"
 #include "core/error.hpp"
+#include "core/plan_arguments.hpp"
 
 namespace kernmill::compiler::graph {
 namespace {
 
 Launch bound(Launch launch, const Call& call) {
   for (Argument& argument : launch.args) {
-    if (auto* buffer = std::get_if<BufferRef>(&argument)) buffer->name = call.buffers.at(buffer->name).buffer;
-    if (auto* map = std::get_if<TensorMap>(&argument)) map->buffer = call.buffers.at(map->buffer).buffer;
+    if (std::string* name = buffer_name(argument)) *name = call.buffers.at(*name).buffer;
   }
   launch.once = launch.once || call.once;
   return launch;

@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/parse/names.hpp"
+#include "core/plan_arguments.hpp"
 
 namespace kernmill::compiler::graph {
 namespace {
@@ -130,8 +131,7 @@ class Verifier {
       };
       for (Launch launch : plan_.regions[call.region].launches) {
         for (Argument& argument : launch.args) {
-          if (auto* buffer = std::get_if<BufferRef>(&argument)) rename(buffer->name);
-          if (auto* map = std::get_if<TensorMap>(&argument)) rename(map->buffer);
+          if (std::string* name = buffer_name(argument)) rename(*name);
         }
         launch.once = launch.once || call.once;
         expected.launches.push_back(std::move(launch));

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "core/plan_arguments.hpp"
+
 namespace kernmill::compiler {
 namespace {
 
@@ -63,12 +65,10 @@ class SharedScratch {
 };
 
 Step renamed(Step step, const Renames& renames) {
-  const auto rename = [&renames](std::string& name) {
-    if (const auto found = renames.find(name); found != renames.end()) name = found->second;
-  };
   for (Argument& argument : step.launch.args) {
-    if (auto* buffer = std::get_if<BufferRef>(&argument)) rename(buffer->name);
-    if (auto* map = std::get_if<TensorMap>(&argument)) rename(map->buffer);
+    std::string* name = buffer_name(argument);
+    if (name == nullptr) continue;
+    if (const auto found = renames.find(*name); found != renames.end()) *name = found->second;
   }
   return step;
 }

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "core/plan_arguments.hpp"
+
 namespace kernmill::worker {
 namespace {
 
 bool is_read(const Plan& plan, const std::string& name) {
   const auto names_it = [&](const Argument& argument) {
-    if (const auto* map = std::get_if<TensorMap>(&argument)) return map->buffer == name;
-    const auto* buffer = std::get_if<BufferRef>(&argument);
-    return buffer != nullptr && buffer->name == name;
+    const std::string* buffer = buffer_name(argument);
+    return buffer != nullptr && *buffer == name;
   };
   return std::ranges::any_of(
       plan.launches, [&](const Launch& launch) { return std::ranges::any_of(launch.args, names_it); });
