@@ -14,6 +14,7 @@
 #include "compiler/families/thin/layer.hpp"
 #include "compiler/graph/operations.hpp"
 #include "compiler/region/fusion.hpp"
+#include "core/plan_arguments.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -178,6 +179,11 @@ class Solvers {
     std::vector<int64_t> values;
     for (const Knob& knob : solver->knobs) {
       const auto given = config.find(knob.name);
+      // So a stored or pinned configuration outlives the adding of such a knob.
+      if (given == config.end() && knob.is_argument) {
+        values.push_back(knob.values.front());
+        continue;
+      }
       const auto* value = given == config.end() ? nullptr : std::get_if<int64_t>(&given->second);
       if (value == nullptr || !std::ranges::binary_search(knob.values, *value)) {
         return Refusal{fmt::format("{} must be one of {} here", knob.name, fmt::join(knob.values, ", "))};
@@ -209,11 +215,8 @@ class Solvers {
       if (step.launch.once) candidate.required.emplace(kPrepareFeature);
       if (step.launch.dependent) candidate.required.emplace(kDependentLaunchFeature);
       for (const Argument& argument : step.launch.args) {
-        if (const auto* buffer = std::get_if<BufferRef>(&argument)) used.insert(buffer->name);
-        if (const auto* map = std::get_if<TensorMap>(&argument)) {
-          used.insert(map->buffer);
-          candidate.required.emplace(kTensorMapFeature);
-        }
+        if (const std::string* name = buffer_name(argument)) used.insert(*name);
+        if (std::holds_alternative<TensorMap>(argument)) candidate.required.emplace(kTensorMapFeature);
       }
     }
     std::vector<Buffer> buffers;

@@ -17,6 +17,9 @@ inline constexpr double kLoneWarpCyclesPerInstruction = 2.6;
 /// How much a unit's other blocks delay one, by its use of the pipes.
 inline constexpr double kCrowding = 2.1;
 
+// The GEMM without tensor cores.
+inline constexpr double kSimtSlowdown = 1.2;
+
 // Every GEMM on tensor cores.
 /// Of a block.
 inline constexpr double kStartCycles = 400;
@@ -29,9 +32,12 @@ inline constexpr double kStoreBytesPerCycle = 18;
 /// For each batch of vectors that a thread stores.
 inline constexpr double kStoreBatchCycles = 60;
 /// A cluster's two barriers.
-inline constexpr double kClusterCycles = 800;
+inline constexpr double kClusterCycles = 500;
 /// From other blocks' shared memory.
-inline constexpr double kClusterBytesPerCycle = 15;
+inline constexpr double kClusterBytesPerCycle = 35;
+/// The same for each unit while all of them read, and what each block that is read from adds then.
+inline constexpr double kClusterNetworkBytesPerCycle = 27;
+inline constexpr double kClusterPeerCycles = 140;
 /// Of L1, for each 128 bytes.
 inline constexpr double kScatteredStoreCycles = 4;
 /// Of a strided gradient's imbalance, what shows in one wave.
@@ -64,14 +70,22 @@ inline constexpr double kProducerIssueShare = 0.67;
 inline constexpr double kProducerRefillShare = 0.3;
 
 // TMA.
-inline constexpr double kTmaLatencyCycles = 390;
+inline constexpr double kTmaLatencyCycles = 350;
 inline constexpr double kTmaLatencyShare = 0.83;
-inline constexpr double kTmaBytesPerCycle = 68;
+inline constexpr double kTmaBytesPerCycle = 100;
 inline constexpr double kTmaL1CyclesPerRow = 0.92;
 /// For each tile that reads rows which share a line of L2.
 inline constexpr double kSharedLineUs = 0.0105;
 /// The same where they share a sector.
 inline constexpr double kSharedSectorUs = 0.034;
+/// The blocks whose requests to L2 for one line can be merged.
+inline constexpr double kNeighbourBlocks = 10;
+/// From L2 to each unit while all of them load.
+inline constexpr double kAllUnitsBytesPerCycle = 27;
+/// Of fetching rows that begin inside a sector.
+inline constexpr double kSplitSectorSlowdown = 2.1;
+/// What the zeros that fill up a step cost, beside as many bytes of data.
+inline constexpr double kZeroFillSlowdown = 2.9;
 
 // The persistent GEMM.
 inline constexpr double kPersistentLaunchUs = 1.8;
@@ -82,13 +96,8 @@ inline constexpr double kPersistentTensorSlowdown = 1.04;
 inline constexpr double kPersistentCyclesPerRow = 0.526;
 /// Where each warpgroup has two blocks of 64 rows.
 inline constexpr double kTwoPartSlowdown = 1.07;
-inline constexpr double kMulticastSlowdown = 1.01;
-/// The blocks whose requests to L2 for one line can be merged.
-inline constexpr int kNeighbourBlocks = 4;
-/// From L2 to each unit while all of them load.
-inline constexpr double kAllUnitsBytesPerCycle = 30.5;
 /// What a launch takes beside its loads, where those are slowest.
-inline constexpr double kStarvedStartUs = 4;
+inline constexpr double kStarvedStartUs = 1.5;
 /// Instructions a cycle of one warp that stores while others multiply, and at most of all of them.
 inline constexpr double kStoreWarpIssueRate = 0.5;
 inline constexpr double kStoreWarpsIssueRate = 2.4;
@@ -146,7 +155,8 @@ inline constexpr double kThinFillBytesPerCycle = 50;
 inline constexpr double kThinSumCycles = 0.08;
 
 // Narrow convolutions.
-inline constexpr double kNarrowIssueSlowdown = 1.35;
+inline constexpr double kNarrowIssueSlowdown = 1.43;
+inline constexpr double kNarrowTensorSlowdown = 2.2;
 inline constexpr double kNarrowGradientIssueSlowdown = 1.9;
 /// Of memory's latency, what each step of a block waits for its barrier and its stores.
 inline constexpr double kNarrowStepLatencyShare = 0.85;

@@ -120,6 +120,8 @@ inline std::vector<KernelCase> mma_cases() {
 /// Also for sm_80 and later. Most have ragged patches and a ragged slab.
 inline std::vector<KernelCase> narrow_cases() {
   const Config forward{{"family", "narrow"}, {"warps", 2}, {"patch_h", 6}, {"patch_w", 7}};
+  Config several_patches = forward;
+  several_patches["patches"] = int64_t{3};
   const auto gradient = [&](int64_t splits) {
     Config config{{"family", "narrow_gradient"}, {"splits", splits}};
     config.insert(forward.begin(), forward.end());
@@ -129,6 +131,15 @@ inline std::vector<KernelCase> narrow_cases() {
       {"groups_of_8",
        R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8], "bias": [24]}, "groups": 3, "padding": 1})",
        forward},
+      {"several_patches_of_groups",
+       R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 24], "w": [24, 3, 3, 8], "bias": [24]}, "groups": 3, "padding": 1})",
+       several_patches},
+      {"several_patches_of_four_octets",
+       R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 32], "w": [64, 3, 3, 32]}, "padding": 1})",
+       several_patches},
+      {"several_patches_of_a_first_layer",
+       R"({"op": "conv2d", "math": "tf32", "inputs": {"x": [2, 3, 22, 25], "w": [24, 3, 3, 3]}, "stride": 2, "padding": 1})",
+       several_patches},
       {"transposed_groups_of_24",
        R"({"op": "conv2d_grad", "dtype": "bfloat16", "layout": "nhwc", "inputs": {"x": [2, 11, 13, 72], "w": [72, 3, 3, 24]}, "groups": 3, "stride": 2, "padding": 1, "outputs": ["dx"]})",
        forward},
@@ -156,10 +167,10 @@ inline std::vector<KernelCase> narrow_cases() {
   };
 }
 
-inline Config tma_config(const char* family, int64_t cluster, int64_t epilogue_threads) {
+inline Config tma_config(const char* family, int64_t cluster, int64_t epilogue_threads, int64_t tile_n = 64) {
   return Config{{"family", family},
                 {"tile_m", 64},
-                {"tile_n", 64},
+                {"tile_n", tile_n},
                 {"swapped", 0},
                 {"stages", 3},
                 {"cluster", cluster},
@@ -174,6 +185,13 @@ inline std::vector<KernelCase> hopper_cases() {
       {"image",
        R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [4, 12, 12, 64], "w": [72, 3, 3, 64]}, "padding": 1, "outputs": ["dw"]})",
        tma_config("tma_gemm", 4, 0)},
+      {"panel_of_32", R"({"op": "matmul", "dtype": "float16", "inputs": {"a": [70, 400], "b": [400, 56]}})",
+       tma_config("tma_gemm", 2, 0, 32)},
+      {"panel_of_16", R"({"op": "matmul", "dtype": "bfloat16", "inputs": {"a": [70, 400], "b": [400, 24]}})",
+       tma_config("tma_gemm", 1, 0, 16)},
+      {"panel_of_an_image",
+       R"({"op": "conv2d_grad", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [4, 12, 12, 64], "w": [72, 3, 3, 64]}, "padding": 1, "outputs": ["dw"]})",
+       tma_config("tma_gemm", 1, 0, 32)},
       {"several_tiles_a_block",
        R"({"op": "dense", "dtype": "float16", "inputs": {"x": [4100, 136], "w": [520, 136], "bias": [520]}})",
        tma_config("tma_gemm", 1, 128)},

@@ -226,16 +226,23 @@ TEST(Space, CountsEveryImageAmongTheReadersOfASmallFilter) {
             3 * std::get<Candidate>(space->lower(space->proposals().at(0))).estimate_us);
 }
 
+Config persistent_config(int64_t tile_n, int64_t stages, int64_t swapped = 0, int64_t multicast = 0) {
+  return {{"family", "persistent_gemm"},
+          {"tile_m", 128},
+          {"tile_n", tile_n},
+          {"swapped", swapped},
+          {"stages", stages},
+          {"multicast", multicast},
+          {"store_warps", 0}};
+}
+
 TEST(Space, ExpectsNeighbouringTilesToShareTheirColumnsAndNotTheirRows) {
   const auto space = space_for(
       workload_from(
           R"({"op": "dense", "dtype": "float16", "inputs": {"x": [1792, 4096], "w": [512, 4096]}})"),
       hopper(), {});
   const auto estimate = [&](int64_t swapped, int64_t multicast) {
-    const Config config{
-        {"family", "persistent_gemm"}, {"tile_m", 128},   {"tile_n", 64}, {"swapped", swapped}, {"stages", 7},
-        {"multicast", multicast},      {"store_warps", 0}};
-    return std::get<Candidate>(space->lower(config)).estimate_us;
+    return std::get<Candidate>(space->lower(persistent_config(64, 7, swapped, multicast))).estimate_us;
   };
   EXPECT_GT(estimate(0, 0), 1.15 * estimate(1, 0));
   EXPECT_GT(estimate(0, 0), 1.15 * estimate(0, 1));
@@ -320,19 +327,24 @@ TEST(Space, KeepsUsersNamesOutOfTheSource) {
 
 TEST(Space, RefusesAConfigurationFromElsewhereWithTheReason) {
   const Workload workload = workload_from(kDense);
-  Config config{{"family", "persistent_gemm"},
-                {"tile_m", 128},
-                {"tile_n", 128},
-                {"swapped", 0},
-                {"stages", 4},
-                {"multicast", 0},
-                {"store_warps", 0}};
+  Config config = persistent_config(128, 4);
   EXPECT_EQ(refusal_of(space_for(workload, hopper(), {})->lower(config)), "not refused");
   EXPECT_THAT(refusal_of(space_for(workload, turing(), {})->lower(config)),
               HasSubstr("'persistent_gemm' does not serve"));
   config["stages"] = int64_t{99};
   EXPECT_THAT(refusal_of(space_for(workload, hopper(), {})->lower(config)),
               HasSubstr("stages must be one of 3, 4"));
+}
+
+TEST(Space, TakesAStoredConfigurationThatIsOlderThanAKnobOfItsLaunch) {
+  const auto space = space_for(
+      workload_from(
+          R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [8, 34, 34, 16], "w": [16, 3, 3, 16]}})"),
+      hopper(), {});
+  Config config{{"family", "narrow"}, {"warps", 2}, {"patch_h", 8}, {"patch_w", 16}};
+  EXPECT_EQ(to_string(std::get<Candidate>(space->lower(config)).config.at("patches")), "1");
+  config.erase("warps");
+  EXPECT_THAT(refusal_of(space->lower(config)), HasSubstr("warps must be one of 1, 2"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -163,12 +164,16 @@ int64_t GemmOperand::stride(bool along_k) const {
 bool GemmOperand::along_k() const {
   if (outer.empty() || k.empty()) return outer.empty();
   if (stride(true) == 0 || stride(false) == 0) return stride(false) == 0;
+  // The batch counts as long, since one binary serves all of its sizes.
+  const auto run = [](const Axes& axes) {
+    return axes.back().extent.varies() ? std::numeric_limits<int64_t>::max() : axes.back().extent.value();
+  };
   // Where both are neighbours in memory, as a window's taps and its positions are, the longer run wins.
-  if (stride(true) == stride(false)) return k.back().extent.value() >= outer.back().extent.value();
+  if (stride(true) == stride(false)) return run(k) >= run(outer);
   // A few taps lie side by side, but a run of them ends far sooner than a run of strided pixels.
   constexpr int64_t kShortRun = 8;
-  if (k.back().extent.value() < kShortRun && k.size() > 1 && stride(false) <= 4) return false;
-  if (outer.back().extent.value() < kShortRun && outer.size() > 1 && stride(true) <= 4) return true;
+  if (run(k) < kShortRun && k.size() > 1 && stride(false) <= 4) return false;
+  if (run(outer) < kShortRun && outer.size() > 1 && stride(true) <= 4) return true;
   return stride(true) < stride(false);
 }
 

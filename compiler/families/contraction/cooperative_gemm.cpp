@@ -98,8 +98,8 @@ class CooperativeGemm final : public MainLoop {
       ConfigStruct& operand = operand_config(writer, side);
       operand.add_int("tile", tiling.side(side));
       operand.add_bool("outer_major", views_[side].outer_major());
-      views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name),
-                          tiling.side(side) / tiling.blocks(1 - side));
+      views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name), tiling.side(side),
+                          tiling.blocks(1 - side));
       operand.add_bool("one_scale", has_scales() && has_one_scale(tiling, side));
       if (has_scales()) operand.add_function(scale_function(writer, scales(side)));
     }

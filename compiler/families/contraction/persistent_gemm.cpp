@@ -76,7 +76,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Design design = design_of(knobs);
     KernelWriter writer = start_tiling(design, outer_major());
-    define_views(writer, {design.side(0) / design.group[1], design.side(1) / design.group[0]});
+    define_views(writer, design, design.group);
     rounded->define(writer, can_copy_);
     const Size all_turns = launched_tiles(design.side(0) * design.group[0], design.side(1) * design.group[1]);
     const Registers registers = registers_of(design);
@@ -148,30 +148,9 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     const auto results = static_cast<double>(design.m * design.n);
     const double step = (rates::kPersistentTensorSlowdown * results * 64 / rates::kWgmmaRate) +
                         (rates::kPersistentCyclesPerRow * static_cast<double>(design.m + design.n));
-    const double slowdown = (design.m == 256 ? rates::kTwoPartSlowdown : 1) *
-                            (design.blocks() > 1 ? rates::kMulticastSlowdown : 1);
+    const double slowdown = design.m == 256 ? rates::kTwoPartSlowdown : 1;
     return (static_cast<double>(all_steps()) * step * slowdown) + rates::kPersistentTileCycles +
            (results * (1 + rounded->instructions()) / 128);
-  }
-
-  /// What the launch would take if only L2 held it up. A few neighbouring blocks that want a line at the same
-  /// time get it for one request. They are the next tiles down a band, so rows cost more than columns.
-  double fetching_us(const Design& design) const {
-    const Pair sides{std::min(design.group[0] * design.side(0), rows()),
-                     std::min(design.group[1] * design.side(1), columns())};
-    const int64_t height = std::min(design.band_rows() / design.group[0], ceil_div(rows(), sides[0]));
-    const int64_t width = ceil_div(columns(), sides[1]);
-    const int64_t neighbours = std::min(rates::kNeighbourBlocks / design.blocks(), height * width);
-    // Where they do not divide a band, some straddle two columns.
-    const double straddling =
-        height % neighbours == 0 ? 0 : static_cast<double>(neighbours - 1) / static_cast<double>(height);
-    const double lines =
-        static_cast<double>(std::min(neighbours, height) * sides[0]) +
-        (std::min(1 + straddling, static_cast<double>(width)) * static_cast<double>(sides[1]));
-    const double bytes =
-        static_cast<double>(turns(design) * 2 * k_extent()) * lines / static_cast<double>(neighbours);
-    const double rate = rates::kAllUnitsBytesPerCycle * static_cast<double>(model().limits().units);
-    return rates::kStarvedStartUs + (bytes / rate / model().cycles_per_us());
   }
 
   double time_us(const Design& design) const {
@@ -197,12 +176,11 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
         can_copy_ ? rates::kRowCopyCycles * static_cast<double>(design.side(0)) / warps : 0;
     const double round = std::max(overlapped({multiplying, storing}), copying);
     const double cycles = rates::kPersistentStartCycles + multiplying + ((rounds - 1) * round) + last_storing;
-    const double fed_us =
-        rates::kPersistentLaunchUs +
-        overlapped({cycles / model().cycles_per_us(),
-                    model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)}),
-                    queueing_us(design, design.group)});
-    return std::max(fed_us, fetching_us(design));
+    return rates::kPersistentLaunchUs +
+           overlapped({cycles / model().cycles_per_us(),
+                       model().transfer_us({.blocks = units, .memory_bytes = effective_bytes(1)}),
+                       queueing_us(design, design.group),
+                       rates::kStarvedStartUs + fetching_us(design, design.group)});
   }
 
   bool can_copy_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/families/contraction/main_loop.hpp"
+#include "compiler/families/fitted_rates.hpp"
 
 namespace kernmill::compiler {
 namespace {
@@ -62,7 +63,7 @@ class SimtGemm final : public MainLoop {
     if (!promotes() && k_extent() > splits * kLongestChain) return "the sum is too long for one accumulator";
     if (registers(shape) > std::min<int64_t>(240, model().unit_registers() / shape.threads))
       return "too many registers";
-    return split_k().estimate(splits) + model().time_us(usage_for(shape, splits));
+    return split_k().estimate(splits) + (rates::kSimtSlowdown * model().time_us(usage_for(shape, splits)));
   }
 
   double build_seconds(const KnobValues& knobs) const override {

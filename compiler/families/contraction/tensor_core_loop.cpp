@@ -98,10 +98,22 @@ TensorCoreLoop::Cost TensorCoreLoop::staging(const Tiling& tiling) {
   return {.instructions = 1.5 * results, .l1_cycles = results / 32, .waiting_cycles = results / 32};
 }
 
+double TensorCoreLoop::exchange_cycles(const Tiling& tiling) const {
+  constexpr double kMostBlocksAtOnce = 4;
+  const auto cluster = static_cast<double>(tiling.cluster);
+  const double bytes = static_cast<double>(4 * tiling.m * tiling.n) * (1 - (1 / cluster));
+  // All blocks get here at about the same time, and then share the network between the units.
+  const auto blocks =
+      static_cast<double>(tiling.splits * tiling.cluster * tiles(tiling.side(0), tiling.side(1)));
+  const double load = std::min(blocks / static_cast<double>(model().limits().units), kMostBlocksAtOnce);
+  return rates::kClusterCycles + (bytes / rates::kClusterBytesPerCycle) +
+         (load * ((rates::kClusterPeerCycles * cluster) + (bytes / rates::kClusterNetworkBytesPerCycle)));
+}
+
 TensorCoreLoop::Cost TensorCoreLoop::storing(const Tiling& tiling, int64_t storers) const {
   const int64_t row_vectors = tiling.side(1) / out_vector();
-  const auto active =
-      static_cast<double>(storers < row_vectors ? storers : storers / row_vectors * row_vectors);
+  const int64_t rows = std::min(storers / row_vectors, ceil_div(tiling.side(0), tiling.cluster));
+  const auto active = static_cast<double>(rows == 0 ? storers : rows * row_vectors);
   const auto tile = static_cast<double>(tiling.m * tiling.n);
   const auto cluster = static_cast<double>(tiling.cluster);
   const auto vector = static_cast<double>(out_vector());
@@ -111,9 +123,7 @@ TensorCoreLoop::Cost TensorCoreLoop::storing(const Tiling& tiling, int64_t store
   const double bytes = results * static_cast<double>(tiling.splits > 1 ? 4 : result_bytes_);
   const double batch_cycles =
       rates::kStoreBatchCycles + (epilogue_streams(tiling.splits) ? latency_cycles(tiling) : 0);
-  const double exchange =
-      cluster > 1 ? rates::kClusterCycles + (4 * tile * (1 - (1 / cluster)) / rates::kClusterBytesPerCycle)
-                  : 0;
+  const double exchange = cluster > 1 ? exchange_cycles(tiling) : 0;
   return {.instructions = instructions,
           .l1_cycles = (tile / 32) + (bytes / 128 * (scattering() > 1 ? rates::kScatteredStoreCycles : 2)),
           .waiting_cycles =

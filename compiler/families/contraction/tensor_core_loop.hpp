@@ -90,6 +90,8 @@ class TensorCoreLoop : public MainLoop {
               const Size& blocks, const ResourceUsage& usage, Candidate& candidate) const;
 
  private:
+  /// For the blocks of a cluster to add up their shares of a tile.
+  double exchange_cycles(const Tiling& tiling) const;
   int64_t stages_bytes(const Tiling& tiling) const {
     return tiling.stages * (splits_floats() ? 2 : 1) * (tiling.m + tiling.n) * kRowBytes;
   }

@@ -35,13 +35,18 @@ class TmaGemm final : public TmaLoop {
 
   Estimate estimate(const KnobValues& knobs) const override {
     const Tiling tiling = tiling_for(knobs);
-    if (const auto reason = objection(tiling, outer_major())) return *reason;
+    // TMA also fills a lone panel of 16 or 32.
+    const auto has_whole_panels = [&](size_t side) {
+      return outer_major()[side] && tiling.side(side) != 16 && tiling.side(side) != 32;
+    };
+    if (const auto reason = objection(tiling, {has_whole_panels(0), has_whole_panels(1)})) return *reason;
     if (tiling.results_apart && tiling.cluster > 1) return "epilogue warps do not work across a cluster";
     const ResourceUsage usage = usage_for(tiling, knobs["epilogue_threads"]);
     // A warp's registers are those of one scheduler, so warps count in fours.
     if (round_up(usage.registers, 8) * round_up(usage.threads, 128) > model().unit_registers())
       return "too many registers";
-    return split_k().estimate(tiling.splits) + overlapped({model().time_us(usage), queueing_us(tiling)});
+    return split_k().estimate(tiling.splits) +
+           overlapped({model().time_us(usage), queueing_us(tiling), fetching_us(tiling)});
   }
 
   double build_seconds(const KnobValues& knobs) const override {
@@ -51,7 +56,7 @@ class TmaGemm final : public TmaLoop {
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
     const Tiling tiling = tiling_for(knobs);
     KernelWriter writer = start_tiling(tiling, outer_major());
-    define_views(writer, {tiling.side(0), tiling.side(1)});
+    define_views(writer, tiling);
     ConfigStruct& config = writer.config();
     config.add_int("epilogue_threads", knobs["epilogue_threads"]);
     const ResourceUsage usage = usage_for(tiling, knobs["epilogue_threads"]);

@@ -9,6 +9,8 @@
 namespace kernmill::compiler {
 namespace {
 
+constexpr int64_t kSectorBytes = 32;
+
 std::optional<TmaProblem> for_gemm(const ContractionProblem& posed) {
   Contraction contraction = posed.contraction;
   keep_one_axis(contraction, 0);
@@ -77,7 +79,6 @@ std::optional<TmaProblem> TmaProblem::of(const ContractionProblem& bounded) {
 }
 
 double TmaLoop::queueing_us(const Tiling& tiling, const Pair& group) const {
-  constexpr int64_t kSectorBytes = 32;
   double longest = 0;
   for (size_t side = 0; side < 2; ++side) {
     const int64_t bytes = views_[side].line_bytes();
@@ -93,10 +94,37 @@ double TmaLoop::queueing_us(const Tiling& tiling, const Pair& group) const {
   return longest;
 }
 
-void TmaLoop::define_views(KernelWriter& writer, const Pair& lines) const {
+// Neighbouring blocks that want a line at the same time get it for one request. They are the next tiles down
+// a band, so rows cost more than columns.
+double TmaLoop::fetching_us(const Tiling& tiling, const Pair& group) const {
+  const Pair sides{std::min(group[0] * tiling.side(0), rows()),
+                   std::min(group[1] * tiling.side(1), columns())};
+  const auto height =
+      static_cast<double>(std::min(tiling.band_rows() / group[0], ceil_div(rows(), sides[0])));
+  const auto width = static_cast<double>(ceil_div(columns(), sides[1]));
+  // Clusters that split K share far less than their number of tiles would allow.
+  const auto spacing = static_cast<double>(group[0] * group[1] * tiling.cluster * tiling.cluster);
+  const double neighbours = std::clamp(rates::kNeighbourBlocks / spacing, 1.0, height * width);
+  const std::array distinct{std::min(neighbours, height), std::min(width, 1 + ((neighbours - 1) / height))};
+
+  double lines = 0;
+  for (size_t side = 0; side < 2; ++side) {
+    const bool splits_sectors = views_[side].line_bytes() % kSectorBytes != 0;
+    lines += distinct[side] / neighbours * static_cast<double>(sides[side]) *
+             (splits_sectors ? rates::kSplitSectorSlowdown : 1);
+  }
+  const double filled = static_cast<double>(k_extent()) / static_cast<double>(step());
+  const double steps = filled + (rates::kZeroFillSlowdown * (static_cast<double>(all_steps()) - filled));
+  const double bytes =
+      static_cast<double>(tiles(sides[0], sides[1]) * kRowBytes) * lines * steps * mean_share();
+  const double rate = rates::kAllUnitsBytesPerCycle * static_cast<double>(model().limits().units);
+  return bytes / rate / model().cycles_per_us();
+}
+
+void TmaLoop::define_views(KernelWriter& writer, const Tiling& tiling, const Pair& group) const {
   for (size_t side = 0; side < 2; ++side) {
     views_[side].define(writer, operand_config(writer, side), fmt::format("{}_map", operands()[side].name),
-                        lines[side]);
+                        tiling.side(side), group[1 - side]);
   }
   writer.config().add_size("k_run", writer.code(k_run_));
 }

@@ -31,8 +31,9 @@ class TmaLoop : public TensorCoreLoop {
   /// Where an operand's rows share L2's lines, or worse its sectors, the tiles that read it do so in turn.
   /// `group` has the tiles, along the rows and the columns, that read as one by multicast.
   double queueing_us(const Tiling& tiling, const Pair& group = {1, 1}) const;
-  /// `lines` are those of each operand that one block loads.
-  void define_views(KernelWriter& writer, const Pair& lines) const;
+  /// What the launch would take if only L2 held it up.
+  double fetching_us(const Tiling& tiling, const Pair& group = {1, 1}) const;
+  void define_views(KernelWriter& writer, const Tiling& tiling, const Pair& group = {1, 1}) const;
 
  private:
   std::array<TmaView, 2> views_;

@@ -18,8 +18,8 @@ using Loop = Contraction::Loop;
 // What is used of the driver's CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. A plan
 // holds their numbers.
 enum class MapDataType { uint8 = 0, float16 = 6, bfloat16 = 9, tfloat32 = 11 };
-enum class MapSwizzle { bytes_128 = 3 };
-enum class MapL2Promotion { bytes_256 = 3 };
+enum class MapSwizzle { bytes_32 = 1, bytes_64 = 2, bytes_128 = 3 };
+enum class MapL2Promotion { bytes_128 = 2, bytes_256 = 3 };
 
 /// As tfloat32, TMA rounds the floats that it loads.
 MapDataType data_type(DType dtype) {
@@ -27,6 +27,18 @@ MapDataType data_type(DType dtype) {
   return dtype == DType::float16    ? MapDataType::float16
          : dtype == DType::bfloat16 ? MapDataType::bfloat16
                                     : MapDataType::tfloat32;
+}
+
+MapSwizzle swizzle_of(int64_t row_bytes) {
+  return row_bytes == 32   ? MapSwizzle::bytes_32
+         : row_bytes == 64 ? MapSwizzle::bytes_64
+                           : MapSwizzle::bytes_128;
+}
+
+/// The wider promotion fetches a row's next step early, but slows down rows that straddle L2's lines.
+MapL2Promotion promotion_of(const Size& line_bytes) {
+  return line_bytes.multiple_of(TensorCoreLoop::kRowBytes) ? MapL2Promotion::bytes_256
+                                                           : MapL2Promotion::bytes_128;
 }
 
 /// The kernel finds the coordinates of an outer and of a K offset apart, and adds them. That takes
@@ -88,8 +100,7 @@ std::optional<TmaView> TmaView::of(Kind kind, const Memory& memory, bool outer_m
   view.map_ = {.buffer = memory.buffer,
                .data_type = static_cast<int>(data_type(memory.dtype)),
                .element_strides = {1, 1, 1, 1},
-               .swizzle = static_cast<int>(MapSwizzle::bytes_128),
-               .l2_promotion = static_cast<int>(MapL2Promotion::bytes_256)};
+               .l2_promotion = static_cast<int>(promotion_of(dims[1].stride * memory.element_bytes()))};
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     const auto& [extent, stride] = dims[axis];
     if (extent.low() < 1) return std::nullopt;
@@ -197,23 +208,26 @@ std::optional<TmaView> TmaView::strided(Contraction& contraction, size_t side) {
   return view;
 }
 
-void TmaView::define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const {
+void TmaView::define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile,
+                     int64_t blocks) const {
   TensorMap map = map_;
-  const int64_t lines = outer_major_ ? row_elements_ : tile;
+  const int64_t lines = outer_major_ ? row_elements_ : tile / blocks;
+  const int64_t width = outer_major_ ? std::min(tile, row_elements_) : row_elements_;
+  map.swizzle = static_cast<int>(swizzle_of(width * TensorCoreLoop::kRowBytes / row_elements_));
   std::string view = "{}";
   if (kind_ == Kind::tiled) {
     operand.add_type("View", "TiledView");
-    map.box_dim = {row_elements_, 1, lines, 1};
+    map.box_dim = {width, 1, lines, 1};
     const std::string length = writer.code(dims_[0].extent);
     const std::string gap = writer.code(dims_[1].extent);
     view =
         fmt::format("{{{}, {}, {}, {}}}", length, gap, writer.code(dims_[2].extent), !dims_[3].extent.is(1));
   } else if (kind_ == Kind::strided) {
     operand.add_type("View", "StridedView");
-    map.box_dim = {row_elements_, lines, 1, 1};
+    map.box_dim = {width, lines, 1, 1};
   } else {
     operand.add_type("View", "Im2colView");
-    map.channels_per_pixel = row_elements_;
+    map.channels_per_pixel = width;
     map.pixels_per_column = lines;
     view = fmt::format("{{{}, {}, {}, {}, {}, {}}}", dims_[3].stride.value(), dims_[2].stride.value(),
                        dims_[1].stride.value(), map.lower_corner[1], map.lower_corner[0], outer_major_);

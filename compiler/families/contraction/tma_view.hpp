@@ -24,8 +24,10 @@ class TmaView {
   bool outer_major() const { return outer_major_; }
   /// Of the pieces that TMA fetches, which lie this far apart.
   int64_t line_bytes() const { return map_.global_strides.front(); }
-  /// Adds the tensor map for a tile to the kernel's parameters, and the view to the operand's Config.
-  void define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile) const;
+  /// Adds the tensor map for a tile to the kernel's parameters, and the view to the operand's Config. So many
+  /// `blocks` each load a share of the tile.
+  void define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile,
+              int64_t blocks = 1) const;
 
  private:
   enum class Kind { tiled, image, strided };

@@ -64,7 +64,7 @@ int64_t Halo::row_bytes() const {
 }
 
 BlockWork Halo::copying(const Slab& slab, Pair pixels) const {
-  const bool is_copied = slab.has_vectors() && slab.chunk == 8;
+  const bool is_copied = slab.is_copied();
   const auto items = static_cast<double>(ceil_div(pixels[0] * pixels[1] * slab.chunks(), threads()));
   const auto loads = static_cast<double>(slab.has_vectors() ? 1 : std::min(slab.part, slab.chunk));
   const auto batch = static_cast<double>(slab.part < slab.chunk ? 8 : 32 / slab.chunk);
@@ -98,7 +98,8 @@ Estimate Halo::estimate(const BlockWork& work, double issue_slowdown, ResourceUs
   usage.instructions = issue_slowdown * work.instructions;
   usage.round_trips = work.round_trips;
   usage.l1_cycles = work.l1_cycles;
-  usage.tensor_cycles = static_cast<double>(out_.parts) * work.products * kProductSize / model.mma_rate();
+  usage.tensor_cycles = rates::kNarrowTensorSlowdown * static_cast<double>(out_.parts) * work.products *
+                        kProductSize / model.mma_rate();
   usage.cache_bytes = static_cast<double>(usage.blocks) * work.cache_bytes;
   usage.memory_bytes *= std::max(sector_slowdown(in_), sector_slowdown(out_));
   // A block copies and then multiplies, so only the other blocks of its unit can hide its copying.

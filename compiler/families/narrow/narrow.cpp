@@ -23,21 +23,25 @@ class Narrow final : public Family {
         chunk_instructions_(epilogue_.instructions(shape.chunk)) {}
 
   std::string_view name() const override { return "narrow"; }
-  std::vector<Knob> knobs() const override { return shape_.knobs(); }
+
+  std::vector<Knob> knobs() const override {
+    std::vector<Knob> knobs = shape_.knobs();
+    knobs.push_back({.name = "patches", .values = {1, 2, 3, 4, 6, 8, 12, 16}, .is_argument = true});
+    return knobs;
+  }
 
   Estimate estimate(const KnobValues& knobs) const override {
     const Halo halo(shape_, knobs);
     if (const auto reason = halo.objection()) return *reason;
     const int64_t steps = ceil_div(halo.patch_pixels(), kStepPixels);
-    const BlockWork work = halo.copying_halo() + loading_weights(halo) +
-                           halo.multiplying(steps * kStepPixels) +
-                           (finishing_step(halo) * static_cast<double>(steps)) +
-                           BlockWork{.cache_bytes = halo.copying_patch().cache_bytes};
-    return halo.estimate(work, rates::kNarrowIssueSlowdown,
-                         {.blocks = halo.most_patches() * halo.out().count(),
-                          .registers = 32 + ((halo.pieces() + 8) * halo.octets()),
-                          .shared_bytes = shared_bytes(halo),
-                          .memory_bytes = shape_.tensor_bytes});
+    const int64_t patches = knobs["patches"];
+    const ResourceUsage usage = usage_of(halo, patches);
+    if (usage.registers > kMostRegisters) return "too many registers";
+    const BlockWork patch = halo.copying_halo() + halo.multiplying(steps * kStepPixels) +
+                            (finishing_step(halo) * static_cast<double>(steps)) +
+                            BlockWork{.cache_bytes = halo.copying_patch().cache_bytes};
+    return halo.estimate(loading_weights(halo) + (patch * static_cast<double>(patches)),
+                         rates::kNarrowIssueSlowdown, usage);
   }
 
   void emit(const KnobValues& knobs, Candidate& candidate) const override {
@@ -51,10 +55,17 @@ class Narrow final : public Family {
     add_result(writer, out_vector(halo));
     config.add_index("groups", shape_.groups);
     config.add_int("result_pitch", result_pitch(halo));
+    const int64_t patches = knobs["patches"];
+    config.add_bool("several_patches", patches > 1);
+    const ResourceUsage usage = usage_of(halo, patches);
+    if (patches > 1) {
+      config.add_size("patches", writer.code(halo.patches()));
+      // Else the compiler keeps the halo's addresses in registers from patch to patch.
+      writer.define("RESIDENT_BLOCKS", problem_.model.resident_blocks(usage));
+    }
     halo.configure(config);
-    candidate.steps.push_back(
-        std::move(writer).instantiate("narrow/narrow.cu", "Narrow", halo.patches() * halo.out().count(),
-                                      {.threads = halo.threads(), .shared_bytes = shared_bytes(halo)}));
+    const Size blocks = ceil_div(halo.patches(), patches) * halo.out().count();
+    candidate.steps.push_back(std::move(writer).instantiate("narrow/narrow.cu", "Narrow", blocks, usage));
   }
 
  private:
@@ -66,6 +77,16 @@ class Narrow final : public Family {
   }
   static int64_t shared_bytes(const Halo& halo) {
     return halo.bytes() + (2 * kStepPixels * result_pitch(halo) * 4);
+  }
+
+  ResourceUsage usage_of(const Halo& halo, int64_t patches) const {
+    // From the second patch on, the weights are held while pixels pass through registers.
+    const int64_t others = patches == 1 ? 32 : halo.in().is_copied() ? 40 : 64;
+    return {.blocks = ceil_div(halo.most_patches(), patches) * halo.out().count(),
+            .threads = halo.threads(),
+            .registers = others + ((halo.pieces() + 8) * halo.octets()),
+            .shared_bytes = shared_bytes(halo),
+            .memory_bytes = shape_.tensor_bytes};
   }
 
   BlockWork loading_weights(const Halo& halo) const {

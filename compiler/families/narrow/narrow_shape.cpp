@@ -9,6 +9,8 @@ namespace {
 
 /// Beyond this, a stride or a dilation leaves most of a halo unused.
 constexpr int64_t kLongestStep = 4;
+/// A warp with more has room for one octet's weights only, and then waits for shared memory.
+constexpr int64_t kMostPieces = 100;
 
 /// Patches of about these sizes, but evened out so that the last one is not nearly empty. They are multiples
 /// of `unit`, which divides the extent and the sizes.
@@ -45,7 +47,7 @@ std::optional<NarrowShape> NarrowShape::of(const Problem& problem) {
     return !slab.channels_last || slab.has_vectors() || slab.channels < 8;
   };
   if (!moves_well(in) || !moves_well(out) || std::max(in.part, out.part) < 4 ||
-      shape.taps() * in.part_chunks() > kMostWeightWords) {
+      shape.taps() * in.part_chunks() > kMostPieces) {
     return std::nullopt;
   }
   return shape;

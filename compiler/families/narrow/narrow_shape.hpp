@@ -20,12 +20,14 @@ struct Slab {
   int64_t pixel_bytes() const { return 16 * (chunks() | 1); }
   int64_t count() const { return ceil_div(channels, parts * part); }
   bool has_vectors() const { return channels_last && part % chunk == 0 && channels % chunk == 0; }
+  /// By cp.async, and not through registers.
+  bool is_copied() const { return has_vectors() && chunk == 8; }
 };
 
 /// A convolution as the kernels in kernels/narrow see it.
 struct NarrowShape : WindowShape {
   /// A thread holds a 32nd of its warp's filters, or of their sums.
-  static constexpr int64_t kMostWeightWords = 100;
+  static constexpr int64_t kMostWeightWords = 144;
 
   const Problem& problem;
   int64_t groups;

@@ -11,14 +11,16 @@
 // numbers, in two tiles: see split_floats.cuh.
 template <class Operand, bool Split, int Start>
 struct StagedOperand : Operand {
-  using Layout = SwizzledLayout<typename Operand::Element, Operand::outer_major, Start>;
+  static constexpr int tile_bytes = Operand::tile * Operand::Element::bytes;
+  using Layout = SwizzledLayout<typename Operand::Element, Operand::outer_major, Start,
+                                (Operand::outer_major && tile_bytes < 128 ? tile_bytes : 128)>;
   static constexpr bool split = Split;
   // From a high part to its low part.
   static constexpr int low_offset = Operand::tile * Layout::row_bytes;
   static constexpr int end = Start + (Split ? 2 : 1) * low_offset;
 
   static_assert(!Split || is_same<typename Operand::Element, Float32>, "only float32 is split");
-  static_assert(!Operand::outer_major || Operand::tile % Layout::k_extent == 0,
+  static_assert(!Operand::outer_major || Operand::tile % Layout::panel_extent == 0,
                 "an outer-major tile is made of whole panels");
 };
 

@@ -25,7 +25,11 @@ INLINE void store_tile(Args args, const Work& work, unsigned thread, Read read) 
   constexpr int VECTORS = Config::A::tile * ROW_VECTORS;
   // A thread that stays in one column works out its coordinate there only once.
   constexpr bool STAYS = Threads >= ROW_VECTORS;
-  constexpr int ACTIVE = STAYS ? Threads / ROW_VECTORS * ROW_VECTORS : Threads;
+  constexpr int MOST_ROWS = STAYS ? Threads / ROW_VECTORS : 1;
+  // A block reads its neighbours' memory slowly, so each takes as few rows as it can, though threads idle.
+  constexpr int PASSES = CEIL_DIV(Config::A::tile, Blocks * MOST_ROWS);
+  constexpr int ROWS = Blocks > 1 ? CEIL_DIV(Config::A::tile, Blocks * PASSES) : MOST_ROWS;
+  constexpr int ACTIVE = STAYS ? ROWS * ROW_VECTORS : Threads;
   constexpr int BATCH = VECTORS >= Batch * Blocks * ACTIVE ? Batch : VECTORS > Blocks * ACTIVE ? 2 : 1;
   if (thread >= ACTIVE) return;
 

@@ -100,7 +100,7 @@ class TmaLoader {
   using Layout = typename Operand::Layout;
 
   // A box is one row of a stage wide, so an outer-major tile takes one for each panel.
-  static constexpr int box_extent = Operand::outer_major ? Layout::k_extent : Operand::tile / Blocks;
+  static constexpr int box_extent = Operand::outer_major ? Layout::panel_extent : Operand::tile / Blocks;
   static constexpr int all_boxes = Operand::tile / box_extent;
   static constexpr int boxes = CEIL_DIV(all_boxes, Blocks);
 

@@ -80,13 +80,16 @@ struct Wgmma {
 
   static INLINE int group_m(int warp, int fragment) { return (warp / 4 * fragments + fragment) * 64; }
 
-  // Addresses count 16 bytes. Groups of 8 rows lie 1024 bytes apart, and mode 1 is the 128-byte swizzle.
+  // Addresses count 16 bytes. Rows come in groups of 8, and the modes from 1 are swizzles of 128, 64 and 32
+  // bytes.
   template <class Layout>
   static INLINE uint64 descriptor(unsigned buffer, int outer, int k, int offset) {
     constexpr uint64 PANEL_PITCH = Layout::outer_major ? Layout::k_extent * Layout::row_bytes / 16 : 1;
+    constexpr uint64 GROUP_PITCH = 8 * Layout::swizzle_bytes / 16;
+    constexpr uint64 MODE = Layout::swizzle_bytes == 128 ? 1 : Layout::swizzle_bytes == 64 ? 2 : 3;
     const unsigned matrix = ((buffer & 0x3ffff) + Layout::start + outer * Layout::row_bytes) >> 4;
     const unsigned within =
-        (offset + k * (Layout::outer_major ? Layout::row_bytes : Layout::Element::bytes)) >> 4;
-    return uint64(matrix + within) | PANEL_PITCH << 16 | uint64(1024 / 16) << 32 | uint64(1) << 62;
+        (offset + k * (Layout::outer_major ? Layout::swizzle_bytes : Layout::Element::bytes)) >> 4;
+    return uint64(matrix + within) | PANEL_PITCH << 16 | GROUP_PITCH << 32 | MODE << 62;
   }
 };

@@ -1,8 +1,9 @@
 // A convolution with few channels in a group, its transpose and its data gradient. A warp holds its filters
-// in registers, and multiplies them with 32 pixels at each step.
+// in registers, and multiplies them with 32 pixels at each step. A block may take several patches, so that
+// they can be small enough for many blocks to share a unit, and the filters still serve many pixels.
 //
-// Config: groups and result_pitch; in Filter, Element and data(); in Result, vector and finish();
-// and what halo.cuh names.
+// Config: groups, result_pitch, several_patches and with it patches(); in Filter, Element and data();
+// in Result, vector and finish(); and what halo.cuh names.
 
 #include "cuda/element.cuh"
 #include "cuda/memory.cuh"
@@ -26,8 +27,8 @@ struct Narrow {
 
   // Matrices of the channels that go in, by eight that come out.
   using Weights = unsigned[Halo::pieces][octets];
-  // For each 16 pixels.
-  using Accumulators = float[2][octets][4];
+  // For 16 pixels.
+  using Accumulators = float[octets][4];
 
   static_assert(is_same<typename Config::Filter::Element, Element>, "both operands must have one type");
   static_assert(Result::vector == 1 || (Output::vectors && Result::vector == Element::chunk),
@@ -40,27 +41,43 @@ struct Narrow {
   static INLINE void run(Args args) {
     index_t block = BLOCK;
     const index_t slab = take_digit(&block, Output::count);
-    const Patch patch(block);
-
-    Halo::start_loading(args, patch, slab);
     Weights weights;
-    load_weights(args, slab, weights);
+    if constexpr (Config::several_patches) {
+      load_weights(args, slab, weights);
+#pragma unroll 1
+      for (index_t index = block; index < Config::patches(args); index += gridDim.x / Output::count) {
+        const Patch patch(index);
+        Halo::start_loading(args, patch, slab);
+        convolve(args, patch, slab, weights);
+      }
+    } else {
+      const Patch patch(block);
+      Halo::start_loading(args, patch, slab);
+      load_weights(args, slab, weights);
+      convolve(args, patch, slab, weights);
+    }
+  }
+
+ private:
+  // No warp reads the halo after the last step's barrier, so the next one may then be loaded.
+  static INLINE void convolve(Args args, const Patch& patch, index_t slab, const Weights& weights) {
     await_copies();
     BARRIER();
 
 #pragma unroll 1
     for (int first = 0; first < Patch::pixels; first += step) {
-      Accumulators accumulators = {};
-      multiply(first, weights, accumulators);
       // Steps take turns at two buffers, and so need only one barrier.
       float* results = (float*)(shared + Halo::bytes) + (first & step) * pitch;
-      stage(accumulators, results);
+      FOR(half, 2) {
+        Accumulators accumulators = {};
+        multiply(first + 16 * half, weights, accumulators);
+        stage(accumulators, results + 16 * half * pitch);
+      }
       BARRIER();
       store_pixels(args, results, patch, first, slab);
     }
   }
 
- private:
   // `in` counts within the group, and `out` among all channels.
   static INLINE index_t weight_offset(int tap, int in, index_t out) {
     if constexpr (Halo::transposed) {
@@ -78,28 +95,32 @@ struct Narrow {
     constexpr bool LIE_TOGETHER =
         ELEMENTS == 2 && Input::channels_last && !Halo::transposed && Input::part % 2 == 0;
     const index_t first = Output::first_channel(slab, Output::warps_part());
-    FOR(piece, Halo::pieces) FOR(octet, octets) {
-      const int tap = piece / Input::part_chunks;
+    const int lanes_in = THREAD % 4 * ELEMENTS;
+    FOR(octet, octets) {
       const int out = 8 * octet + THREAD % 32 / 4;
-      unsigned held[ELEMENTS];
-      FOR(e, LIE_TOGETHER ? 1 : ELEMENTS) {
-        const int in = piece % Input::part_chunks * Element::chunk + THREAD % 4 * ELEMENTS + e;
-        const bool exists = (Input::part % Element::chunk == 0 || in < Input::part) &
-                            Output::template has<8 * octets>(first, out);
-        load_if<LIE_TOGETHER ? 4 : Element::bytes>(
-            exists, Config::Filter::data(args) + weight_offset(tap, in, first + out), held + e);
+      // From here each load is a constant away, and so needs no registers for its address.
+      const auto* filter = Config::Filter::data(args) + weight_offset(0, lanes_in, first + out);
+      FOR(piece, Halo::pieces) {
+        unsigned held[ELEMENTS];
+        FOR(e, LIE_TOGETHER ? 1 : ELEMENTS) {
+          const int in = piece % Input::part_chunks * Element::chunk + e;
+          const bool exists = (Input::part % Element::chunk == 0 || in + lanes_in < Input::part) &
+                              Output::template has<8 * octets>(first, out);
+          load_if<LIE_TOGETHER ? 4 : Element::bytes>(
+              exists, filter + weight_offset(piece / Input::part_chunks, in, 0), held + e);
+        }
+        weights[piece][octet] = LIE_TOGETHER ? held[0] : operand_word<Element>(held);
       }
-      weights[piece][octet] = LIE_TOGETHER ? held[0] : operand_word<Element>(held);
     }
   }
 
   static INLINE void multiply(int first_pixel, const Weights& weights, Accumulators& accumulators) {
-    FOR(pair, Halo::pairs) FOR(half, 2) {
-      const int window = Halo::window_of(min(first_pixel + 16 * half + THREAD % 16, Patch::pixels - 1));
+    const int window = Halo::window_of(min(first_pixel + THREAD % 16, Patch::pixels - 1));
+    FOR(pair, Halo::pairs) {
       unsigned pixels[4];
       load_matrices<false>(shared_address(shared) + window + Halo::pair_offset(pair, THREAD & 16), pixels);
       FOR(octet, octets) {
-        float* sums = accumulators[half][octet];
+        float* sums = accumulators[octet];
         if (2 * pair + 1 < Halo::pieces) {
           mma_sync<Element>(sums, pixels, weights[2 * pair][octet], weights[2 * pair + 1][octet]);
         } else {
@@ -112,11 +133,11 @@ struct Narrow {
   // The accumulators go through shared memory, to be stored in the order of the tensor.
   static INLINE void stage(const Accumulators& accumulators, float* results) {
     float* first = results + THREAD % 32 / 4 * pitch + Output::warps_part() * Output::padded_part;
-    FOR(quarter, 4) FOR(octet, octets) {
+    FOR(half, 2) FOR(octet, octets) {
       const int channel = 8 * octet + THREAD % 4 * 2;
-      const float* pair = &accumulators[quarter / 2][octet][quarter % 2 * 2];
+      const float* pair = &accumulators[octet][half * 2];
       if (channel < Output::padded_part)
-        *(float2*)&first[quarter * 8 * pitch + channel] = make_float2(pair[0], pair[1]);
+        *(float2*)&first[half * 8 * pitch + channel] = make_float2(pair[0], pair[1]);
     }
   }
 
