@@ -135,17 +135,30 @@ void VectorCode::compute_all(std::span<const Expression> values, Scope& scope) {
   }
 }
 
-/// Computes the values' leaves, and then calls a new function that does the rest. Gives the code of each
-/// value.
+/// The integers in these values that all lanes share, such as those behind a gather's address.
+std::unordered_set<uint64_t> VectorCode::shared_integers(const Expressions& values) const {
+  std::unordered_set<uint64_t> shared;
+  const auto is_shared = [&](const Expression& node) { return shared.contains(node.id()); };
+  for (const Expression& node : sweep_.width > 1 ? nodes_of(values) : Expressions{}) {
+    if (node.type() != ValueType::real && !given_.contains(node.id()) && sweep_.keeps_uniform(node) &&
+        std::ranges::all_of(node.operands(), is_shared))
+      shared.insert(node.id());
+  }
+  return shared;
+}
+
+/// Computes the nodes that are to be ready, and then calls a new function that does the rest. Gives the code
+/// of each value.
 std::vector<std::string> VectorCode::out_of_line(std::string_view name, const Expressions& values,
+                                                 const std::function<bool(const Expression&)>& is_ready,
                                                  Scope& scope) {
   std::unordered_map<uint64_t, std::string> names;
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;
   std::string body;
-  for (const Expression& node : nodes_of(values, is_leaf)) {
+  for (const Expression& node : nodes_of(values, is_ready)) {
     const std::string own = fmt::format("x{}", names.size());
-    if (is_leaf(node)) {
+    if (is_ready(node)) {
       compute_all(std::span(&node, 1), scope);
       parameters.push_back(fmt::format("{} {}", type_code(node), own));
       arguments.push_back(scope.at(node.id()).code);
@@ -175,13 +188,17 @@ std::vector<std::string> VectorCode::out_of_line(std::string_view name, const Ex
 std::string VectorCode::assign(std::string_view name, const std::vector<Assignment>& assignments) {
   Expressions values;
   for (const Assignment& assignment : assignments) values.push_back(assignment.value);
+  const std::unordered_set<uint64_t> shared = shared_integers(values);
+  const auto is_ready = [&](const Expression& node) {
+    return is_leaf(node) || (shared.contains(node.id()) && !node.operands().empty());
+  };
   double instructions = 0;
-  for (const Expression& node : nodes_of(values, is_leaf)) instructions += instruction_count(node);
+  for (const Expression& node : nodes_of(values, is_ready)) instructions += instruction_count(node);
 
   Scope scope = given_;
   std::vector<std::string> codes;
   if (instructions > kMostInlineInstructions) {
-    codes = out_of_line(name, values, scope);
+    codes = out_of_line(name, values, is_ready, scope);
   } else {
     compute_all(values, scope);
     for (const Expression& value : values) codes.push_back(scope.at(value.id()).code);

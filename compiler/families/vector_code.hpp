@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "compiler/families/sweep.hpp"
@@ -47,7 +48,9 @@ class VectorCode {
   std::string read_statement(const Access& read, const std::vector<std::string>& indices,
                              std::string_view lane, int64_t count, std::string_view to);
   void compute_all(std::span<const Expression> values, Scope& scope);
-  std::vector<std::string> out_of_line(std::string_view name, const Expressions& values, Scope& scope);
+  std::vector<std::string> out_of_line(std::string_view name, const Expressions& values,
+                                       const std::function<bool(const Expression&)>& is_ready, Scope& scope);
+  std::unordered_set<uint64_t> shared_integers(const Expressions& values) const;
   std::string value_of(const Affine& affine, std::string_view lane);
 
   KernelWriter& writer_;
