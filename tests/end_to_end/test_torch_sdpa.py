@@ -105,6 +105,24 @@ def test_a_bias_with_fewer_queries_than_keys(device):
     assert not kernmill.torch.report().pytorch
 
 
+def mask_of_queries(attend, q, k, v, _):
+    """As Transformers makes it where nothing is padded."""
+    positions = torch.arange(LENGTH, device=q.device)
+    return attend(q, k, v, (positions >= 0)[:, None].expand(BATCH, 1, LENGTH, LENGTH))
+
+
+def bias_with_heads_last(attend, q, k, v, bias):
+    return attend(q, k, v, attn_mask=bias.permute(2, 0, 1)[None])
+
+
+@pytest.mark.parametrize(("model", "kept"), [(mask_of_queries, set()), (bias_with_heads_last, {"bias"})])
+def test_a_mask_that_is_not_dense_along_the_keys(device, asked, model, kept):
+    qkv = operands(device, requires_grad=True)
+    assert_trains_alike(model, *qkv, torch.randn(LENGTH, LENGTH, HEADS).to(qkv[0]))
+    assert not kernmill.torch.report().pytorch
+    assert [node["inputs"].keys() & {"mask", "bias"} for node in asked] == [kept, kept]
+
+
 def test_pytorch_runs_the_same_operators_without_a_daemon(no_daemon):
     assert_trains_alike(like_llama, *llama_inputs("cpu"))
 

@@ -21,6 +21,7 @@ from torch._guards import TracingContext
 
 from kernmill._errors import ArgumentError
 from kernmill._runner import Options, checked_tag
+from kernmill.torch._attention import keep_attention_whole
 from kernmill.torch._compiler import CompiledGraph
 from kernmill.torch._daemon import current_daemon
 from kernmill.torch._decompositions import decompositions
@@ -61,6 +62,7 @@ def backend(
         return compiled
 
     keep_resizes_whole(graph)
+    keep_attention_whole(graph)
     is_training = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(inputs))
     trace = aot_autograd(
         fw_compiler=compile_graph,

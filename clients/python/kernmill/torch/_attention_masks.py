@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernmill.torch._attention_operators import causal_mask
 from kernmill.torch._nodes import Node, add_traced, example_of, is_item, is_operator, is_tensor, name_of
-from kernmill.torch._sizes import is_same_shape, symbols_in
+from kernmill.torch._sizes import hint, is_same_shape, symbols_in
 
 _MAX_EVALUATED = 1 << 28  # Elements of a constant.
 # The least float16. PyTorch adds it in place of -inf when it turns a mask into cuDNN's bias.
@@ -109,12 +109,18 @@ def _unpadded(node: Node) -> Node:
         name, source = name_of(node), next(iter(node.args), node)
         if name == "slice" and name_of(source) == "constant_pad_nd" and _undoes(node, source):
             node = source.args[0]
-        elif name in ("expand", "alias", "detach", "clone") or (
-            name in ("slice", "_to_copy") and _is_like(node, source)
+        elif (
+            name in ("expand", "alias", "detach")
+            or (name == "clone" and not _is_strided_along_keys(source))
+            or (name in ("slice", "_to_copy") and _is_like(node, source))
         ):
             node = source
         else:
             return node
+
+
+def _is_strided_along_keys(node: Node) -> bool:
+    return any(hint(step) > 1 for step in example_of(node).stride()[-1:])
 
 
 def _is_like(node: Node, source: Node) -> bool:
