@@ -219,14 +219,22 @@ class Solvers {
         if (std::holds_alternative<TensorMap>(argument)) candidate.required.emplace(kTensorMapFeature);
       }
     }
+    std::set<std::string_view> written;
+    for (const Graph::Output& output : graph_->outputs()) written.insert(output.tensor.name);
+    std::set<std::string_view> updated;
     std::vector<Buffer> buffers;
     for (const Node& node : graph_->nodes()) {
       const auto* input = std::get_if<primitive::Input>(&node.op);
-      if (input != nullptr && used.contains(input->tensor.name))
+      if (input == nullptr) continue;
+      if (written.contains(input->tensor.name)) {
+        updated.insert(input->tensor.name);
+      } else if (used.contains(input->tensor.name)) {
         buffers.push_back(Buffer::of(input->tensor, Role::input));
+      }
     }
     for (const Graph::Output& output : graph_->outputs())
-      buffers.push_back(Buffer::of(output.tensor, Role::output));
+      buffers.push_back(
+          Buffer::of(output.tensor, updated.contains(output.tensor.name) ? Role::inout : Role::output));
     candidate.buffers.insert(candidate.buffers.begin(), buffers.begin(), buffers.end());
   }
 

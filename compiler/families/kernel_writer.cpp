@@ -74,14 +74,16 @@ void KernelWriter::require(std::string_view file) {
 
 std::string KernelWriter::buffer(const Memory& memory, bool written) {
   extend_reach(memory.elements);
-  for (const Parameter& parameter : parameters_) {
+  std::string type = fmt::format("GLOBAL {}{}*", written ? "" : "const ", storage_type(memory.dtype));
+  for (Parameter& parameter : parameters_) {
     const auto* known = std::get_if<BufferRef>(&parameter.argument);
-    if (known != nullptr && known->name == memory.buffer) return "args." + parameter.name;
+    if (known == nullptr || known->name != memory.buffer) continue;
+    if (written) parameter.type = type;
+    return "args." + parameter.name;
   }
-  parameters_.push_back(
-      {.type = fmt::format("GLOBAL {}{}*", written ? "" : "const ", storage_type(memory.dtype)),
-       .name = fmt::format("{}{}", written ? "output" : "input", parameters_.size()),
-       .argument = BufferRef{memory.buffer}});
+  parameters_.push_back({.type = std::move(type),
+                         .name = fmt::format("{}{}", written ? "output" : "input", parameters_.size()),
+                         .argument = BufferRef{memory.buffer}});
   return "args." + parameters_.back().name;
 }
 

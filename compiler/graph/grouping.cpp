@@ -59,9 +59,10 @@ class Grouping {
   /// Such a cluster has no kernel. It stands between a concatenation's pieces and its readers.
   bool is_assembled(const Cluster& cluster) const { return storage_of(cluster.members.front()).is_assembled; }
 
+  /// Unless it is that input's only reader, and so need wait for no other.
   std::optional<ValueId> input_updated_by(size_t position) const {
     const std::optional<size_t> output = storage_of(position).output;
-    return output ? model_.input_updated_by(*output) : std::nullopt;
+    return output && !storage_of(position).in_place ? model_.input_updated_by(*output) : std::nullopt;
   }
 
   /// By how many reductions and heavy operations lie before each. So a product comes after the small values

@@ -24,7 +24,18 @@ std::vector<bool> values_at_risk(const Model& model) {
 void attach_outputs(Model& model) {
   OperatorGraph& graph = model.graph;
   const std::vector<bool> at_risk = values_at_risk(model);
+  const std::vector<size_t> uses = count_uses(graph);
+  std::vector<size_t> others;
   for (size_t output = 0; output < graph.outputs.size(); ++output) {
+    const auto& [tensor, value] = graph.outputs[output];
+    if (scatters_in_place(graph, graph.outputs[output], uses)) {
+      model.storage[value] = {
+          .strides = tensor.strides, .alignment = tensor.alignment, .output = output, .in_place = true};
+    } else {
+      others.push_back(output);
+    }
+  }
+  for (const size_t output : others) {
     auto& [tensor, value] = graph.outputs[output];
     const bool updates = model.input_updated_by(output).has_value();
     // An update is a copy that runs last, so it cannot read what another overwrites.

@@ -16,6 +16,7 @@ struct Storage {
   bool recomputed = false;
   bool constant = false;         ///< The same in every call. A computed one is so only if it can be prepared.
   std::optional<size_t> output;  ///< The output whose memory it is written to.
+  bool in_place = false;         ///< That is the input which its own kernel, a scatter, reads.
   /// A piece lies in the concatenation that reads it, so many elements from its start.
   std::optional<ValueId> whole;
   int64_t offset = 0;

@@ -73,4 +73,14 @@ std::vector<size_t> count_uses(const OperatorGraph& graph) {
   return uses;
 }
 
+bool scatters_in_place(const OperatorGraph& graph, const OperatorGraph::Output& output,
+                       std::span<const size_t> uses) {
+  const OperatorGraph::Value& result = graph.values[output.value];
+  if (!result.producer || result.dtype != output.tensor.dtype) return false;
+  const Operation& operation = graph.operations[*result.producer];
+  if (!is_one_of(operation.op, {"scatter", "scatter_add"})) return false;
+  const ValueId x = operation.inputs.at("x");
+  return x < graph.inputs.size() && graph.inputs[x].tensor.name == output.tensor.name && uses[x] == 1;
+}
+
 }  // namespace kernmill::compiler::graph

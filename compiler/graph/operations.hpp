@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,5 +42,9 @@ int64_t elements_of(const OperatorGraph::Value& value);
 int64_t bytes_of(const OperatorGraph::Value& value);
 /// For each value, how many inputs of operations and outputs refer to it.
 std::vector<size_t> count_uses(const OperatorGraph& graph);
+/// Whether the output is a scatter into the input of its own name, which nothing else reads. `uses` are those
+/// of count_uses(). No other kernel writes what it reads.
+bool scatters_in_place(const OperatorGraph& graph, const OperatorGraph::Output& output,
+                       std::span<const size_t> uses);
 
 }  // namespace kernmill::compiler::graph

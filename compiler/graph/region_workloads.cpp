@@ -21,11 +21,12 @@ bool is_within_limits(const Workload& workload) {
       graph.outputs.size() > kMaxInputs) {
     return false;
   }
-  // A kernel's buffers never overlap, and it writes no input.
-  return std::ranges::none_of(graph.inputs, &OperatorGraph::Input::donated) &&
-         std::ranges::none_of(workload.outputs(), [&](const TensorDesc& output) {
-           return workload.input(output.name) != nullptr;
-         });
+  if (std::ranges::any_of(graph.inputs, &OperatorGraph::Input::donated)) return false;
+  if (graph.outputs.size() == 1 && scatters_in_place(graph, graph.outputs.front(), count_uses(graph)))
+    return true;
+  // A kernel's buffers never overlap, and no other writes an input.
+  return std::ranges::none_of(
+      workload.outputs(), [&](const TensorDesc& output) { return workload.input(output.name) != nullptr; });
 }
 
 /// Any other would compute an operand again for each row or column of the result.
@@ -43,6 +44,36 @@ bool has_plain_products(const Graph& graph, const Region& region) {
   return std::ranges::all_of(graph.nodes(), [&](const Node& node) {
     return !live[node.value.node] || !std::holds_alternative<primitive::Matmul>(node.op) ||
            (region.reductions.size() == 1 && std::ranges::all_of(node.operands, is_input));
+  });
+}
+
+/// The one region of a workload that is one kernel.
+std::optional<Region> only_region(const Workload& workload) {
+  if (!is_within_limits(workload)) return std::nullopt;
+  try {
+    const std::shared_ptr<const Graph> graph = workload.graph_with(Variation::batch);
+    std::vector<Fused> regions = fuse(*graph);
+    if (regions.size() != 1 || !has_plain_products(*graph, regions.front().region)) return std::nullopt;
+    return std::move(regions.front().region);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_workload) throw;
+    return std::nullopt;
+  }
+}
+
+/// A reduction's threads follow what it reads, so each element of a transposed copy would be a store of its
+/// own.
+bool transposes_while_reducing(const Region& region) {
+  constexpr int64_t kFewPoints = 1 << 18;
+  const Access* read = region.largest_read(region.terms());
+  if (read == nullptr || (region.rows() * region.row_length()).high() < kFewPoints) return false;
+  const auto is_unit = [](const Size& step) { return step.is(1); };
+  const auto fastest = std::ranges::find_if(read->address.steps, is_unit);
+  if (fastest == read->address.steps.end()) return false;
+  const auto loop = static_cast<size_t>(fastest - read->address.steps.begin());
+  return std::ranges::any_of(region.writes, [&](const Region::Write& write) {
+    const int64_t bytes = write.access.address.step(loop).high() * write.access.memory.element_bytes();
+    return !write.per_row && bytes > kFullAlignment && !uses_reduction(write.value);
   });
 }
 
@@ -65,6 +96,13 @@ class Writer {
   }
 
   void add_output(ValueId value) {
+    if (model_.storage[value].in_place) {
+      const Operation& scatter = model_.graph.operations[model_.graph.values[value].producer.value()];
+      const std::string name = references_.at(scatter.inputs.at("x"));
+      json_["outputs"][name] = references_.at(value);
+      values[name] = value;
+      return;
+    }
     TensorView tensor = view_of(value);
     tensor.constant = false;
     const std::string name = fmt::format("out{}", json_["outputs"].size());
@@ -115,17 +153,7 @@ class Writer {
 
 }  // namespace
 
-bool is_one_kernel(const Workload& workload) {
-  if (!is_within_limits(workload)) return false;
-  try {
-    const std::shared_ptr<const Graph> graph = workload.graph_with(Variation::batch);
-    const std::vector<Fused> regions = fuse(*graph);
-    return regions.size() == 1 && has_plain_products(*graph, regions.front().region);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_workload) throw;
-    return false;
-  }
-}
+bool is_one_kernel(const Workload& workload) { return only_region(workload).has_value(); }
 
 RegionWorkload RegionWorkloads::of(std::span<const size_t> operations, std::vector<ValueId> outputs,
                                    std::span<const ValueId> stored) {
@@ -137,10 +165,13 @@ RegionWorkload RegionWorkloads::of(std::span<const size_t> operations, std::vect
   for (const ValueId output : outputs) writer.add_output(output);
 
   const Json json = writer.finish();
-  const auto [tried, is_new] = tried_.try_emplace(dump_json(json));
+  const bool may_part = operations.size() > 1;
+  const auto [tried, is_new] = tried_.try_emplace((may_part ? "several" : "one") + dump_json(json));
   if (is_new) {
     Workload workload = Workload::parse(json);
-    if (is_one_kernel(workload)) tried->second = std::make_shared<const Workload>(std::move(workload));
+    const std::optional<Region> region = only_region(workload);
+    if (region && !(may_part && transposes_while_reducing(*region)))
+      tried->second = std::make_shared<const Workload>(std::move(workload));
   }
   return {tried->second, std::move(writer.values)};
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <stdexcept>
 #include <unordered_map>
+#include <unordered_set>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -84,6 +85,7 @@ class Verifier {
   void run() {
     check_regions();
     check_launches();
+    list_results();
     for (const Call& call : plan_.calls) {
       try {
         run_call(call);
@@ -141,6 +143,15 @@ class Verifier {
             "the launches are not those of the regions");
   }
 
+  void list_results() {
+    for (const Call& call : plan_.calls) {
+      for (const Buffer& own : plan_.regions[call.region].buffers) {
+        const auto binding = call.buffers.find(own.tensor.name);
+        if (own.role != Role::input && binding != call.buffers.end()) results_.insert(binding->second.value);
+      }
+    }
+  }
+
   const Buffer& buffer_named(const std::string& name) const {
     const auto found = buffers_.find(name);
     require(found != buffers_.end(), "names {}, which is no buffer", quote(name));
@@ -179,6 +190,8 @@ class Verifier {
       declared = &known->second;
     }
     for (const Extent& extent : extents) {
+      // The value that an update in place binds is the new one. It reads the caller's.
+      if (extent.own->role == Role::inout) read_input(extent, call.once);
       if (extent.own->role != Role::input) continue;
       const Json::json_pointer flag = Json::json_pointer() / extent.own->tensor.name / "constant";
       read(extent, call.once, declared != nullptr && declared->contains(flag));
@@ -195,17 +208,23 @@ class Verifier {
     }
   }
 
+  void read_input(const Extent& extent, bool once) const {
+    const Buffer& root = *extent.root;
+    const std::string name = quote(root.tensor.name);
+    require(root.role == Role::input || root.role == Role::inout, "reads {} before it is written", name);
+    require(!contents_.contains(&root), "reads the input {} after it has been overwritten", name);
+    require(is_alike(extent.own->tensor, root.tensor), "takes the input {} for another tensor", name);
+    require(!once || is_constant_input(root), "reads {} only once, but that is not constant", name);
+  }
+
   /// `is_prepared` if the region has a launch that reads it only once.
   void read(const Extent& extent, bool once, bool is_prepared) {
     const Buffer& root = *extent.root;
     const std::string name = quote(root.tensor.name);
     const auto value = values_.find(extent.value);
     if (value == values_.end()) {
-      require(root.role == Role::input || root.role == Role::inout, "reads {} before it is written", name);
-      require(!contents_.contains(&root), "reads the input {} after it has been overwritten", name);
-      require(is_alike(extent.own->tensor, root.tensor), "takes the input {} for another tensor", name);
-      require(!(once || is_prepared) || is_constant_input(root),
-              "reads {} only once, but that is not constant", name);
+      require(!results_.contains(extent.value), "reads {} before it is written", name);
+      read_input(extent, once || is_prepared);
       return;
     }
     require(!value->second.is_lost, "reads {} after it has been overwritten", name);
@@ -249,7 +268,8 @@ class Verifier {
       require(contents != contents_.end(), "the output {} is never written", quote(name));
       const Extent& last = contents->second.begin()->second;
       const Value& value = values_.at(last.value);
-      require(contents->second.size() == 1 && last.own->role == Role::output && value.writes.size() == 1 &&
+      const bool is_result = last.own->role == Role::output || last.own->role == Role::inout;
+      require(contents->second.size() == 1 && is_result && value.writes.size() == 1 &&
                   is_alike(last.own->tensor, buffer.tensor),
               "the output {} is not written as it is described", quote(name));
     }
@@ -259,6 +279,7 @@ class Verifier {
   Json workload_;
   std::unordered_map<std::string_view, const Buffer*> buffers_;
   std::unordered_map<size_t, Json> inputs_;  ///< Of the regions' workloads.
+  std::unordered_set<int64_t> results_;      ///< The values that some call writes. Others are the caller's.
   std::unordered_map<int64_t, Value> values_;
   /// Of each buffer that has been written: the writes that still stand, by their first byte.
   std::unordered_map<const Buffer*, std::multimap<int64_t, Extent>> contents_;

@@ -4,28 +4,16 @@
 // With KEYS, it finds those updates in its line of keys, which are sorted by their target and then by their
 // column; STARTS spares it the search. Without, it looks at every update of the line.
 //
-// Given: ROWS, LENGTH, VECTOR, KIND, WHOLES, TARGETS and COLUMN_BITS; target_of(), and line_of() or key_of();
-// compute() for a vector of terms; finish(); and what team.cl names.
+// Given: ROWS, LENGTH, TARGETS and COLUMN_BITS; target_of(), and line_of() or key_of(); and what
+// scatter_terms.cl and team.cl name.
 
 #include "search.cl"
 #include "team.cl"
-#include "value.cl"
+
+#include "scatter_terms.cl"
 
 // The updates whose loads are under way together, where one target has many, as a common token does.
 #define BATCH 4
-
-INLINE void add_terms(const Value* terms, Value* totals, Value* lost) {
-  FOR(i, VECTOR) {
-    if (KIND == SUM) TYPED(add_compensated)(totals + i, lost + i, terms[i]);
-    if (KIND != SUM) totals[i] = TYPED(combine)(KIND, totals[i], terms[i]);
-  }
-}
-
-INLINE void add_update(Args args, index_t row, index_t column, Value* totals, Value* lost) {
-  Value terms[VECTOR];
-  compute(args, row, column, terms);
-  add_terms(terms, totals, lost);
-}
 
 INLINE index_t column_of(int64 key) { return key & ((1 << COLUMN_BITS) - 1); }
 
@@ -67,9 +55,5 @@ KERNEL void scatter_kernel(PARAMETERS) {
   }
   TYPED(team_combine)(KIND, totals, VECTOR, exchange);
   if (own >= ROWS || LANE > 0) return;
-#if WHOLES
-  finish(args, row, 0, totals);
-#else
-  finish(args, row, totals);
-#endif
+  finish_totals(args, row, totals);
 }

@@ -11,6 +11,13 @@
 namespace kernmill::compiler {
 namespace {
 
+bool updates_an_input(const Graph& graph) {
+  return graph.outputs().size() == 1 && std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+           const auto* input = std::get_if<primitive::Input>(&node.op);
+           return input != nullptr && input->tensor.name == graph.outputs().front().tensor.name;
+         });
+}
+
 /// A value's distance from its own mean, which is NaN for an infinity or a NaN.
 Expression zero_if_finite(const Expression& value) { return call(Op::subtract, value, value); }
 
@@ -248,15 +255,17 @@ Expression RegionBuilder::lower(const primitive::Scatter& op, const Node& node, 
   Expression nothing = is_sum ? Expression(0).as(node.value.type()) : lowest;
   const Size& count = graph_->node(node.operands[0]).value.shape[op.axis];
   if (count == 0) return nothing;
-  if (!count.is(1)) claim_alone("a scatter");
+  // One update needs no reduction, unless a kernel is to find its target and leave all else as it is.
+  const bool selects = !count.is(1) || updates_an_input(*graph_);
+  if (selects) claim_alone("a scatter");
 
   Expressions at = point;
   const size_t first = region_.extents.size();
   at[op.axis] = new_axis(count);
-  if (!count.is(1)) region_.reduced = loops_in(~uint64_t{0} << first);
+  if (selects) region_.reduced = loops_in(~uint64_t{0} << first);
   const Expression key = load(node.operands[0], at);
   const Expression term = load(node.operands[1], at).as(node.value.type());
-  if (count.is(1)) return where(call(Op::equal, key, point[op.axis]), term, nothing);
+  if (!selects) return where(call(Op::equal, key, point[op.axis]), term, nothing);
   return reduce({is_sum ? Kind::sum : Kind::max, term,
                  Reduction::Selection{key, point[op.axis], node.value.shape[op.axis]}});
 }

@@ -56,6 +56,34 @@ def test_quantised_weights_are_unpacked_by_the_product(device):
     assert not kernmill.torch.report().pytorch
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_step_writes_only_its_own_keys_into_a_large_cache(device, dynamic):
+    def step(cache, keys, positions):
+        cache[:, :, positions] = keys * 2
+        return cache.sum(2)
+
+    ours, cache = compiled(step, dynamic=dynamic), torch.randn(4, 8, 1024, 32, device=device)
+    expected = cache.clone()
+    for positions in [7], [-1], [1000, 0, 3], [5, 9]:
+        inputs = torch.randn(4, 8, len(positions), 32, device=device), torch.tensor(positions, device=device)
+        assert_same(ours(cache, *inputs), step(expected, *inputs))
+        assert torch.equal(cache, expected)
+    assert not kernmill.torch.report().pytorch
+    assert "slice_scatter" not in kernmill.torch.report().kernmill
+
+
+def test_shifted_windows_and_numbers_assigned_to_slices(device):
+    def shift(x):
+        regions = x.new_zeros(14, 14)
+        regions[:7, :7], regions[7:, 11:] = 1, 2
+        windows = x.view(2, 2, 2, 7, 7, 16).transpose(2, 3).reshape(2, 14, 14, 16)
+        return functional.layer_norm(windows.roll((3, -17), (1, 2)) * regions[..., None].exp(), [16])
+
+    x = torch.randn(392, 16, device=device)
+    assert_same(compiled(shift)(x), shift(x))
+    assert not kernmill.torch.report().pytorch
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

@@ -294,18 +294,48 @@ def test_updates_wait_for_the_readers_of_the_old_value():
     assert left_to_pytorch() == {"sort"}
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_a_cache_of_keys_is_updated_in_place(asked, monkeypatch, is_large):
+def attend_to_cache(write):
     def step(cache, key, position):
-        cache[:, :, position] = key * 2
+        write(cache, key * 2, position)
         return functional.scaled_dot_product_attention(key, cache, cache)
 
+    return step
+
+
+def assign(cache, key, position):
+    cache[:, :, position] = key
+
+
+CACHE_WRITES = {
+    "assignment": assign,
+    "index_copy": lambda cache, key, position: cache.index_copy_(2, position % 9, key),
+    "index_add": lambda cache, key, position: cache.index_add_(2, position % 9, key),
+}
+
+
+@pytest.mark.parametrize("write", CACHE_WRITES.values(), ids=CACHE_WRITES)
+@pytest.mark.parametrize("positions", [[5], [-1, 0, 3]], ids=["one", "three"])
+def test_a_cache_of_keys_is_updated_in_place(asked, monkeypatch, write, positions):
+    monkeypatch.setattr(_prepare, "_LARGE_BYTES", 0)
+    key = torch.randn(2, 2, len(positions), 4)
+    check(attend_to_cache(write), torch.randn(2, 2, 9, 4), key, torch.tensor(positions))
+    [workload] = asked
+    [updated] = workload["outputs"].keys() - {"y0"}
+    scatter = workload["nodes"][workload["outputs"][updated]["value"]]
+    assert scatter["op"].startswith("scatter")
+    assert scatter["inputs"]["x"] == updated
+    assert not left_to_pytorch()
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_cache_with_a_position_for_each_sequence(asked, monkeypatch, is_large):
+    def write(cache, key, position):
+        cache[torch.arange(2), :, position] = key[:, :, 0]
+
     monkeypatch.setattr(_prepare, "_LARGE_BYTES", 0 if is_large else 1 << 20)
-    check(step, torch.randn(1, 2, 9, 4), torch.randn(1, 2, 1, 4), torch.tensor([5]))
+    check(attend_to_cache(write), torch.randn(2, 2, 9, 4), torch.randn(2, 2, 1, 4), torch.tensor([5, 2]))
     # PyTorch writes into a large cache between two plans. No plan gives a copy of the cache.
-    assert [list(workload["outputs"]) for workload in asked] == (
-        [["y0"], ["y0"]] if is_large else [["y0", "x1"]]
-    )
+    assert [len(workload["outputs"]) for workload in asked] == ([2, 1] if is_large else [2])
     assert ("index_put_" in left_to_pytorch()) == is_large
 
 

@@ -176,6 +176,13 @@ Workload RandomWorkloads::indexing() {
         json["pads"].push_back(Shape{one_of({-1, 0, 1, 8}), one_of({0, 0, 3, 8})});
     }
     if (op != "resize" && op != "pad") json["axis"] = axis;
+    if (!op.starts_with("scatter") || coin()) return;
+    // The same in place.
+    const Json operands{{"x", "x"}, {"index", "index"}, {"src", "src"}};
+    json["nodes"] = {node(op, operands, {{"axis", axis}, {"dtype", json.value("dtype", "float32")}})};
+    json.update({{"op", "graph"}, {"outputs", only_x(0)}});
+    json["inputs"]["index"] = {{"shape", other}, {"dtype", "int64"}};
+    json.erase("axis");
   });
 }
 

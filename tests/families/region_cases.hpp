@@ -75,6 +75,7 @@ inline std::vector<KernelCase> region_cases() {
   const auto scan = [](int64_t splits) {
     return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
   };
+  const Config in_place{{"family", "scatter_in_place"}, {"threads", 64}};
   const auto scatter = [](int64_t ways, int64_t starts, int64_t lanes = 1) {
     return Config{
         {"family", "scatter"}, {"threads", 64}, {"lanes", lanes}, {"merge_ways", ways}, {"starts", starts}};
@@ -141,6 +142,24 @@ inline std::vector<KernelCase> region_cases() {
        scatter(8, 0)},
       {"gradient_of_few_rows", R"({"op": "embedding_grad", "inputs": {"w": [2, 24], "index": [150]}})",
        scatter(8, 1, 4)},
+      {"scatter_in_place",
+       R"({"op": "graph", "dtype": "float16", "inputs": {"cache": [3, 40, 16], "at": {"shape": [1, 1], "dtype": "int64"}, "key": [3, 1, 16]},
+           "nodes": [{"op": "broadcast", "inputs": {"x": "at"}, "shape": [3, 1, 16]},
+                     {"op": "scatter", "inputs": {"x": "cache", "index": 0, "src": "key"}, "axis": 1, "dtype": "float16"}],
+           "outputs": {"cache": 1}})",
+       in_place},
+      {"repeats_in_place",
+       R"({"op": "graph", "inputs": {"x": {"shape": [5, 7, 3], "strides": [1, 15, 5]}, "index": {"shape": [5, 9, 3], "dtype": "int32"}, "src": [5, 9, 3]},
+           "nodes": [{"op": "scatter", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
+       in_place},
+      {"scatter_add_in_place",
+       R"({"op": "graph", "inputs": {"x": [3, 7], "index": {"shape": [3, 9], "dtype": "int64"}, "src": [3, 9]},
+           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
+       in_place},
+      {"sorted_in_place",
+       R"({"op": "graph", "inputs": {"x": [7, 3], "index": {"shape": [21, 3], "dtype": "int64"}, "src": [21, 3]},
+           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}}], "outputs": {"x": 0}})",
+       scatter(8, 0)},
       {"unsorted_teams", R"({"op": "scatter", "inputs": {"x": [3, 5], "index": [70, 5], "src": [70, 5]}})",
        scatter(1, 0, 16)},
       {"batch_norm_in_passes",

@@ -110,6 +110,18 @@ struct Element {
     return op.reverse ? std::reduce(own, terms.end()) : std::reduce(terms.begin(), own + 1);
   }
 
+  double operator()(const primitive::Scatter& op) const {
+    const bool is_sum = op.kind == primitive::Scatter::Kind::sum;
+    const std::vector<double> targets = operand(0).row(point, {op.axis});
+    const std::vector<double> updates = operand(1).row(point, {op.axis});
+    double result = is_sum ? 0 : -0x1p62;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (static_cast<int64_t>(targets[i]) == point[op.axis])
+        result = is_sum ? result + updates[i] : std::max(result, updates[i]);
+    }
+    return result;
+  }
+
   double operator()(const primitive::Softmax& op) const {
     double sum = 0;
     for (const double term : operand(0).row(point, {op.axis})) sum += std::exp(term - operand(0).at(point));

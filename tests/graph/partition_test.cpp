@@ -252,6 +252,20 @@ TEST(Partition, GivesANormsGradientOneKernelForItsRowsAndOneForItsColumns) {
   EXPECT_EQ(std::ranges::count(parts.tensors, Role::scratch, &Partition::Tensor::role), 0);
 }
 
+TEST(Partition, SumsBesideACopyUnlessThatTransposes) {
+  const auto calls = [](const Shape& strides) {
+    Builder graph;
+    const Json x = graph.input("x", {{"shape", {1024, 512}}, {"strides", strides}});
+    const Json y = graph.map("a * 2", {{"a", x}});
+    return cut(graph.finish({{"y", y},
+                             {"mean", graph.mean(x, {0})},
+                             {"other", graph.linear(graph.input("z", {4, 8}), 8, 8)}}))
+        .calls.size();
+  };
+  EXPECT_EQ(calls({512, 1}), 2);
+  EXPECT_EQ(calls({1, 1024}), 3);
+}
+
 TEST(Partition, ComputesWhatFollowsFromWeightsOnceIfTheLauncherCanKeepIt) {
   Builder graph;
   const Json w = graph.map("a * b", {{"a", graph.weight({32, 16})}, {"b", graph.weight({16})}});
@@ -275,6 +289,23 @@ TEST(Partition, UpdatesAnInputInPlaceAndKeepsValuesInOneThatIsDonated) {
   EXPECT_EQ(buffer_of(plan, "state").role, Role::inout);
   EXPECT_EQ(buffer_of(plan, "x").role, Role::inout);
   EXPECT_EQ(plan.scratch_bytes(), 4 * 32 * 4);
+}
+
+TEST(Partition, ScattersIntoAnInputWithNoCopyUnlessItsOldValuesAreRead) {
+  const auto plan_of = [](bool reads_old) {
+    Builder graph;
+    const Json cache = graph.input("cache", {4, 512, 32});
+    const Json index = graph.input("index", {{"shape", {4, 1, 32}}, {"dtype", "int64"}});
+    const Json updated = graph.node(
+        "scatter", {{"x", cache}, {"index", index}, {"src", graph.input("key", {4, 1, 32})}}, {{"axis", 1}});
+    return pretend_plan(
+        graph.finish({{"cache", updated}, {"y", graph.mean(reads_old ? cache : updated, {1})}}), hopper());
+  };
+  const Plan in_place = plan_of(false);
+  EXPECT_THAT(in_place.launches, testing::SizeIs(2));
+  EXPECT_EQ(buffer_of(in_place.regions.at(in_place.calls.front().region), "in2").role, Role::inout);
+  EXPECT_EQ(in_place.scratch_bytes(), 0);
+  EXPECT_EQ(plan_of(true).scratch_bytes(), 4 * 512 * 32 * 4);
 }
 
 TEST(Partition, GivesSmallUpdatesThatAreAlikeOneLaunch) {

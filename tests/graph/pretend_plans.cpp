@@ -17,11 +17,12 @@ std::vector<Artifact> pretend_plans(const Partition& partition, bool scratch) {
     const std::vector<bool> live = region.graph().live_nodes();
     for (const Node& node : region.graph().nodes()) {
       const auto* input = std::get_if<primitive::Input>(&node.op);
-      if (input != nullptr && live[node.value.node])
+      if (input != nullptr && live[node.value.node] && input->tensor.name != region.outputs().front().name)
         plan.buffers.push_back(Buffer::of(input->tensor, Role::input));
     }
     for (const Graph::Output& output : region.graph().outputs())
-      plan.buffers.push_back(Buffer::of(output.tensor, Role::output));
+      plan.buffers.push_back(Buffer::of(
+          output.tensor, region.input(output.tensor.name) != nullptr ? Role::inout : Role::output));
     for (int64_t i = 0; scratch && i < std::ssize(artifacts) % 3; ++i)
       plan.buffers.push_back(
           {{"partial" + std::to_string(i), DType::float32, {40 + 300 * i}}, Role::scratch});

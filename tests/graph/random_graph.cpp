@@ -106,6 +106,8 @@ class Generator {
     const int64_t kind = below(10);
     if (chance(16)) {
       add_like_steps(x);
+    } else if (chance(16) && !x.shape.empty()) {
+      add_cache(x);
     } else if (kind < 3 || x.shape.empty()) {
       add_pointwise(x);
     } else if (kind < 6) {
@@ -127,6 +129,21 @@ class Generator {
       const bool updates = chance(2) && !graph_["inputs"][name].value("donated", false);
       side_outputs_[updates ? name : "next_" + name] = values_.back().reference;
     }
+  }
+
+  /// Scatters into an input that the result replaces, as a decoder does. Later nodes may read either.
+  void add_cache(const Known& x) {
+    const int64_t axis = below(std::ssize(x.shape));
+    Sizes shape = x.shape;
+    shape[axis] = 2 + below(4);
+    const Known cache = input(shape, /*is_weight=*/false, "float32");
+    if (chance(3)) values_.push_back(cache);
+    if (!add({{"op", "elementwise"}, {"expr", "int64(a > 0.25) - 1"}}, {{"a", x}})) return;
+    if (!add({{"op", one_of({"scatter", "scatter_add"})}, {"axis", axis}},
+             {{"x", cache}, {"index", values_.back()}, {"src", x}}))
+      return;
+    const std::string name = cache.reference;
+    if (!graph_["inputs"][name].value("donated", false)) side_outputs_[name] = values_.back().reference;
   }
 
   void add_pointwise(const Known& x) {

@@ -77,8 +77,10 @@ class Simulation {
       if (buffer.role == Role::scratch)
         std::ranges::fill(bytes_of(buffer.tensor.name).first(buffer.tensor.bytes()), kSpoilt);
     }
-    for (const TensorDesc& output : region.outputs())
-      store(bytes_of(output.name), output, std::vector<double>(element_count(output.shape), 1));
+    for (const auto& [tensor, role, formulas, within, offset] : plan.buffers_at(sizes_)) {
+      if (role == Role::output)
+        store(bytes_of(tensor.name), tensor, std::vector<double>(element_count(tensor.shape), 1));
+    }
 
     Arrays inputs;
     for (const TensorDesc& input : region.used_inputs())

@@ -67,6 +67,26 @@ TEST(Verifier, FindsAReadBeforeItsWrite) {
               HasSubstr("otherwise than it was written"));
 }
 
+TEST(Verifier, FindsAScatterInPlaceThatComesTooLateOrTwice) {
+  Builder graph;
+  const Json updated =
+      graph.node("scatter", {{"x", graph.input("cache", {64, 8})},
+                             {"index", graph.input("at", {{"shape", {2, 8}}, {"dtype", "int64"}})},
+                             {"src", graph.input("keys", {2, 8})}});
+  const Plan right = pretend_plan(graph.finish({{"cache", updated}, {"y", graph.mean(updated, {0})}}),
+                                  compiler::test::hopper());
+  const auto flaw_with = [&](std::initializer_list<size_t> calls) {
+    Plan plan = right;
+    plan.calls.clear();
+    for (const size_t call : calls) plan.calls.push_back(right.calls.at(call));
+    relaunch(plan);
+    return find_flaw(plan).value_or("none");
+  };
+  EXPECT_EQ(flaw_with({0, 1}), "none");
+  EXPECT_THAT(flaw_with({0, 0, 1}), HasSubstr("after it has been overwritten"));
+  EXPECT_THAT(flaw_with({1, 0}), HasSubstr("before it is written"));
+}
+
 TEST(Verifier, FindsLiveValuesInTheSameBytes) {
   EXPECT_THAT(flaw_after([](Plan& plan) { written_by(plan, 4) = written_by(plan, 3); }),
               HasSubstr("in the same bytes"));

@@ -23,7 +23,7 @@ _ALWAYS = """
     log_sigmoid_backward log_sigmoid_forward logaddexp logaddexp2 logit logit_backward logsumexp mish
     mish_backward mse_loss mse_loss_backward nan_to_num nansum nll_loss2d_forward nll_loss_forward norm
     pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d_backward reflection_pad2d_backward
-    reflection_pad3d_backward roll rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
+    reflection_pad3d_backward rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward softplus_backward softshrink special_entr special_xlog1py stack std std_mean
     take threshold threshold_backward unsafe_split unsafe_split_with_sizes xlogy
     alias_copy expand_copy permute_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy

@@ -73,6 +73,13 @@ def aliases_of(node: Node) -> Iterator[Node]:
         waiting += [user for user in alias.users if is_view(user) and user.args[0] is alias]
 
 
+def is_overwritten(node: Node) -> bool:
+    """Whether it is an argument that the graph updates in place."""
+    return node.op == "placeholder" and any(
+        name_of(user) == "copy_" and user.args[0] is node for user in node.users
+    )
+
+
 def name_of(node: Node) -> str:
     """As in "convolution", for any overload."""
     if is_operator(node):

@@ -22,6 +22,9 @@ from kernmill.torch._sizes import Symbols
 
 # Each takes a tensor in the place of a scalar.
 _BINARY = ("add", "sub", "rsub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge")
+# `x[...] = 1` makes its number a tensor on the CPU, and gives it to one of these.
+_FILLS = ("fill", "masked_fill", "copy")
+_TRANSFERS = ("_to_copy", "index", "index_put")
 
 
 def device_of(graph: Any) -> Any:
@@ -43,11 +46,8 @@ def move_constructors(graph: Any, device: Any) -> None:
     def takes_either(user: Node, node: Node) -> bool:
         if not is_tensor(user) or example_of(user).device != device:
             return False
-        return (example_of(node).dim() == 0 and _is_pointwise(user)) or name_of(user) in (
-            "_to_copy",
-            "index",
-            "index_put",
-        )
+        takes_scalars = _is_pointwise(user) or name_of(user) in _FILLS
+        return (example_of(node).dim() == 0 and takes_scalars) or name_of(user) in _TRANSFERS
 
     def operands(node: Node) -> list[Node]:
         return [each for each in node.all_input_nodes if tensors_in(example_of(each))]

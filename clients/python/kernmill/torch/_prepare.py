@@ -41,6 +41,7 @@ def prepare(module: Any, device: Any, symbols: Symbols) -> None:
         if node.op == "call_function":
             _simplify(module, node)
     _gather_first(graph)
+    _skip_whole_slices(graph)
     graph.eliminate_dead_code()
     _update_large_inputs_in_place(graph)
     _seed_dropouts(graph, device)
@@ -124,14 +125,32 @@ def _gather_first(graph: Any) -> None:
                 node.replace_all_uses_with(found)
 
 
+def _skip_whole_slices(graph: Any) -> None:
+    """With dynamic shapes, each colon in `cache[:, :, at] = new` is a slice and a copy back."""
+
+    def is_whole(part: Node, whole: Node) -> bool:
+        a, b = example_of(part), example_of(whole)
+        return is_same_shape(a.shape, b.shape) and is_same_shape(a.stride(), b.stride())
+
+    for put in graph.find_nodes(op="call_function", target=aten.index_put.default):
+        while name_of(put.args[0]) == "slice" and is_whole(put.args[0], put.args[0].args[0]):
+            put.update_arg(0, put.args[0].args[0])
+    for back in graph.find_nodes(op="call_function", target=aten.slice_scatter.default):
+        put = back.args[1]
+        is_returned = any(user.op == "output" for alias in aliases_of(back) for user in alias.users)
+        if put.target is aten.index_put.default and is_whole(put, back) and not is_returned:
+            back.replace_all_uses_with(put)
+
+
 def _update_large_inputs_in_place(graph: Any) -> None:
-    """As a decoder does with its cache of keys. A plan would write all of it."""
+    """With indices along several axes, a plan scatters into a view of the input, and so writes all of it."""
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, put = copy.args[:2]
         if (
             target.op != "placeholder"
             or put.target is not aten.index_put.default
             or put.args[0] is not target
+            or _has_one_index(put)
         ):
             continue
         old, new = example_of(target), example_of(put)
@@ -145,6 +164,11 @@ def _update_large_inputs_in_place(graph: Any) -> None:
             put.target = index_put_
             put.meta[REASON] = "it changes a small part of a large input, which a plan would write whole"
             graph.erase_node(copy)
+
+
+def _has_one_index(put: Node) -> bool:
+    dtypes = [example_of(index).dtype for index in put.args[1] if index is not None]
+    return dtypes in ([torch.int64], [torch.int32])
 
 
 def _seed_dropouts(graph: Any, device: Any) -> None:

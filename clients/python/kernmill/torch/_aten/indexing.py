@@ -7,7 +7,7 @@ from typing import Any
 
 from kernmill.torch import _values as values
 from kernmill.torch._aten.registry import translates
-from kernmill.torch._nodes import Example, UnsupportedError
+from kernmill.torch._nodes import Example, UnsupportedError, is_overwritten
 from kernmill.torch._sizes import Shape, Size, is_same
 from kernmill.torch._values import Operand, Value, axis_of, elementwise, operation, reshape, take, transpose
 
@@ -121,6 +121,12 @@ def _index_put(out: Example, x: Value, indices: Indices, new: Value, accumulate:
     shape = (*x.shape[:axis], *flat.index.shape, *x.shape[axis + 1 :])
     new = values.broadcast(reshape(new, new.shape[max(new.rank - len(shape), 0) :]), shape)
     new, index = reshape(new, values.with_size(x.shape, axis, count)), reshape(flat.index, [count])
+    if flat.x.node and is_overwritten(flat.x.node):
+        # The daemon can then touch only what the indices name.
+        along = reshape(index, (count, *[1] * (x.rank - axis - 1)))
+        return _scatter(
+            "scatter_add" if accumulate else "scatter", x, axis, values.broadcast(along, new.shape), new
+        )
     if accumulate:
         return flat.restored(elementwise("x + sums", x.dtype, x=x, sums=_sums(x.shape, index, new, axis)))
     size = x.shape[axis]

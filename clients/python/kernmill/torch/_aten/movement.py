@@ -120,6 +120,19 @@ def _flip(out: Example, x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
+@translates("roll")
+def _roll(out: Example, x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
+    rolled = x if dims and x.rank else reshape(x, [math.prod(x.shape)])
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        axis = axis_of(dim, rolled.rank)
+        size = rolled.shape[axis]
+        sources = values.elementwise(
+            "mod(i - shift, size)", "int64", i=values.positions(size), shift=shift, size=size
+        )
+        rolled = values.take(rolled, sources, axis)
+    return reshape(rolled, x.shape)
+
+
 @translates("repeat")
 def _repeat(out: Example, x: Value, repeats: Sequence[Size]) -> Value:
     source: list[Size] = []
