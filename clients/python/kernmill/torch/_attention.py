@@ -36,8 +36,8 @@ _RESHAPES = ("view", "_unsafe_view", "reshape")
 
 
 def keep_attention_whole(module: Any) -> None:
-    """Takes Dynamo's graph. On a GPU, further tracing spells attention out in float32 if its mask is broadcast
-    or strided along the keys, as those of BERT and T5 are."""
+    """Takes Dynamo's graph. On a GPU, further tracing spells attention out in float32 if its mask is
+    broadcast or strided along the keys, as those of BERT and T5 are."""
     graph, function = module.graph, torch.nn.functional.scaled_dot_product_attention
     for node in graph.find_nodes(op="call_function", target=function):
         mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
