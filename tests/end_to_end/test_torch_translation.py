@@ -339,6 +339,15 @@ def test_a_cache_with_a_position_for_each_sequence(asked, monkeypatch, is_large)
     assert ("index_put_" in left_to_pytorch()) == is_large
 
 
+def test_a_copy_into_a_whole_slice_still_casts():
+    def replace(x, y, at, row):
+        return torch.slice_scatter(x, y.index_put((at,), row)) * 3
+
+    check(
+        replace, torch.zeros(2, 2).long(), torch.full((2, 2), 1.5), torch.tensor([1]), torch.full((1, 2), 2.5)
+    )
+
+
 def test_an_optimisers_step(asked):
     models = [nn.Linear(3, 2)]
     models.append(copy.deepcopy(models[0]))

@@ -130,7 +130,9 @@ def _skip_whole_slices(graph: Any) -> None:
 
     def is_whole(part: Node, whole: Node) -> bool:
         a, b = example_of(part), example_of(whole)
-        return is_same_shape(a.shape, b.shape) and is_same_shape(a.stride(), b.stride())
+        return (
+            a.dtype is b.dtype and is_same_shape(a.shape, b.shape) and is_same_shape(a.stride(), b.stride())
+        )
 
     for put in graph.find_nodes(op="call_function", target=aten.index_put.default):
         while name_of(put.args[0]) == "slice" and is_whole(put.args[0], put.args[0].args[0]):
