@@ -30,6 +30,17 @@ std::string layout_name(const std::string& pixels, bool channels_last) {
   return channels_last ? "n" + pixels + "c" : "nc" + pixels;
 }
 
+/// Makes a scatter a graph that updates its `x`. Other workloads stay as they are.
+void put_in_place(Json& json, bool wanted) {
+  const std::string op = json["op"];
+  if (!wanted || !op.starts_with("scatter")) return;
+  const Json operands{{"x", "x"}, {"index", "index"}, {"src", "src"}};
+  json["nodes"] = {node(op, operands, {{"axis", json["axis"]}, {"dtype", json.value("dtype", "float32")}})};
+  json.update({{"op", "graph"}, {"outputs", only_x(0)}});
+  json["inputs"]["index"] = {{"shape", json["inputs"]["index"]}, {"dtype", "int64"}};
+  json.erase("axis");
+}
+
 }  // namespace
 
 Workload RandomWorkloads::fused() {
@@ -176,13 +187,7 @@ Workload RandomWorkloads::indexing() {
         json["pads"].push_back(Shape{one_of({-1, 0, 1, 8}), one_of({0, 0, 3, 8})});
     }
     if (op != "resize" && op != "pad") json["axis"] = axis;
-    if (!op.starts_with("scatter") || coin()) return;
-    // The same in place.
-    const Json operands{{"x", "x"}, {"index", "index"}, {"src", "src"}};
-    json["nodes"] = {node(op, operands, {{"axis", axis}, {"dtype", json.value("dtype", "float32")}})};
-    json.update({{"op", "graph"}, {"outputs", only_x(0)}});
-    json["inputs"]["index"] = {{"shape", other}, {"dtype", "int64"}};
-    json.erase("axis");
+    put_in_place(json, coin());
   });
 }
 

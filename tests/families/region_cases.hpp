@@ -70,15 +70,48 @@ inline std::vector<KernelCase> language_model_cases() {
   };
 }
 
-/// Typed tensors, views and fused regions, for any GPU.
-inline std::vector<KernelCase> region_cases() {
-  const auto scan = [](int64_t splits) {
-    return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
-  };
+inline std::vector<KernelCase> scatter_cases() {
   const Config in_place{{"family", "scatter_in_place"}, {"threads", 64}};
   const auto scatter = [](int64_t ways, int64_t starts, int64_t lanes = 1) {
     return Config{
         {"family", "scatter"}, {"threads", 64}, {"lanes", lanes}, {"merge_ways", ways}, {"starts", starts}};
+  };
+  return {
+      {"embedding_gradient", R"({"op": "embedding_grad", "inputs": {"w": [9, 8], "index": [5, 9]}})",
+       scatter(4, 1)},
+      {"scatter", R"({"op": "scatter", "inputs": {"x": [3, 7], "index": [3, 9], "src": [3, 9]}, "axis": 1})",
+       scatter(1, 0)},
+      {"scatter_add", R"({"op": "scatter_add", "inputs": {"x": [7, 3], "index": [21, 3], "src": [21, 3]}})",
+       scatter(8, 0)},
+      {"gradient_of_few_rows", R"({"op": "embedding_grad", "inputs": {"w": [2, 24], "index": [150]}})",
+       scatter(8, 1, 4)},
+      {"scatter_in_place",
+       R"({"op": "graph", "dtype": "float16", "inputs": {"cache": [3, 40, 16], "at": {"shape": [1, 1], "dtype": "int64"}, "key": [3, 1, 16]},
+           "nodes": [{"op": "broadcast", "inputs": {"x": "at"}, "shape": [3, 1, 16]},
+                     {"op": "scatter", "inputs": {"x": "cache", "index": 0, "src": "key"}, "axis": 1, "dtype": "float16"}],
+           "outputs": {"cache": 1}})",
+       in_place},
+      {"repeats_in_place",
+       R"({"op": "graph", "inputs": {"x": {"shape": [5, 7, 3], "strides": [1, 15, 5]}, "index": {"shape": [5, 9, 3], "dtype": "int32"}, "src": [5, 9, 3]},
+           "nodes": [{"op": "scatter", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
+       in_place},
+      {"scatter_add_in_place",
+       R"({"op": "graph", "inputs": {"x": [3, 7], "index": {"shape": [3, 9], "dtype": "int64"}, "src": [3, 9]},
+           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
+       in_place},
+      {"sorted_in_place",
+       R"({"op": "graph", "inputs": {"x": [7, 3], "index": {"shape": [21, 3], "dtype": "int64"}, "src": [21, 3]},
+           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}}], "outputs": {"x": 0}})",
+       scatter(8, 0)},
+      {"unsorted_teams", R"({"op": "scatter", "inputs": {"x": [3, 5], "index": [70, 5], "src": [70, 5]}})",
+       scatter(1, 0, 16)},
+  };
+}
+
+/// Typed tensors, views and fused regions, for any GPU.
+inline std::vector<KernelCase> region_cases() {
+  const auto scan = [](int64_t splits) {
+    return Config{{"family", "scan"}, {"threads", 64}, {"lanes", 8}, {"splits", splits}};
   };
   std::vector<KernelCase> cases{
       {"masked_view",
@@ -134,34 +167,6 @@ inline std::vector<KernelCase> region_cases() {
       {"cumsum_down_columns",
        R"({"op": "cumsum", "dtype": "int32", "inputs": {"x": [21, 10]}, "axis": 0, "exclusive": true})",
        scan(1)},
-      {"embedding_gradient", R"({"op": "embedding_grad", "inputs": {"w": [9, 8], "index": [5, 9]}})",
-       scatter(4, 1)},
-      {"scatter", R"({"op": "scatter", "inputs": {"x": [3, 7], "index": [3, 9], "src": [3, 9]}, "axis": 1})",
-       scatter(1, 0)},
-      {"scatter_add", R"({"op": "scatter_add", "inputs": {"x": [7, 3], "index": [21, 3], "src": [21, 3]}})",
-       scatter(8, 0)},
-      {"gradient_of_few_rows", R"({"op": "embedding_grad", "inputs": {"w": [2, 24], "index": [150]}})",
-       scatter(8, 1, 4)},
-      {"scatter_in_place",
-       R"({"op": "graph", "dtype": "float16", "inputs": {"cache": [3, 40, 16], "at": {"shape": [1, 1], "dtype": "int64"}, "key": [3, 1, 16]},
-           "nodes": [{"op": "broadcast", "inputs": {"x": "at"}, "shape": [3, 1, 16]},
-                     {"op": "scatter", "inputs": {"x": "cache", "index": 0, "src": "key"}, "axis": 1, "dtype": "float16"}],
-           "outputs": {"cache": 1}})",
-       in_place},
-      {"repeats_in_place",
-       R"({"op": "graph", "inputs": {"x": {"shape": [5, 7, 3], "strides": [1, 15, 5]}, "index": {"shape": [5, 9, 3], "dtype": "int32"}, "src": [5, 9, 3]},
-           "nodes": [{"op": "scatter", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
-       in_place},
-      {"scatter_add_in_place",
-       R"({"op": "graph", "inputs": {"x": [3, 7], "index": {"shape": [3, 9], "dtype": "int64"}, "src": [3, 9]},
-           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}, "axis": 1}], "outputs": {"x": 0}})",
-       in_place},
-      {"sorted_in_place",
-       R"({"op": "graph", "inputs": {"x": [7, 3], "index": {"shape": [21, 3], "dtype": "int64"}, "src": [21, 3]},
-           "nodes": [{"op": "scatter_add", "inputs": {"x": "x", "index": "index", "src": "src"}}], "outputs": {"x": 0}})",
-       scatter(8, 0)},
-      {"unsorted_teams", R"({"op": "scatter", "inputs": {"x": [3, 5], "index": [70, 5], "src": [70, 5]}})",
-       scatter(1, 0, 16)},
       {"batch_norm_in_passes",
        R"({"op": "batch_norm", "inputs": {"x": [3, 50, 8], "scale": [8]}, "axis": 2, "outputs": ["out", "mean", "variance"]})",
        reduce_config(3, "multipass")},
@@ -177,6 +182,7 @@ inline std::vector<KernelCase> region_cases() {
       {"ranged_softmax", R"({"op": "softmax", "inputs": {"x": [2, "T"]}, "ranges": {"T": [33, 64]}})",
        rows_config(1, 0)},
   };
+  std::ranges::move(scatter_cases(), std::back_inserter(cases));
   std::ranges::move(language_model_cases(), std::back_inserter(cases));
   return cases;
 }

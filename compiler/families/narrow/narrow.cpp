@@ -58,11 +58,11 @@ class Narrow final : public Family {
     const int64_t patches = knobs["patches"];
     config.add_bool("several_patches", patches > 1);
     const ResourceUsage usage = usage_of(halo, patches);
-    if (patches > 1) {
-      config.add_size("patches", writer.code(halo.patches()));
-      // Else the compiler keeps the halo's addresses in registers from patch to patch.
+    if (patches > 1) config.add_size("patches", writer.code(halo.patches()));
+    // Left to itself, ptxas keeps the halo's addresses from patch to patch, and spills to stay at 128
+    // registers.
+    if (patches > 1 || usage.registers > 128)
       writer.define("RESIDENT_BLOCKS", problem_.model.resident_blocks(usage));
-    }
     halo.configure(config);
     const Size blocks = ceil_div(halo.patches(), patches) * halo.out().count();
     candidate.steps.push_back(std::move(writer).instantiate("narrow/narrow.cu", "Narrow", blocks, usage));
