@@ -335,7 +335,9 @@ def test_a_cache_with_a_position_for_each_sequence(asked, monkeypatch, is_large)
     monkeypatch.setattr(_prepare, "_LARGE_BYTES", 0 if is_large else 1 << 20)
     check(attend_to_cache(write), torch.randn(2, 2, 9, 4), torch.randn(2, 2, 1, 4), torch.tensor([5, 2]))
     # PyTorch writes into a large cache between two plans. No plan gives a copy of the cache.
-    assert [len(workload["outputs"]) for workload in asked] == ([2, 1] if is_large else [2])
+    assert [list(workload["outputs"]) for workload in asked] == (
+        [["y0", "y1"], ["y0"]] if is_large else [["y0", "x1"]]
+    )
     assert ("index_put_" in left_to_pytorch()) == is_large
 
 

@@ -36,10 +36,10 @@ class TmaGemm final : public TmaLoop {
   Estimate estimate(const KnobValues& knobs) const override {
     const Tiling tiling = tiling_for(knobs);
     // TMA also fills a lone panel of 16 or 32.
-    const auto has_whole_panels = [&](size_t side) {
+    const auto needs_whole_panels = [&](size_t side) {
       return outer_major()[side] && tiling.side(side) != 16 && tiling.side(side) != 32;
     };
-    if (const auto reason = objection(tiling, {has_whole_panels(0), has_whole_panels(1)})) return *reason;
+    if (const auto reason = objection(tiling, {needs_whole_panels(0), needs_whole_panels(1)})) return *reason;
     if (tiling.results_apart && tiling.cluster > 1) return "epilogue warps do not work across a cluster";
     const ResourceUsage usage = usage_for(tiling, knobs["epilogue_threads"]);
     // A warp's registers are those of one scheduler, so warps count in fours.

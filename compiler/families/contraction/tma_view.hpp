@@ -27,7 +27,7 @@ class TmaView {
   /// Adds the tensor map for a tile to the kernel's parameters, and the view to the operand's Config. So many
   /// `blocks` each load a share of the tile.
   void define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile,
-              int64_t blocks = 1) const;
+              int64_t blocks) const;
 
  private:
   enum class Kind { tiled, image, strided };

@@ -39,7 +39,8 @@ def keep_attention_whole(module: Any) -> None:
     """Takes Dynamo's graph. On a GPU, further tracing spells attention out in float32 if its mask is
     broadcast or strided along the keys, as those of BERT and T5 are."""
     graph, function = module.graph, torch.nn.functional.scaled_dot_product_attention
-    for node in graph.find_nodes(op="call_function", target=function):
+    nodes = graph.find_nodes(op="call_function", target=function)
+    for node in nodes:
         mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
         example = mask.meta.get("example_value") if mask else None
         if example is None or example.requires_grad or not example.dim() or is_same(example.stride(-1), 1):
@@ -47,6 +48,7 @@ def keep_attention_whole(module: Any) -> None:
         with graph.inserting_before(node):
             dense = graph.call_method("contiguous", (mask,))
         node.replace_input_with(mask, dense)
+    if nodes:
         module.recompile()
 
 

@@ -139,8 +139,7 @@ def _skip_whole_slices(graph: Any) -> None:
             put.update_arg(0, put.args[0].args[0])
     for back in graph.find_nodes(op="call_function", target=aten.slice_scatter.default):
         put = back.args[1]
-        is_returned = any(user.op == "output" for alias in aliases_of(back) for user in alias.users)
-        if put.target is aten.index_put.default and is_whole(put, back) and not is_returned:
+        if put.target is aten.index_put.default and is_whole(put, back) and not _is_returned(back):
             back.replace_all_uses_with(put)
 
 
@@ -161,11 +160,15 @@ def _update_large_inputs_in_place(graph: Any) -> None:
             and is_same_shape(old.stride(), new.stride())
             and set(target.users) == {put, copy}
             and not copy.users
-            and all(user.op != "output" for alias in aliases_of(put) for user in alias.users)
+            and not _is_returned(put)
         ):
             put.target = index_put_
             put.meta[REASON] = "it changes a small part of a large input, which a plan would write whole"
             graph.erase_node(copy)
+
+
+def _is_returned(node: Node) -> bool:
+    return any(user.op == "output" for alias in aliases_of(node) for user in alias.users)
 
 
 def _has_one_index(put: Node) -> bool:
