@@ -1,5 +1,6 @@
 // The host reference against values worked by hand.
 
+#include <atomic>
 #include <limits>
 #include <numbers>
 #include <numeric>
@@ -8,6 +9,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "compiler/worker/validate/parallel.hpp"
 #include "compiler/worker/validate/reference/reference.hpp"
 #include "tests/support/devices.hpp"
 
@@ -275,6 +277,17 @@ TEST(Reference, AddsLongRowsInPartsAsItWouldInOrder) {
   ASSERT_GT(first, 1 << 20);
   const std::string members = R"("op": "argmax", "inputs": {"x": [)" + std::to_string(first + 9) + "]}";
   EXPECT_EQ(results_of(members, {{"x", rare}}).front().integer, first);
+}
+
+TEST(ParallelFor, RunsEachTaskOnceWhereTasksCallItToo) {
+  constexpr int64_t kEach = 20;
+  std::vector<std::atomic<int>> runs(kEach * kEach * kEach);
+  parallel_for(kEach, [&](int64_t i) {
+    parallel_for(kEach, [&](int64_t j) {
+      parallel_for(kEach, [&](int64_t k) { ++runs[(((i * kEach) + j) * kEach) + k]; });
+    });
+  });
+  for (const std::atomic<int>& count : runs) ASSERT_EQ(count, 1);
 }
 
 TEST(Reference, ComputesWhatTwoNodesShareOnce) {

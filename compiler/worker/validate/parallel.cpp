@@ -19,43 +19,42 @@ class Team {
     }
   }
 
-  /// Runs `work` here and on every thread that wakes before it is done. False if the team is taken.
-  bool share(const std::function<void()>& work) {
-    if (taken_.exchange(true)) return false;
+  /// Runs `work`, which returns once it finds nothing left to start, here and on every thread that is free.
+  void share(const std::function<void()>& work) {
+    Job job{work};
     std::unique_lock lock(mutex_);
-    work_ = &work;
-    ++round_;
+    open_.push_back(&job);
     lock.unlock();
     posted_.notify_all();
     work();
     lock.lock();
-    work_ = nullptr;
-    finished_.wait(lock, [this] { return helping_ == 0; });
-    taken_ = false;
-    return true;
+    std::erase(open_, &job);
+    finished_.wait(lock, [&] { return job.helpers == 0; });
   }
 
  private:
+  struct Job {
+    const std::function<void()>& work;
+    int helpers = 0;
+  };
+
   void help(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    for (uint64_t done = 0; posted_.wait(lock, stop, [&] { return work_ != nullptr && round_ != done; });) {
-      done = round_;
-      const std::function<void()>& work = *work_;
-      ++helping_;
+    while (posted_.wait(lock, stop, [this] { return !open_.empty(); })) {
+      Job& job = *open_.front();
+      ++job.helpers;
       lock.unlock();
-      work();
+      job.work();
       lock.lock();
-      if (--helping_ == 0) finished_.notify_one();
+      std::erase(open_, &job);
+      if (--job.helpers == 0) finished_.notify_all();
     }
   }
 
-  std::atomic<bool> taken_ = false;
   std::mutex mutex_;
   std::condition_variable_any posted_;
   std::condition_variable finished_;
-  const std::function<void()>* work_ = nullptr;
-  uint64_t round_ = 0;
-  int helping_ = 0;
+  std::vector<Job*> open_;  ///< Those that may have something left to start, the outermost first.
   std::vector<std::jthread> threads_;
 };
 
@@ -72,7 +71,7 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
   const std::function<void()> work = [&] {
     for (int64_t i = next++; i < count; i = next++) task(i);
   };
-  if (count < 2 || !team.share(work)) work();
+  count < 2 ? work() : team.share(work);
 }
 
 }  // namespace kernmill::worker

@@ -5,8 +5,8 @@
 
 namespace kernmill::worker {
 
-/// Calls `task`, which must not throw, for 0 to count - 1 on several threads. While they are busy, as they
-/// are within a task, it uses just the caller's.
+/// Calls `task`, which must not throw, for 0 to count - 1 on several threads. A task may call this
+/// too, and is helped by the threads that have no task of their own.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
 
 int parallel_threads();

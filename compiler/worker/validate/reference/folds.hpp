@@ -16,7 +16,8 @@ namespace kernmill::worker {
 /// Exact on integers. On reals it admits float32's sum in any order.
 class Sum {
  public:
-  explicit Sum(ValueType type = ValueType::real) : is_real_(type == ValueType::real) {}
+  Sum() = default;
+  explicit Sum(ValueType type) : is_real_(type == ValueType::real) {}
 
   void add(const Interval& term, int64_t count = 1);
   void add(const Sum& later);
@@ -33,7 +34,7 @@ class Sum {
  private:
   void add_certain_products(const Line& a, const Line& b, int64_t count);
 
-  bool is_real_;
+  bool is_real_ = true;
   uint64_t integer_ = 0;
   double total_ = 0;
   double magnitudes_ = 0;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 namespace kernmill::worker {
@@ -15,8 +16,9 @@ class Memo {
   template <class Compute>
   std::shared_ptr<const Result> get(int64_t key, const Compute& compute) const {
     const std::shared_ptr<Entry> entry = entry_for(key);
-    std::call_once(entry->once, [&] { entry->result = compute(); });
-    return {entry, &entry->result};
+    const std::scoped_lock lock(entry->mutex);  // call_once would make a system call for each entry.
+    if (!entry->result) entry->result = compute();
+    return {entry, &*entry->result};
   }
 
  private:
@@ -24,8 +26,8 @@ class Memo {
   static constexpr size_t kMostInShard = 1 << 14;
 
   struct Entry {
-    std::once_flag once;
-    Result result;
+    std::mutex mutex;
+    std::optional<Result> result;
   };
   struct Shard {
     std::mutex mutex;

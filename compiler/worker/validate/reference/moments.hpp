@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "compiler/worker/validate/reference/evaluator.hpp"
+#include "compiler/worker/validate/reference/folds.hpp"
 
 namespace kernmill::worker {
 
@@ -11,6 +11,7 @@ struct Moments {
   Interval mean;
   Interval variance;
   Interval first;
+  Sum sum;  ///< From the same walk, since a term may be a whole convolution's result.
 };
 
 /// Unless `centred`, the mean is taken to be 0.

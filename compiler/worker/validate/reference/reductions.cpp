@@ -21,9 +21,25 @@ class ReduceEvaluator : public Evaluator {
         leeway_(context.leeway),
         terms_(static_cast<double>(context.structure.terms_of(context.node))),
         is_repetitive_(context.is_repetitive),
-        is_moment_(op.kind == Reduce::Kind::mean && context.structure.takes_moments()) {}
+        is_moment_(op.kind == Reduce::Kind::mean && context.structure.takes_moments()) {
+    if (is_moment_ || op.kind == Reduce::Kind::variance) moments_ = shared_moments(context);
+  }
 
  private:
+  /// A norm's mean and variance walk their rows once between them.
+  std::shared_ptr<Memo<Moments>> shared_moments(const NodeContext& context) const {
+    for (const std::unique_ptr<Evaluator>& node : context.earlier) {
+      const auto* other = dynamic_cast<const ReduceEvaluator*>(node.get());
+      if (other != nullptr && other->moments_ && &other->x_ == &x_ && other->op_.axes == op_.axes)
+        return other->moments_;
+    }
+    return std::make_shared<Memo<Moments>>();
+  }
+
+  Moments moments(const Row& row) const {
+    return *moments_->get(row.key(), [&] { return moments_of(row, true, leeway_); });
+  }
+
   Interval compute(const Shape& point) const override {
     Shape whole = point;
     for (const size_t axis : op_.axes) whole.insert(whole.begin() + static_cast<ptrdiff_t>(axis), 0);
@@ -38,18 +54,18 @@ class ReduceEvaluator : public Evaluator {
       case Reduce::Kind::variance: break;
     }
     // The sum of the squares is rounded as any other is.
-    return apply(Op::multiply, moments_of(row, true, leeway_).variance,
-                 Interval::around(1, info_of(DType::float32).tolerance));
+    return apply(Op::multiply, moments(row).variance, Interval::around(1, info_of(DType::float32).tolerance));
   }
 
   Interval mean(const Row& row) const {
-    const Interval plain =
-        apply(Op::divide, fold_row(row, Sum()).result(is_repetitive_), Interval::exactly(terms_));
-    if (!is_moment_) return plain;
-    const Moments moments = moments_of(row, true, leeway_);
+    const auto plain = [this](const Sum& sum) {
+      return apply(Op::divide, sum.result(is_repetitive_), Interval::exactly(terms_));
+    };
+    if (!is_moment_) return plain(fold_row(row, Sum()));
+    const Moments found = moments(row);
     const Interval distance =
-        apply(Op::multiply, apply(Op::subtract, moments.mean, moments.first), Interval::around(1, 16 * kUlp));
-    return hull(plain, apply(Op::add, moments.first, distance), ValueType::real);
+        apply(Op::multiply, apply(Op::subtract, found.mean, found.first), Interval::around(1, 16 * kUlp));
+    return hull(plain(found.sum), apply(Op::add, found.first, distance), ValueType::real);
   }
 
   double work_of(const Request& request, Demand& demand) const override {
@@ -58,7 +74,7 @@ class ReduceEvaluator : public Evaluator {
       const AxisSet before = (AxisSet{1} << axis) - 1;
       varied = (varied & before) | (varied & ~before) << 1 | (request.varied != 0 ? before + 1 : 0);
     }
-    return x_.work_of_walk({request.elements * terms_ * (is_moment_ ? 2 : 1), varied}, demand);
+    return x_.work_of_walk({request.elements * terms_, varied}, demand);
   }
 
   const Reduce& op_;
@@ -67,6 +83,7 @@ class ReduceEvaluator : public Evaluator {
   double terms_;
   bool is_repetitive_;
   bool is_moment_;  ///< A mean that may be a norm's, and so be taken around the first element.
+  std::shared_ptr<Memo<Moments>> moments_;
 };
 
 /// Keeps each line's sum at the start of every block, so that an element costs less than a block.
