@@ -71,6 +71,17 @@ std::vector<bool> Graph::live_nodes() const {
   return live;
 }
 
+std::set<std::string> Graph::updated_inputs() const {
+  std::set<std::string_view> written;
+  for (const Output& output : outputs_) written.insert(output.tensor.name);
+  std::set<std::string> updated;
+  for (const Node& node : nodes_) {
+    const auto* input = std::get_if<primitive::Input>(&node.op);
+    if (input != nullptr && written.contains(input->tensor.name)) updated.insert(input->tensor.name);
+  }
+  return updated;
+}
+
 Value Graph::append(Primitive op, std::vector<size_t> operands, DType dtype, const Sizes& shape) {
   check_limits(shape);
   return nodes_.emplace_back(Node{std::move(op), std::move(operands), {nodes_.size(), dtype, shape}}).value;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -199,6 +200,8 @@ class Graph {
   const std::vector<Output>& outputs() const { return outputs_; }
   /// For each node, whether an output depends on it.
   std::vector<bool> live_nodes() const;
+  /// The names of the inputs that an output overwrites.
+  std::set<std::string> updated_inputs() const;
 
   // Each of these adds a node, unless that would only repeat its operand. They trust their callers to have
   // checked the shapes, and throw Error(invalid_workload) only for a result past the limits.

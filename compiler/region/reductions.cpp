@@ -11,13 +11,6 @@
 namespace kernmill::compiler {
 namespace {
 
-bool updates_an_input(const Graph& graph) {
-  return graph.outputs().size() == 1 && std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-           const auto* input = std::get_if<primitive::Input>(&node.op);
-           return input != nullptr && input->tensor.name == graph.outputs().front().tensor.name;
-         });
-}
-
 /// A value's distance from its own mean, which is NaN for an infinity or a NaN.
 Expression zero_if_finite(const Expression& value) { return call(Op::subtract, value, value); }
 
@@ -256,7 +249,7 @@ Expression RegionBuilder::lower(const primitive::Scatter& op, const Node& node, 
   const Size& count = graph_->node(node.operands[0]).value.shape[op.axis];
   if (count == 0) return nothing;
   // One update needs no reduction, unless a kernel is to find its target and leave all else as it is.
-  const bool selects = !count.is(1) || updates_an_input(*graph_);
+  const bool selects = !count.is(1) || (graph_->outputs().size() == 1 && !graph_->updated_inputs().empty());
   if (selects) claim_alone("a scatter");
 
   Expressions at = point;
