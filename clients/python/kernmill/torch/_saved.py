@@ -22,6 +22,7 @@ from kernmill.torch._nodes import (
     is_view,
     name_of,
 )
+from kernmill.torch._padding import pad_odd_rows
 from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
@@ -62,6 +63,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
                 results[position] = _convert(node, placeholders[node.name], stored)
     output.args = (tuple(results),)
     _release_weights_first(backward.graph)
+    pad_odd_rows(backward.graph)
     forward.recompile()
     backward.recompile()
     return forward, backward
