@@ -41,6 +41,7 @@ struct PersistentGemm {
   using Stages = Pipeline<Config::stages, barriers_start>;
   // The storers produce room for a tile, with its columns' operands, and the consumers use it up.
   using Room = Pipeline<1, barriers_start + Stages::bytes>;
+  using LastStaged = NamedBarrier<2, Config::threads>;
 
   static_assert(barriers_start + Stages::bytes + Room::bytes == Config::shared_bytes,
                 "the host's count of shared memory is wrong");
@@ -66,6 +67,7 @@ struct PersistentGemm {
       last = last_work(args);
       consume(args, warp);
       change_registers<Config::consumer_registers, Config::launch_registers>();
+      LastStaged::sync();
     } else {
       change_registers<Config::launch_registers, Config::other_registers>();
       if (warp < producer / 32) {
@@ -79,9 +81,10 @@ struct PersistentGemm {
       __syncwarp();
       last = last_work(args);
       if (warp == producer / 32) Tile::prefetch(args, last);
+      // Any sooner, a block with one tile could take its registers back before the consumers have had them.
+      LastStaged::sync();
       change_registers<Config::other_registers, Config::launch_registers>();
     }
-    BARRIER();
     Tile::template store<Config::threads, 4, false>(args, last, THREAD);
     if (cluster > 1 && THREAD == producer) stages.producer_drain();
   }
