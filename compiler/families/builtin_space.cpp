@@ -219,18 +219,12 @@ class Solvers {
         if (std::holds_alternative<TensorMap>(argument)) candidate.required.emplace(kTensorMapFeature);
       }
     }
-    std::set<std::string_view> written;
-    for (const Graph::Output& output : graph_->outputs()) written.insert(output.tensor.name);
-    std::set<std::string_view> updated;
+    const std::set<std::string> updated = graph_->updated_inputs();
     std::vector<Buffer> buffers;
     for (const Node& node : graph_->nodes()) {
       const auto* input = std::get_if<primitive::Input>(&node.op);
-      if (input == nullptr) continue;
-      if (written.contains(input->tensor.name)) {
-        updated.insert(input->tensor.name);
-      } else if (used.contains(input->tensor.name)) {
+      if (input != nullptr && used.contains(input->tensor.name) && !updated.contains(input->tensor.name))
         buffers.push_back(Buffer::of(input->tensor, Role::input));
-      }
     }
     for (const Graph::Output& output : graph_->outputs())
       buffers.push_back(
@@ -282,11 +276,14 @@ class BuiltinSpace final : public Space {
       for (size_t knob = 0; knob < solver.knobs.size(); ++knob) {
         const std::vector<int64_t>& choices = solver.knobs[knob].values;
         const auto here = std::ranges::find(choices, centre.values.list()[knob]) - choices.begin();
-        for (const auto there : {here - 1, here + 1}) {
-          if (there < 0 || there >= std::ssize(choices)) continue;
+        for (const int direction : {-1, 1}) {
           KnobValues values = centre.values;
-          values.set(knob, choices[static_cast<size_t>(there)]);
-          weigh(solver, values, [](const Knob&) { return false; }, ranking);
+          for (auto there = here + direction; there >= 0 && there < std::ssize(choices); there += direction) {
+            values.set(knob, choices[static_cast<size_t>(there)]);
+            if (!solver.family->is_promising(values)) continue;
+            weigh(solver, values, [](const Knob&) { return false; }, ranking);
+            break;
+          }
         }
       }
     });

@@ -11,6 +11,8 @@ namespace kernmill::compiler {
 
 /// Of one thread, on any GPU.
 inline constexpr int64_t kMostRegisters = 255;
+/// The least that a GPU fetches from its last-level cache.
+inline constexpr int64_t kSectorBytes = 32;
 
 /// What one launch asks of a device.
 struct ResourceUsage {

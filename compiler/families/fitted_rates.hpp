@@ -86,6 +86,11 @@ inline constexpr double kAllUnitsBytesPerCycle = 27;
 inline constexpr double kSplitSectorSlowdown = 2.1;
 /// What the zeros that fill up a step cost, beside as many bytes of data.
 inline constexpr double kZeroFillSlowdown = 2.9;
+/// What a line of 64 bytes or fewer costs its unit, and L2, beside one of 128.
+inline constexpr double kShortLineShare = 0.8;
+inline constexpr double kShortLineCacheShare = 0.7;
+/// Of an outer-major tile that is wider than its operand.
+inline constexpr double kOverhangSlowdown = 2.6;
 
 // The persistent GEMM.
 inline constexpr double kPersistentLaunchUs = 1.8;

@@ -4,10 +4,10 @@
 
 namespace kernmill::compiler::test {
 
-inline Config persistent_config(int64_t m, int64_t n, int64_t swapped, int64_t multicast,
-                                int64_t store_warps) {
-  return {{"family", "persistent_gemm"}, {"tile_m", m}, {"tile_n", n},
-          {"swapped", swapped},          {"stages", 3}, {"multicast", multicast},
+inline Config persistent_config(int64_t m, int64_t n, int64_t swapped, int64_t multicast, int64_t store_warps,
+                                const char* family = "persistent_gemm") {
+  return {{"family", family},          {"tile_m", m}, {"tile_n", n},
+          {"swapped", swapped},        {"stages", 3}, {"multicast", multicast},
           {"store_warps", store_warps}};
 }
 
@@ -32,6 +32,8 @@ inline std::vector<KernelCase> persistent_cases() {
       {"images_with_their_channels_first",
        R"({"op": "conv2d", "dtype": "float16", "inputs": {"x": [5, 72, 12, 14], "w": [136, 72, 1, 1]}})",
        persistent_config(128, 64, 0, 0, 0)},
+      {"short_steps", R"({"op": "matmul", "dtype": "float16", "inputs": {"a": [300, 80], "b": [80, 200]}})",
+       persistent_config(128, 128, 0, 2, 0, "short_step_persistent_gemm")},
       {"shared_image",
        R"({"op": "conv2d", "dtype": "float16", "layout": "nhwc", "inputs": {"x": [9, 31, 33, 64], "w": [136, 3, 3, 64], "bias": [136]}, "padding": 1})",
        persistent_config(128, 64, 0, 1, 3)},

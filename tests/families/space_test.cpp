@@ -226,6 +226,23 @@ TEST(Space, CountsEveryImageAmongTheReadersOfASmallFilter) {
             3 * std::get<Candidate>(space->lower(space->proposals().at(0))).estimate_us);
 }
 
+TEST(Space, StepsOverTilesThatAreOnlyForFillingTheUnits) {
+  const auto space = space_for(
+      workload_from(R"({"op": "dense", "dtype": "float16", "inputs": {"x": [4096, 512], "w": [4096, 512]}})"),
+      hopper(), {});
+  std::set<KnobValue> widths;
+  for (const Config& config : space->neighbours({{"family", "tma_gemm"},
+                                                 {"tile_m", 64},
+                                                 {"tile_n", 96},
+                                                 {"swapped", 0},
+                                                 {"stages", 4},
+                                                 {"cluster", 1},
+                                                 {"split_k", 1},
+                                                 {"epilogue_threads", 0}}))
+    widths.insert(config.at("tile_n"));
+  EXPECT_EQ(widths, (std::set<KnobValue>{80, 96, 112}));
+}
+
 Config persistent_config(int64_t tile_n, int64_t stages, int64_t swapped = 0, int64_t multicast = 0) {
   return {{"family", "persistent_gemm"},
           {"tile_m", 128},

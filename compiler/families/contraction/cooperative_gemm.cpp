@@ -99,12 +99,13 @@ class CooperativeGemm final : public MainLoop {
       operand.add_int("tile", tiling.side(side));
       operand.add_bool("outer_major", views_[side].outer_major());
       views_[side].define(writer, operand, fmt::format("{}_map", operands()[side].name), tiling.side(side),
-                          tiling.blocks(1 - side));
+                          tiling.blocks(1 - side), kRowBytes);
       operand.add_bool("one_scale", has_scales() && has_one_scale(tiling, side));
       if (has_scales()) operand.add_function(scale_function(writer, scales(side)));
     }
     ConfigStruct& config = writer.config();
     config.add_int("stages", stages(tiling));
+    config.add_int("row_bytes", kRowBytes);
     config.add_int("consumers", tiling.consumers());
     config.add_int("consumer_registers",
                    tiling.consumers() > 128 && accumulator_registers(tiling) > 96 ? 232 : 0);
@@ -271,7 +272,7 @@ void offer_cooperative_gemm(const ContractionProblem& posed, Families& families)
   if (!problem.region.segmented) keep_one_axis(contraction, 0);
   const std::optional<TmaView> a = TmaView::strided(contraction, 0);
   const std::optional<TmaView> b = TmaView::strided(contraction, 1);
-  if (a && b)
+  if (a && b && !a->needs_registers() && !b->needs_registers())
     families.push_back(
         std::make_unique<CooperativeGemm>(posed.with(std::move(contraction)), std::array{*a, *b}));
 }

@@ -28,7 +28,9 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
         can_copy_(rounded->is_last() && problem().column_sums == nullptr &&
                   contraction().columns.size() == 1 && contraction().columns[0].out.offset.is(1)) {}
 
-  std::string_view name() const override { return "persistent_gemm"; }
+  std::string_view name() const override {
+    return has_short_steps() ? "short_step_persistent_gemm" : "persistent_gemm";
+  }
 
   std::vector<Knob> knobs() const override {
     return {
@@ -56,7 +58,7 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
     if (shared_bytes(design) > model().limits().max_shared_bytes)
       return "the stages do not fit in shared memory";
     for (size_t side = 0; side < 2; ++side) {
-      if (outer_major()[side] && design.side(side) % step() != 0)
+      if (outer_major()[side] && design.side(side) % panel() != 0)
         return "the tile is not made of whole panels";
     }
     const Registers registers = registers_of(design);
@@ -124,8 +126,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   }
 
   /// The kernel asserts that this agrees with its own count.
-  static int64_t shared_bytes(const Design& design) {
-    const int64_t stages = design.stages * (design.m + design.n) * kRowBytes;
+  int64_t shared_bytes(const Design& design) const {
+    const int64_t stages = design.stages * (design.m + design.n) * row_bytes();
     const int64_t tile = design.side(0) * ((2 * design.side(1)) + 16);
     return (design.results_apart ? stages + tile : std::max(stages, tile)) + (4 * design.side(1)) +
            (16 * (design.stages + 1));
@@ -146,8 +148,8 @@ class PersistentGemm final : EpilogueOwner, public TmaLoop {
   /// While the consumers multiply one tile and round it into shared memory.
   double multiplying_cycles(const Design& design) const {
     const auto results = static_cast<double>(design.m * design.n);
-    const double step = (rates::kPersistentTensorSlowdown * results * 64 / rates::kWgmmaRate) +
-                        (rates::kPersistentCyclesPerRow * static_cast<double>(design.m + design.n));
+    const double step = (rates::kPersistentTensorSlowdown * step_share() * results * 64 / rates::kWgmmaRate) +
+                        (rates::kPersistentCyclesPerRow * step_lines(design, design.group));
     const double slowdown = design.m == 256 ? rates::kTwoPartSlowdown : 1;
     return (static_cast<double>(all_steps()) * step * slowdown) + rates::kPersistentTileCycles +
            (results * (1 + rounded->instructions()) / 128);
@@ -196,7 +198,7 @@ void offer_persistent_gemm(const TmaProblem& problem, Families& families) {
   if (!rounded) return;
   const auto shared = std::make_shared<const ContractionProblem::Shared>(rounded->after());
   const ContractionProblem posed{rounded->after(), contraction, shared};
-  const TmaProblem after{posed, problem.views, problem.k_run};
+  const TmaProblem after{posed, problem.views, problem.k_run, problem.row_bytes};
   families.push_back(std::make_unique<PersistentGemm>(std::move(rounded), after));
 }
 

@@ -15,8 +15,9 @@ constexpr int64_t kMostResults = 8;
 
 }  // namespace
 
-TensorCoreLoop::TensorCoreLoop(const ContractionProblem& posed)
+TensorCoreLoop::TensorCoreLoop(const ContractionProblem& posed, int64_t row_bytes)
     : MainLoop(posed, std::min(kMostResults, posed.shared->epilogue.widest_vector())),
+      row_bytes_(row_bytes),
       suits_column_sums_(problem().column_sums != nullptr &&
                          problem().column_sums->suits(contraction(), out_vector())) {}
 
@@ -59,8 +60,9 @@ std::optional<std::string_view> TensorCoreLoop::objection(const Tiling& tiling,
     return "the stages do not fit in shared memory";
   if (!sums_fit(tiling.splits * tiling.cluster, step())) return "a sum might not fit in 32 bits";
   if (!tiling.wgmma && tiling.n % 16 != 0) return "mma.sync takes 16 columns at a time";
+  if (tiling.n * row_bytes() % (8 * kRowBytes) != 0) return "a stage would begin inside a swizzle";
   for (size_t side = 0; side < 2; ++side) {
-    if (outer_major[side] && tiling.side(side) % step() != 0) return "the tile is not made of whole panels";
+    if (outer_major[side] && tiling.side(side) % panel() != 0) return "the tile is not made of whole panels";
   }
   return std::nullopt;
 }
@@ -83,7 +85,7 @@ TensorCoreLoop::Cost TensorCoreLoop::multiplying(const Tiling& tiling) const {
   const auto m = static_cast<double>(tiling.m);
   const auto n = static_cast<double>(tiling.n);
   const auto threads = static_cast<double>(tiling.consumers());
-  const double products = splits_floats() ? 3 : 1;
+  const double products = splits_floats() ? 3 : step_share();
   const auto accumulators = static_cast<double>(tiling.accumulators());
   return {.instructions = threads * (14 + (products * (tiling.wgmma ? 4 : 1.5 * accumulators)) +
                                      (splits_floats() ? accumulators : 0)),
@@ -161,7 +163,7 @@ ResourceUsage TensorCoreLoop::block_usage(const Tiling& tiling, int64_t threads,
           .l1_cycles = rates::kL1Slowdown * all.l1_cycles,
           .tensor_cycles = all.tensor_cycles,
           .cache_bytes =
-              static_cast<double>(blocks) * ((steps * static_cast<double>(fetched * kRowBytes)) + stored),
+              static_cast<double>(blocks) * ((steps * static_cast<double>(fetched * row_bytes())) + stored),
           .memory_bytes = effective_bytes(tiling.splits),
           .lone_cycles = rates::kStartCycles + ends.cycles() + (imbalance * steps * each.cycles())};
 }
@@ -180,6 +182,7 @@ KernelWriter TensorCoreLoop::start_tiling(const Tiling& tiling,
   }
   ConfigStruct& config = writer.config();
   config.add_int("stages", tiling.stages);
+  config.add_int("row_bytes", row_bytes());
   config.add_int("consumers", tiling.consumers());
   config.add_int("band_rows", tiling.band_rows());
   config.add_bool("swapped", tiling.swapped);

@@ -10,8 +10,9 @@ namespace kernmill::compiler {
 class TensorCoreLoop : public MainLoop {
  public:
   /// Both operands must have one dtype, which the tensor cores take, or be 8-bit integers.
-  explicit TensorCoreLoop(const ContractionProblem& posed);
+  explicit TensorCoreLoop(const ContractionProblem& posed, int64_t row_bytes = kRowBytes);
 
+  /// What a stage has of K, unless the steps are short.
   static constexpr int64_t kRowBytes = 128;
 
   bool is_promising(const KnobValues& knobs) const override;
@@ -52,8 +53,13 @@ class TensorCoreLoop : public MainLoop {
   static Tiling tiling_of(const KnobValues& knobs);
 
   DType dtype() const { return contraction().a.memory.dtype; }
-  /// Elements of K in a stage.
+  /// Of K in a stage, in bytes and in elements.
+  int64_t row_bytes() const { return row_bytes_; }
   int64_t step() const { return step_; }
+  /// The share of a usual step that one is.
+  double step_share() const { return static_cast<double>(row_bytes_) / kRowBytes; }
+  /// An outer-major tile is made of panels that are so many elements wide.
+  int64_t panel() const { return kRowBytes * step_ / row_bytes_; }
   /// Whether float32 must stay exact, and so is split into two tf32 parts.
   bool splits_floats() const { return dtype() == DType::float32 && !problem().allows_tf32; }
   /// Of a consumer thread. Split floats have a step's accumulators beside the totals.
@@ -93,14 +99,15 @@ class TensorCoreLoop : public MainLoop {
   /// For the blocks of a cluster to add up their shares of a tile.
   double exchange_cycles(const Tiling& tiling) const;
   int64_t stages_bytes(const Tiling& tiling) const {
-    return tiling.stages * (splits_floats() ? 2 : 1) * (tiling.m + tiling.n) * kRowBytes;
+    return tiling.stages * (splits_floats() ? 2 : 1) * (tiling.m + tiling.n) * row_bytes_;
   }
   /// How many times more cache lines the results touch than they would side by side.
   double scattering() const {
     return contraction().columns.empty() || contraction().columns.back().out.offset.is(1) ? 1 : 2;
   }
 
-  int64_t step_ = kRowBytes / size_of(dtype());
+  int64_t row_bytes_;
+  int64_t step_ = row_bytes_ / size_of(dtype());
   int64_t result_bytes_ = epilogue().result_bytes();
   bool suits_column_sums_;
 };

@@ -14,11 +14,13 @@ class TmaGemm final : public TmaLoop {
  public:
   using TmaLoop::TmaLoop;
 
-  std::string_view name() const override { return "tma_gemm"; }
+  std::string_view name() const override { return has_short_steps() ? "short_step_tma_gemm" : "tma_gemm"; }
 
   std::vector<Knob> knobs() const override {
+    Knob tile_n{.name = "tile_n"};
+    for (int64_t n = 8; n <= 256; n += 8) tile_n.values.push_back(n);
     return {{"tile_m", {64, 128, 192, 256}},
-            {"tile_n", {8, 16, 32, 48, 64, 80, 96, 104, 112, 128, 144, 160, 176, 192, 208, 224, 256}},
+            tile_n,
             {"swapped", {0, 1}},
             {"stages", {2, 3, 4, 5, 6, 8}},
             {"epilogue_threads", {0, 128, 256}},
@@ -28,6 +30,7 @@ class TmaGemm final : public TmaLoop {
 
   bool is_promising(const KnobValues& knobs) const override {
     const Tiling tiling = tiling_for(knobs);
+    if (tiling.n > 8 && tiling.n % 16 != 0 && !just_fits(tiling)) return false;
     const bool has_no_second_tile = tiles(tiling.side(0), tiling.side(1)) <= model().limits().units;
     return !(tiling.results_apart && (tiling.splits > 1 || has_no_second_tile)) &&
            TensorCoreLoop::is_promising(knobs);
@@ -35,6 +38,7 @@ class TmaGemm final : public TmaLoop {
 
   Estimate estimate(const KnobValues& knobs) const override {
     const Tiling tiling = tiling_for(knobs);
+    if (needs_registers(tiling.swapped ? 0 : 1)) return "only the floats along M can be transposed";
     // TMA also fills a lone panel of 16 or 32.
     const auto needs_whole_panels = [&](size_t side) {
       return outer_major()[side] && tiling.side(side) != 16 && tiling.side(side) != 32;
@@ -69,6 +73,17 @@ class TmaGemm final : public TmaLoop {
   }
 
  private:
+  /// Whether this is the narrowest tile that leaves no unit a second block.
+  bool just_fits(Tiling tiling) const {
+    const auto fits = [&] {
+      return tiling.splits * tiling.cluster * tiles(tiling.side(0), tiling.side(1)) <=
+             model().units_for(tiling.cluster);
+    };
+    if (!fits()) return false;
+    tiling.n -= 8;
+    return !fits();
+  }
+
   static Tiling tiling_for(const KnobValues& knobs) {
     Tiling tiling = tiling_of(knobs);
     tiling.results_apart = knobs["epilogue_threads"] > 0;
@@ -78,12 +93,15 @@ class TmaGemm final : public TmaLoop {
   ResourceUsage usage_for(const Tiling& tiling, int64_t epilogue_threads) const {
     const double steps =
         static_cast<double>(ceil_div(all_steps(), tiling.splits * tiling.cluster)) * mean_share();
-    const auto stage_rows = static_cast<double>(tiling.m + tiling.n);
-    const double transfer = stage_rows * kRowBytes / rates::kTmaBytesPerCycle;
+    const auto stage_rows = static_cast<double>(tiling.m + tiling.n) * step_share();
+    const double transfer = step_lines(tiling) * kRowBytes / rates::kTmaBytesPerCycle;
     const Cost start{.waiting_cycles = rates::kTmaLatencyCycles +
                                        (rates::kTmaLatencyShare * latency_cycles(tiling)) + transfer};
 
     Cost each = multiplying(tiling);
+    // Of M's floats, which a thread loads and orders.
+    const int64_t held = needs_registers(tiling.swapped ? 1 : 0) ? tiling.m * step() / tiling.consumers() : 0;
+    each.instructions += static_cast<double>(2 * held * tiling.consumers());
     each.l1_cycles += rates::kTmaL1CyclesPerRow * stage_rows;
     // A stage is let go only once the next has landed, so the rest must hide TMA's latency.
     each.waiting_cycles = std::max(transfer, start.waiting_cycles / static_cast<double>(tiling.stages - 1));
@@ -91,7 +109,8 @@ class TmaGemm final : public TmaLoop {
 
     ResourceUsage usage = block_usage(tiling, tiling.consumers() + epilogue_threads + kProducerThreads,
                                       start + staging(tiling) + stores, each, steps);
-    usage.registers = std::max<int64_t>(epilogue_threads > 0 ? 72 : 56, 28 + tiling.accumulators());
+    usage.registers = std::max<int64_t>(epilogue_threads > 0 ? 72 : 56,
+                                        28 + tiling.accumulators() + (held > 0 ? held + 8 : 0));
     if (can_sum_columns(tiling)) usage.registers = std::max<int64_t>(usage.registers, 96);
     if (epilogue_threads == 0) return usage;
 
@@ -110,10 +129,12 @@ class TmaGemm final : public TmaLoop {
 }  // namespace
 
 void offer_tma_gemm(const ContractionProblem& bounded, Families& families) {
-  const std::optional<TmaProblem> posed = TmaProblem::of(bounded);
-  if (!posed) return;
-  families.push_back(std::make_unique<TmaGemm>(*posed));
-  offer_persistent_gemm(*posed, families);
+  for (const int64_t row_bytes : {TensorCoreLoop::kRowBytes, TensorCoreLoop::kRowBytes / 2}) {
+    const std::optional<TmaProblem> posed = TmaProblem::of(bounded, row_bytes);
+    if (!posed) continue;
+    families.push_back(std::make_unique<TmaGemm>(*posed));
+    offer_persistent_gemm(*posed, families);
+  }
 }
 
 }  // namespace kernmill::compiler

@@ -91,12 +91,12 @@ bool map_loops(Contraction::Loops& loops, Stride Loop::* tensor, std::span<Size 
 }  // namespace
 
 std::optional<TmaView> TmaView::of(Kind kind, const Memory& memory, bool outer_major, const Dims& dims) {
-  // Only the instructions for 16-bit types can transpose.
-  if (memory.alignment < kFullAlignment || (outer_major && memory.element_bytes() != 2)) return std::nullopt;
+  // Nothing transposes bytes.
+  if (memory.alignment < kFullAlignment || (outer_major && memory.element_bytes() == 1)) return std::nullopt;
   TmaView view;
   view.kind_ = kind;
   view.outer_major_ = outer_major;
-  view.row_elements_ = TensorCoreLoop::kRowBytes / memory.element_bytes();
+  view.element_bytes_ = memory.element_bytes();
   view.map_ = {.buffer = memory.buffer,
                .data_type = static_cast<int>(data_type(memory.dtype)),
                .element_strides = {1, 1, 1, 1},
@@ -140,7 +140,7 @@ std::optional<TmaView> TmaView::tiled(const GemmOperand& operand, const Size& k_
             dense_dims({length, *gap, lines, has_rest ? rest->as_argument() : 1}));
 }
 
-std::optional<TmaView> TmaView::image(const Contraction& contraction, size_t side) {
+std::optional<TmaView> TmaView::image(const Contraction& contraction, size_t side, int64_t row_bytes) {
   const Contraction::Operand& operand = side == 0 ? contraction.a : contraction.b;
   if (!operand.pitched) return std::nullopt;
   const Image& image = *operand.pitched;
@@ -158,7 +158,7 @@ std::optional<TmaView> TmaView::image(const Contraction& contraction, size_t sid
   if (!view) return std::nullopt;
 
   // TMA pads only at the end of all channels, and not where a group or a tap's columns end.
-  const bool whole_rows = taps.back().extent.multiple_of(view->row_elements_);
+  const bool whole_rows = taps.back().extent.multiple_of(row_bytes / view->element_bytes_);
   if (!whole_rows && (!extent_of(contraction.batch).is(1) || pixels_are_k)) return std::nullopt;
   for (const size_t axis : {size_t{2}, size_t{1}}) {
     const Loop& positions = pixels[axis];
@@ -209,11 +209,12 @@ std::optional<TmaView> TmaView::strided(Contraction& contraction, size_t side) {
 }
 
 void TmaView::define(KernelWriter& writer, ConfigStruct& operand, std::string_view name, int64_t tile,
-                     int64_t blocks) const {
+                     int64_t blocks, int64_t row_bytes) const {
   TensorMap map = map_;
-  const int64_t lines = outer_major_ ? row_elements_ : tile / blocks;
-  const int64_t width = outer_major_ ? std::min(tile, row_elements_) : row_elements_;
-  map.swizzle = static_cast<int>(swizzle_of(width * TensorCoreLoop::kRowBytes / row_elements_));
+  const int64_t step = row_bytes / element_bytes_;
+  const int64_t lines = outer_major_ ? step : tile / blocks;
+  const int64_t width = outer_major_ ? std::min(tile, TensorCoreLoop::kRowBytes / element_bytes_) : step;
+  map.swizzle = static_cast<int>(swizzle_of(width * element_bytes_));
   std::string view = "{}";
   if (kind_ == Kind::tiled) {
     operand.add_type("View", "TiledView");

@@ -10,7 +10,6 @@ namespace kernmill::compiler {
 namespace {
 
 constexpr int64_t kMostOctets = 8;
-constexpr int64_t kSectorBytes = 32;
 
 double sector_slowdown(const Slab& slab) {
   const int64_t bytes = slab.parts * slab.part * 16 / slab.chunk;

@@ -14,13 +14,15 @@ struct Consumer {
   using Accumulators = typename Mma::Accumulators;
 
   static constexpr int warps = Config::consumers / 32;
-  // Of the arrivals that empty a stage. Threads read one themselves only where floats are split.
+  // Of the arrivals that empty a stage.
   static constexpr int releases = Config::split_floats ? Config::consumers : warps;
 
   // Adds the products of the pipeline's next stages to the accumulators.
   static INLINE void multiply(Accumulators& accumulators, Pipeline& pipeline, index_t steps, int warp) {
     if constexpr (Config::split_floats) {
       multiply_split(accumulators, pipeline, steps, warp);
+    } else if constexpr (Mma::needs_a_in_registers) {
+      multiply_in_halves(accumulators, pipeline, steps, warp);
     } else {
       multiply_whole(accumulators, pipeline, steps, warp);
     }
@@ -37,6 +39,26 @@ struct Consumer {
       // One stage stays in flight, so that the tensor cores never drain; the one before it is free.
       Mma::template await_groups<1>(accumulators);
       if (step > 0 && THREAD % 32 == 0) Pipeline::consumer_release(previous);
+      previous = pipeline.empty_barrier();
+    }
+    Mma::template await_groups<0>(accumulators);
+    if (steps > 0 && THREAD % 32 == 0) Pipeline::consumer_release(previous);
+  }
+
+  // One half of a step is in flight while the other's fragments are loaded.
+  static INLINE void multiply_in_halves(Accumulators& accumulators, Pipeline& pipeline, index_t steps,
+                                        int warp) {
+    Mma::fence_operands(accumulators);
+    unsigned previous = 0;
+#pragma unroll 1
+    for (index_t step = 0; step < steps; ++step, pipeline.advance()) {
+      pipeline.consumer_wait();
+      FOR(half, 2) {
+        Mma::multiply_through_registers(accumulators, Shared::stage(pipeline.stage), warp, half);
+        Mma::template await_groups<1>(accumulators);
+        if (half == 0 && step > 0 && THREAD % 32 == 0) Pipeline::consumer_release(previous);
+      }
+      __syncwarp();
       previous = pipeline.empty_barrier();
     }
     Mma::template await_groups<0>(accumulators);

@@ -1,7 +1,7 @@
 // A stage of a tensor-core GEMM: one step of K for both operands, in shared memory.
 //
-// Config: swapped, split_floats and consumers, the threads that hold accumulators; in A and B, Element, tile
-// and outer_major.
+// Config: swapped, split_floats, row_bytes and consumers, the threads that hold accumulators; in A and B,
+// Element, tile and outer_major.
 
 #include "cuda/element.cuh"
 #include "cuda/swizzled_layout.cuh"
@@ -9,11 +9,13 @@
 
 // An operand's part of Config, with where its tile lies in a stage. A strict float32 is held as two tf32
 // numbers, in two tiles: see split_floats.cuh.
-template <class Operand, bool Split, int Start>
+template <class Operand, bool Split, int Start, int RowBytes>
 struct StagedOperand : Operand {
   static constexpr int tile_bytes = Operand::tile * Operand::Element::bytes;
-  using Layout = SwizzledLayout<typename Operand::Element, Operand::outer_major, Start,
-                                (Operand::outer_major && tile_bytes < 128 ? tile_bytes : 128)>;
+  using Layout = SwizzledLayout<typename Operand::Element, Operand::outer_major, Start, RowBytes,
+                                (!Operand::outer_major ? RowBytes
+                                 : tile_bytes < 128    ? tile_bytes
+                                                       : 128)>;
   static constexpr bool split = Split;
   // From a high part to its low part.
   static constexpr int low_offset = Operand::tile * Layout::row_bytes;
@@ -26,8 +28,8 @@ struct StagedOperand : Operand {
 
 template <class Config>
 struct Stage {
-  using A = StagedOperand<typename Config::A, Config::split_floats, 0>;
-  using B = StagedOperand<typename Config::B, Config::split_floats, A::end>;
+  using A = StagedOperand<typename Config::A, Config::split_floats, 0, Config::row_bytes>;
+  using B = StagedOperand<typename Config::B, Config::split_floats, A::end, Config::row_bytes>;
   // The instructions' M comes in large blocks and their N in small ones, so either operand may be M.
   using M = Conditional<Config::swapped, B, A>;
   using N = Conditional<Config::swapped, A, B>;
@@ -36,6 +38,7 @@ struct Stage {
   static constexpr int bytes = B::end;
 
   static_assert(B::Layout::k_extent == k_extent, "both operands must take the same step along K");
+  static_assert(bytes % 1024 == 0, "each stage begins where the widest swizzle does");
 
   // `Kind` is Mma or Wgmma.
   template <template <int, int, class, class, int> class Kind>

@@ -18,6 +18,8 @@ struct Mma {
   static_assert(is_same<typename A::Element, typename B::Element> || A::Element::bytes == 1,
                 "only bytes may differ in their types");
   static_assert(Warps % warps_n == 0 && M % (16 * Warps / warps_n) == 0, "the warps must share M evenly");
+  static_assert(!(A::outer_major || B::outer_major) || A::Element::bytes == 2,
+                "ldmatrix transposes only 16-bit elements");
   static_assert(N % 16 == 0, "ldmatrix loads 16 of N at a time");
 
   // Where a warp's accumulators begin in the product.

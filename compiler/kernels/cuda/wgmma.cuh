@@ -2,6 +2,7 @@
 // themselves and run asynchronously.
 
 #include "cuda/element.cuh"
+#include "cuda/memory.cuh"
 #include "cuda/traits.cuh"
 
 // One instruction: 64 by N, over 32 bytes of K. Inline assembly cannot loop over its operands, so the host's
@@ -29,11 +30,16 @@ struct Wgmma {
   // neighbours along N, and the two that lie 8 further along M.
   static constexpr int fragments = M / 16 / Warps;
   static constexpr int warp_n = N;
+  // Along K, an instruction takes a slice of 32 bytes.
+  static constexpr int slices = A::row_bytes / 32;
+  // The instructions transpose only 16-bit elements, but can take A from registers.
+  static constexpr bool needs_a_in_registers = A::outer_major && A::Element::bytes != 2;
   using Sum = typename A::Element::Sum;
   using Accumulators = Sum[fragments][warp_n / 2];
 
   static_assert(Warps % 4 == 0 && M % (16 * Warps) == 0, "whole warpgroups must share M evenly");
   static_assert(N % 8 == 0 && N <= 256, "wgmma takes an N of 8 to 256, in eights");
+  static_assert(!B::outer_major || B::Element::bytes == 2, "wgmma transposes only 16-bit elements");
 
   // Where a warp's accumulators begin in the product.
   static INLINE int first_m(int warp, int fragment) { return group_m(warp, fragment) + warp % 4 * 16; }
@@ -43,17 +49,32 @@ struct Wgmma {
   // and `b_offset` bytes further into `buffer` than their layouts say.
   static INLINE void multiply(Accumulators& accumulators, unsigned buffer, int warp, int a_offset = 0,
                               int b_offset = 0, bool replaces = false) {
-    using Instruction = WgmmaInstruction<N, typename A::Element, typename B::Element>;
-    FOR(quarter, 4) FOR(f, fragments) {
-      const int k = quarter * A::k_extent / 4;
+    static_assert(!needs_a_in_registers, "that takes multiply_through_registers()");
+    FOR(slice, slices) FOR(f, fragments) {
+      const int k = slice * A::k_extent / slices;
       const uint64 a = descriptor<A>(buffer, group_m(warp, f), k, a_offset);
       const uint64 b = descriptor<B>(buffer, 0, k, b_offset);
-      if (replaces && quarter == 0) {
+      if (replaces && slice == 0) {
         Instruction::template issue<false, A::outer_major, B::outer_major>(accumulators[f], a, b);
       } else {
         Instruction::template issue<true, A::outer_major, B::outer_major>(accumulators[f], a, b);
       }
     }
+  }
+
+  // Starts a group that adds one half of the product, for an outer-major A of floats. That half's last group
+  // must have finished, since it read the same registers.
+  static INLINE void multiply_through_registers(Accumulators& accumulators, const char* buffer, int warp,
+                                                int half) {
+    constexpr int SLICES = slices / 2;
+    unsigned a[SLICES][fragments][4];
+    FOR(i, SLICES) FOR(f, fragments) load_floats(buffer, first_m(warp, f), 8 * (half * SLICES + i), a[i][f]);
+    begin_group();
+    FOR(i, SLICES) FOR(f, fragments) {
+      const uint64 b = descriptor<B>(shared_address(buffer), 0, 8 * (half * SLICES + i), 0);
+      Instruction::template issue<true, false>(accumulators[f], a[i][f], b);
+    }
+    commit_group();
   }
 
   // The calls of multiply() between these two are a group.
@@ -75,6 +96,21 @@ struct Wgmma {
   }
 
  private:
+  using Instruction = WgmmaInstruction<N, typename A::Element, typename B::Element>;
+
+  // A fragment of 16 by 8. Odd lanes load their two columns in the other order, so that no two share a bank.
+  static INLINE void load_floats(const char* buffer, int m, int k, unsigned (&fragment)[4]) {
+    const bool is_odd = THREAD % 2 != 0;
+    FOR(lower, 2) {
+      const int row = m + THREAD % 32 / 4 + 8 * lower;
+      const int column = THREAD % 4 + 4 * is_odd;
+      const unsigned first = *(const unsigned*)(buffer + A::slot(row, column) + k * A::swizzle_bytes);
+      const unsigned second = *(const unsigned*)(buffer + A::slot(row, column ^ 4) + k * A::swizzle_bytes);
+      fragment[lower] = is_odd ? second : first;
+      fragment[lower + 2] = is_odd ? first : second;
+    }
+  }
+
   static INLINE void fence(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
   static INLINE void fence(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
@@ -84,7 +120,7 @@ struct Wgmma {
   // bytes.
   template <class Layout>
   static INLINE uint64 descriptor(unsigned buffer, int outer, int k, int offset) {
-    constexpr uint64 PANEL_PITCH = Layout::outer_major ? Layout::k_extent * Layout::row_bytes / 16 : 1;
+    constexpr uint64 PANEL_PITCH = Layout::outer_major ? Layout::k_extent * 128 / 16 : 1;
     constexpr uint64 GROUP_PITCH = 8 * Layout::swizzle_bytes / 16;
     constexpr uint64 MODE = Layout::swizzle_bytes == 128 ? 1 : Layout::swizzle_bytes == 64 ? 2 : 3;
     const unsigned matrix = ((buffer & 0x3ffff) + Layout::start + outer * Layout::row_bytes) >> 4;
