@@ -256,10 +256,10 @@ def test_a_cross_entropy_saves_no_second_tensor_as_large_as_its_logits(asked):
     )
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("shape", "dynamic"), [((3, 4), False), ((2, 3, 4), True)])
 @pytest.mark.parametrize(("words", "pads"), [(1027, 1), (1028, 0)])
-def test_the_gradient_of_an_odd_vocabulary_is_padded_once(asked, words, pads, dynamic):
-    check_training(nn.Sequential(nn.Linear(4, 8), nn.Linear(8, words)), torch.randn(2, 3, 4), dynamic=dynamic)
+def test_the_gradient_of_an_odd_vocabulary_is_padded_once(asked, words, pads, shape, dynamic):
+    check_training(nn.Sequential(nn.Linear(4, 8), nn.Linear(8, words)), torch.randn(shape), dynamic=dynamic)
     assert sum(operators_of(workload).count("pad") for workload in asked) == pads
     assert not left_to_pytorch()
 

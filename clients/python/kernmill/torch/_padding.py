@@ -23,7 +23,8 @@ def pad_odd_rows(graph: Any) -> None:
     for matrix, uses in readers.items():
         if len(uses) < 2 or not (padding := _padding_for(example_of(matrix))):
             continue
-        with graph.inserting_before(matrix.next):
+        last = graph.find_nodes(op="placeholder")[-1] if matrix.op == "placeholder" else matrix
+        with graph.inserting_before(last.next):
             padded = add_traced(graph, aten.constant_pad_nd.default, matrix, [0, padding])
             rows = add_traced(graph, aten.slice.Tensor, padded, 1, 0, example_of(matrix).shape[1])
             columns = add_traced(graph, aten.t.default, rows)
