@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -128,6 +129,17 @@ def test_a_batch_norms_gradient_is_one_operator(shape, is_training, dynamic):
         nn.init.uniform_(tensor, 0.5, 2)
     check_training(model, torch.randn(shape), dynamic=dynamic)
     assert kernmill.torch.report().kernmill["batch_norm_backward"] == 2
+    assert not left_to_pytorch()
+
+
+def test_the_statistics_of_many_norms_are_saved_as_one_tensor(asked):
+    widths = [4, 8] * 9
+    layers = [nn.Sequential(nn.Conv2d(a, b, 1), nn.BatchNorm2d(b), nn.Tanh()) for a, b in pairwise(widths)]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape) or x, lambda x: x):
+        check_training(nn.Sequential(*layers), torch.randn(3, 4, 5, 5))
+    assert sum(len(shape) == 1 and shape[0] >= 2 * sum(widths[1:]) for shape in saved) == 1
+    assert not any("slice" in operators_of(workload) for workload in asked)
     assert not left_to_pytorch()
 
 

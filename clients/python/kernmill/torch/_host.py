@@ -8,6 +8,7 @@ import torch
 from torch._C._dynamo.guards import _reinterpret_tensor
 
 from kernmill.torch._nodes import Node, example_of, is_mutation, is_tensor, is_view
+from kernmill.torch._packing import is_part
 from kernmill.torch._sizes import Symbol, evaluator, plain, symbols_in
 from kernmill.torch._translation import Translation
 
@@ -75,7 +76,7 @@ class HostProgram:
         """Its value, with the strides that were traced."""
         value, example = self.value(node), example_of(node)
         is_fixed = node in self._settled or not is_tensor(node) or is_view(node) or is_mutation(node)
-        if is_fixed or example.layout is not torch.strided or not example.dim():
+        if is_fixed or is_part(node) or example.layout is not torch.strided or not example.dim():
             return value
         if self._translation.symbols.are_known(example) and example.device == self._translation.device:
             self.define(

@@ -27,10 +27,15 @@ def no_elements(shape: Any, strides: Any, dtype: Any, device: Any) -> Any:
     return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
+def parts_of(whole: Any, sizes: list[int]) -> Any:
+    """As slices within a plan, they would give each of many like layers regions of its own."""
+    return whole.contiguous().unsafe_split_with_sizes(sizes)
+
+
 def index_put_(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
     """Nothing else reads the old `x`, so unlike ATen's own it is no barrier in the graph's order."""
     return torch.ops.aten.index_put_.default(x, indices, values, accumulate)
 
 
 # They do no work that the model asked for.
-HELPERS = (draw_seeds, scalar_on, no_elements)
+HELPERS = (draw_seeds, scalar_on, no_elements, parts_of)

@@ -22,6 +22,7 @@ from kernmill.torch._nodes import (
     is_view,
     name_of,
 )
+from kernmill.torch._packing import pack_small_tensors
 from kernmill.torch._padding import pad_odd_rows
 from kernmill.torch._sizes import bytes_of, symbols_in
 
@@ -61,6 +62,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
             stored = _stored_form(node, is_image=node in images)
             if stored is not None:
                 results[position] = _convert(node, placeholders[node.name], stored)
+    results[num_fwd_outputs:] = pack_small_tensors(forward.graph, backward.graph, results[num_fwd_outputs:])
     output.args = (tuple(results),)
     _release_weights_first(backward.graph)
     pad_odd_rows(backward.graph)

@@ -22,6 +22,7 @@ from kernmill.torch._nodes import (
     name_of,
 )
 from kernmill.torch._operators import HELPERS
+from kernmill.torch._packing import is_part
 from kernmill.torch._sizes import bytes_of, is_same_shape
 from kernmill.torch._translation import Translation
 
@@ -113,7 +114,9 @@ class _Scheduler:
 
     def _add_computation(self, node: Node) -> None:
         sources, kind = self._graph.sources_of(node), self._kind_of(node)
-        if kind is None and all(each in self._deferred or each.op != "call_function" for each in sources):
+        if kind is None and all(
+            each in self._deferred or each.op != "call_function" or is_part(each) for each in sources
+        ):
             self._deferred.update(dict.fromkeys(_with_items(node)))
             return
         if kind is None and (earlier := self._segment_with(sources)):
