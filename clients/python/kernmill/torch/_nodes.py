@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 Node = Any  # Of torch.fx.
 Example = Any  # A fake tensor: a dtype, a device, and sizes and strides that may be symbolic.
 
+FULL_ALIGNMENT = 16  # In bytes, as TMA and the widest loads need.
 DTYPES = {
     torch.float32: "float32",
     torch.float16: "float16",
@@ -85,6 +86,10 @@ def name_of(node: Node) -> str:
     if is_operator(node):
         return str(node.target._schema.name).removeprefix("aten::")
     return str(getattr(node.target, "__name__", node.target))
+
+
+def last_argument(graph: Any) -> Node:
+    return graph.find_nodes(op="placeholder")[-1]
 
 
 def add_node(graph: Any, target: Any, args: tuple[Any, ...], example: Any, **kwargs: Any) -> Node:

@@ -5,14 +5,22 @@ from typing import Any
 
 import torch
 
-from kernmill.torch._nodes import Node, add_node, add_traced, example_of, is_item, is_tensor
+from kernmill.torch._nodes import (
+    FULL_ALIGNMENT,
+    Node,
+    add_node,
+    add_traced,
+    example_of,
+    is_item,
+    is_tensor,
+    last_argument,
+)
 from kernmill.torch._operators import parts_of
-from kernmill.torch._sizes import symbols_in
+from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
 
 _MAX_ELEMENTS = 4096
-_VECTOR = 4  # So each part is as well aligned as the whole.
 _MIN_PARTS = 32
 
 
@@ -32,7 +40,7 @@ def pack_small_tensors(forward: Any, backward: Any, saved: list[Node]) -> list[N
         given = backward.placeholder("small_tensors")
     given.meta["val"] = example_of(whole)
     sizes = [example_of(part).numel() for part in parts]
-    with backward.inserting_before(backward.find_nodes(op="placeholder")[-1].next):
+    with backward.inserting_before(last_argument(backward).next):
         pieces = add_traced(backward, parts_of, given, sizes)
         for position, part in enumerate(parts):
             piece = add_node(backward, operator.getitem, (pieces, position), example_of(pieces)[position])
@@ -59,5 +67,5 @@ def _is_small(node: Node) -> bool:
         and not symbols_in(example)
         and example.is_contiguous()
         and 0 < example.numel() <= _MAX_ELEMENTS
-        and example.numel() % _VECTOR == 0
+        and bytes_of(example) % FULL_ALIGNMENT == 0  # So each part is as well aligned as the whole.
     )

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 
-from kernmill.torch._nodes import Node, add_traced, example_of, name_of
+from kernmill.torch._nodes import FULL_ALIGNMENT, Node, add_traced, example_of, last_argument, name_of
 
 aten = torch.ops.aten
 
-_ALIGNMENT = 16  # In bytes, as TMA and the widest loads need.
 _MIN_WIDTH = 1024
 
 
@@ -23,7 +22,7 @@ def pad_odd_rows(graph: Any) -> None:
     for matrix, uses in readers.items():
         if len(uses) < 2 or not (padding := _padding_for(example_of(matrix))):
             continue
-        last = graph.find_nodes(op="placeholder")[-1] if matrix.op == "placeholder" else matrix
+        last = last_argument(graph) if matrix.op == "placeholder" else matrix
         with graph.inserting_before(last.next):
             padded = add_traced(graph, aten.constant_pad_nd.default, matrix, [0, padding])
             rows = add_traced(graph, aten.slice.Tensor, padded, 1, 0, example_of(matrix).shape[1])
@@ -46,4 +45,4 @@ def _padding_for(matrix: Any) -> int:
     if matrix.layout is not torch.strided or not isinstance(width, int) or width < _MIN_WIDTH:
         return 0
     step = matrix.stride(1)
-    return -width % (_ALIGNMENT // matrix.element_size()) if isinstance(step, int) and step == 1 else 0
+    return -width % (FULL_ALIGNMENT // matrix.element_size()) if isinstance(step, int) and step == 1 else 0

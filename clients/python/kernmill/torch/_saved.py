@@ -20,6 +20,7 @@ from kernmill.torch._nodes import (
     is_item,
     is_tensor,
     is_view,
+    last_argument,
     name_of,
 )
 from kernmill.torch._packing import pack_small_tensors
@@ -87,7 +88,7 @@ def _inputs_to_copy(forward: Any, backward: Any) -> set[Node]:
 def _with_copies(graph: Any, saved: list[Node], inputs: set[Node]) -> list[Node]:
     """The saved tensors, with copies in place of these inputs and of their views."""
     aliases = {alias for node in inputs for alias in aliases_of(node)}
-    last_input = graph.find_nodes(op="placeholder")[-1] if inputs else None
+    last_input = last_argument(graph) if inputs else None
 
     @cache
     def copied(node: Node) -> Node:
@@ -164,7 +165,7 @@ def _copy_as(source: Node, example: Any) -> Node:
 def _convert(saved: Node, placeholder: Node, stored: Any) -> Node:
     """Both graphs stay ones that PyTorch can run. In a plan neither copy costs anything."""
     graph, users = placeholder.graph, list(placeholder.users)
-    with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
+    with graph.inserting_after(last_argument(graph)):
         restored = _copy_as(placeholder, example_of(placeholder))
     for user in users:
         user.replace_input_with(placeholder, restored)

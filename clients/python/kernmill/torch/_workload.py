@@ -3,13 +3,11 @@
 import math
 from typing import Any
 
-from kernmill.torch._nodes import DTYPES, Example, Node, example_of, is_tensor, name_of
+from kernmill.torch._nodes import DTYPES, FULL_ALIGNMENT, Example, Node, example_of, is_tensor, name_of
 from kernmill.torch._schedule import Segment
 from kernmill.torch._sizes import Symbol, is_same_shape, plain, spelt, symbols_in
 from kernmill.torch._translation import Translation
 from kernmill.torch._values import Operation, Value
-
-_FULL_ALIGNMENT = 16
 
 
 class Workload:
@@ -85,9 +83,9 @@ class Workload:
         described = {"shape": self._spelt(example.shape), **self._layout(example)}
         offset = plain(example.storage_offset())
         alignment = math.gcd(
-            _FULL_ALIGNMENT, (offset if isinstance(offset, int) else 1) * example.element_size()
+            FULL_ALIGNMENT, (offset if isinstance(offset, int) else 1) * example.element_size()
         )
-        return described | ({"alignment": alignment} if alignment < _FULL_ALIGNMENT else {})
+        return described | ({"alignment": alignment} if alignment < FULL_ALIGNMENT else {})
 
     def _reference_to(self, node: Node) -> Any:
         """A view is written in each segment that reads it."""
