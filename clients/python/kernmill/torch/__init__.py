@@ -6,8 +6,8 @@
 
 PyTorch traces a model into ATen graphs, with `_decompositions`, and `_saved` splits a training step. Each
 graph is then translated (`_translation`), cut into segments (`_schedule`) and written as workloads
-(`_workload`), whose plans (`_plan`) a generated function calls (`_host`). Fusion, layouts and memory within a
-plan are the daemon's.
+(`_workload`), whose plans (`_plan`) a generated function calls (`_host`). `_step` gives autograd both passes.
+Fusion, layouts and memory within a plan are the daemon's.
 """
 
 from collections.abc import Mapping
@@ -29,6 +29,7 @@ from kernmill.torch._nodes import tensors_in
 from kernmill.torch._report import Report, report
 from kernmill.torch._resize import keep_resizes_whole
 from kernmill.torch._saved import partition
+from kernmill.torch._step import training_step
 
 __all__ = ["Report", "backend", "report"]
 
@@ -73,10 +74,10 @@ def backend(
     )
     with config.patch(_EARLY_BACKWARD):
         function = trace(graph, inputs)
-    for each in unfinished or ():
+    passes, unfinished = unfinished or [], None
+    for each in passes:
         each.finish()
-    unfinished = None
-    return function
+    return training_step(function, passes[0], passes[1], inputs) if len(passes) == 2 else function
 
 
 def _settings(mode: str, options: Mapping[str, Any]) -> Options:

@@ -36,7 +36,7 @@ class CompiledGraph:
 
     def __init__(self, module: Any, daemon: Daemon, options: Options, *, is_backward: bool) -> None:
         self._boxed_call = True  # To AOTAutograd: it takes a list of arguments, which it empties.
-        self._module = module
+        self.module = module
         self._compilation: _Compilation | None = None
         with self._falling_back():
             self._compilation = _Compilation(module, daemon, options, is_backward)
@@ -60,11 +60,11 @@ class CompiledGraph:
             reason = f"its graph's translation failed with {type(failure).__name__}: {failure}"
             warnings.warn(f"PyTorch runs what Kernmill cannot: {reason}", RuntimeWarning, stacklevel=2)
             nodes = [
-                node for node in self._module.graph.nodes if node.op == "call_function" and is_reported(node)
+                node for node in self.module.graph.nodes if node.op == "call_function" and is_reported(node)
             ]
             record(Report(pytorch=Counter((label_of(node), reason) for node in nodes)))
-            self._module.recompile()
-            self._function = make_boxed_func(self._module.forward)
+            self.module.recompile()
+            self._function = make_boxed_func(self.module.forward)
 
 
 class _Compilation:
