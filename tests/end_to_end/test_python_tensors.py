@@ -87,3 +87,17 @@ def test_a_function_takes_python_numbers_and_need_not_tune(daemon, monkeypatch):
     ).all()
     assert daemon.compiles() == compiles
     assert not daemon.get("/v1/jobs?state=running,queued")["jobs"]
+
+
+def test_an_input_may_be_a_part_of_a_vector(daemon):
+    workload = {"op": "elementwise", "inputs": {"a": [6], "b": [6]}, "expr": "a - b"}
+    run, whole = (
+        kernmill.Client(daemon.url).compile(workload, tune="off")._runner.run,
+        X.flatten().square()[2:],
+    )
+    assert torch.equal(run((16, 3), (), {}, whole)[0], whole[16:] - whole[3:9])
+    for start, given in (17, whole), (-1, whole), (2**64, whole), (0, whole[::2]), (0, X):
+        with pytest.raises(kernmill.ArgumentError, match="`a` does not lie within a dense vector"):
+            run((start, 0), (), {}, given)
+    with pytest.raises(kernmill.ArgumentError, match="float16"):
+        run((0, 0), (), {}, whole.half())

@@ -7,6 +7,7 @@ import copy
 import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib.metadata import EntryPoint
 
 import pytest
@@ -145,6 +146,32 @@ def test_a_training_step_has_the_same_gradients_and_statistics(device):
     assert_same([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
     assert_same(model.state_dict(), twin.state_dict())
     assert not kernmill.torch.report().pytorch
+
+
+def gates(x, *weights):
+    """Its weights are so many and so small that a step saves them as one tensor. PyTorch reads the first."""
+    return sum(x * weight for weight in weights[1:]).tanh() * weights[0].i0()
+
+
+@pytest.mark.parametrize("trouble", ["none", "a hook's strides", "no daemon"])
+def test_small_weights_are_read_from_one_saved_tensor(device, start, monkeypatch, trouble):
+    inputs = [torch.randn(shape, device=device).div(3).requires_grad_() for shape in [(3, 8), *[8] * 33]]
+    fast, saved = compiled(gates), []
+    if trouble == "no daemon":
+        monkeypatch.setenv("KERNMILL_URL", (gone := start()).url)
+        gone.stop()
+    with pytest.warns(RuntimeWarning, match="cannot reach") if trouble == "no daemon" else nullcontext():
+        fast(*inputs)
+
+    def restored(x):
+        return torch.stack([x, x], -1)[..., 0] if trouble == "a hook's strides" else x
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()) or x, restored):
+        y = fast(*inputs)
+    assert len(saved) <= 4
+    assert max(saved) >= 33 * 8
+    assert_same(*(torch.autograd.grad(each.sum(), inputs) for each in (y, gates(*inputs))))
+    assert ("mul" in kernmill.torch.report().kernmill) == (trouble != "no daemon")
 
 
 def test_a_growing_size_is_asked_for_a_few_times(device, daemon):

@@ -143,6 +143,36 @@ def test_the_statistics_of_many_norms_are_saved_as_one_tensor(asked):
     assert not left_to_pytorch()
 
 
+class Tally(torch.autograd.Function):
+    """Its gradient is scaled by one tensor that it keeps, and summed into another."""
+
+    @staticmethod
+    def forward(context, x, scale, total):
+        context.scale = scale
+        context.save_for_backward(total)
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        context.saved_tensors[0].add_(gradient)
+        return gradient * context.scale, None, None
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_small_tensors_that_change_after_the_forward_pass_are_saved_as_they_are(dynamic):
+    def gates(scale, total, x, *weights):
+        return Tally.apply(sum(x * weight for weight in weights).sum(0), scale, total)
+
+    x, outcomes = torch.randn(3, 8, requires_grad=True), []
+    weights = [nn.Parameter(torch.randn(8)) for _ in range(70)]
+    for each in compiled(gates, fullgraph=True, dynamic=dynamic), gates:
+        scale, total = torch.ones(8), torch.ones(8)
+        y = each(scale, total, x, *weights)
+        scale.data.fill_(3)
+        outcomes.append((torch.autograd.grad(y.sum(), (x, *weights)), total))
+    assert_same(*outcomes)
+
+
 @pytest.mark.parametrize(
     "masked",
     [

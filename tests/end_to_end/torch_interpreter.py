@@ -26,8 +26,11 @@ class Interpreter:
         self.workload = workload
         self.sizes = tuple(workload.get("ranges", ()))
 
-    def run(self, inputs, outputs, sizes):
-        tensors = dict(zip(self.workload["inputs"], inputs, strict=True))
+    def run(self, inputs, outputs, sizes, whole=None):
+        tensors = {
+            name: whole.narrow(0, x, *described["shape"]) if isinstance(x, int) else x
+            for (name, described), x in zip(self.workload["inputs"].items(), inputs, strict=True)
+        }
         arrays = {}
         for name, tensor in tensors.items():
             described = self.workload["inputs"][name]

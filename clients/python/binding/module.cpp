@@ -162,9 +162,10 @@ Object run(PyObject* /*module*/, PyObject* arguments) {
   PyObject* inputs = nullptr;
   PyObject* outputs = nullptr;
   PyObject* sizes = nullptr;
-  unpack(arguments, "OO!|O!O!", &capsule, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs, &PyDict_Type,
-         &sizes);
-  return unwrap<Runner>(capsule).run(inputs, outputs, sizes);
+  PyObject* whole = Py_None;
+  unpack(arguments, "OO!|O!O!O", &capsule, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs, &PyDict_Type,
+         &sizes, &whole);
+  return unwrap<Runner>(capsule).run(inputs, outputs, sizes, whole);
 }
 
 Object answer(PyObject* /*module*/, PyObject* arguments) {

@@ -25,6 +25,21 @@ PyObject* first_array(PyObject* inputs, PyObject* outputs) {
   return Py_None;
 }
 
+/// It has the shape that the workload states, and points into `desc`.
+Tensor part_of(const Tensor& whole, PyObject* offset, const TensorDesc& desc) {
+  int overflow = 0;  // It then gives -1.
+  const int64_t start = PyLong_AsLongLongAndOverflow(offset, &overflow);
+  if (whole.ndim != 1 || (whole.strides != nullptr && whole.strides[0] != 1) || start < 0 ||
+      start > whole.shape[0] - element_count(desc.shape)) {
+    throw runner::ArgumentError(fmt::format("`{}` does not lie within a dense vector", desc.name));
+  }
+  Tensor part = runner::view_of(desc, whole.data, whole.device);
+  part.dtype = whole.dtype;
+  part.strides = nullptr;
+  part.byte_offset = whole.byte_offset + start * size_of(desc.dtype);
+  return part;
+}
+
 /// The names point into the dict.
 std::vector<kernmill_size> read_sizes(PyObject* dict) {
   std::vector<kernmill_size> sizes;
@@ -83,8 +98,10 @@ runner::Model& Runner::model_on(kernmill_device device) {
   return *elsewhere_.try_emplace(device.id, std::move(model)).first->second;
 }
 
-Object Runner::run(PyObject* inputs, PyObject* outputs, PyObject* sizes) {
-  Arrays arrays(first_array(inputs, outputs));
+Object Runner::run(PyObject* inputs, PyObject* outputs, PyObject* sizes, PyObject* whole) {
+  const bool has_parts = whole != Py_None;
+  Arrays arrays(has_parts ? whole : first_array(inputs, outputs));
+  const Tensor whole_tensor = arrays.view(whole, "whole", /*is_written=*/false);
   runner::Model& model = model_on(arrays.device());
   const std::vector<runner::InputInfo>& input_infos = model.inputs();
   const std::vector<runner::OutputInfo>& output_infos = model.outputs();
@@ -94,7 +111,10 @@ Object Runner::run(PyObject* inputs, PyObject* outputs, PyObject* sizes) {
   const std::span<Tensor> output_tensors = std::span(tensors).last(output_infos.size());
   for (size_t index = 0; index < input_infos.size(); ++index) {
     const runner::InputInfo& info = input_infos[index];
-    input_tensors[index] = arrays.view(item_of(inputs, index), info.tensor.name, info.is_written);
+    PyObject* input = item_of(inputs, index);
+    input_tensors[index] = has_parts && PyLong_Check(input) && !info.is_written
+                               ? part_of(whole_tensor, input, info.tensor)
+                               : arrays.view(input, info.tensor.name, info.is_written);
   }
   for (size_t index = 0; index < output_infos.size(); ++index) {
     output_tensors[index] =

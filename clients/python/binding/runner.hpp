@@ -28,8 +28,8 @@ class Runner {
 
   /// `inputs` and `outputs` are tuples in the model's order. They may end early, and have None for an array
   /// that is not given. `sizes` is a dict, or null. Gives all outputs, of which it allocates those that were
-  /// not given.
-  Object run(PyObject* inputs, PyObject* outputs, PyObject* sizes);
+  /// not given. Unless `whole` is None, an input may be an int: the element of that vector where it starts.
+  Object run(PyObject* inputs, PyObject* outputs, PyObject* sizes, PyObject* whole);
   void freeze(bool frozen);
 
  private:

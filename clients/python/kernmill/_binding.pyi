@@ -33,9 +33,11 @@ def run(
     inputs: tuple[Any, ...],
     outputs: tuple[Any, ...] = (),
     sizes: dict[str, int] = ...,
+    whole: Any = None,
     /,
 ) -> tuple[Any, ...]:
-    """The arrays are in the order of their names. Gives all outputs, and allocates those that are None."""
+    """The arrays are in the order of their names. Gives all outputs, and allocates those that are None.
+    If `whole` is a dense vector, an input may be an int: the element of `whole` at which it starts."""
 
 def answer(runner: RunnerHandle, known_id: str, /) -> str | None:
     """The JSON text of the answer that has the next call's plan, or None if the plan has that id."""

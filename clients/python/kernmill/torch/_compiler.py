@@ -18,6 +18,7 @@ from kernmill._runner import Options, to_json
 from kernmill.torch._daemon import Daemon, is_final, is_users_mistake, reason_for
 from kernmill.torch._host import HostProgram
 from kernmill.torch._nodes import Node, example_of, is_item, is_tensor, tensors_in
+from kernmill.torch._packing import is_part, offset_of, whole_of
 from kernmill.torch._plan import Plan
 from kernmill.torch._report import Report, is_reported, label_of, record
 from kernmill.torch._schedule import Segment, schedule
@@ -173,9 +174,10 @@ class _Compilation:
                 continue
             workload = step.workload
             if workload.json["outputs"]:
-                outputs = program.call(
-                    step, tuple(map(program.symbol, step.symbols)), *map(operand, workload.inputs)
-                )
+                sizes = tuple(map(program.symbol, step.symbols))
+                whole = next((operand(whole_of(node)) for node in workload.inputs if is_part(node)), None)
+                inputs = [offset_of(node) if is_part(node) else operand(node) for node in workload.inputs]
+                outputs = program.call(step, sizes, whole, *inputs)
                 for position, node in enumerate(workload.outputs):
                     program.define(node, program.call(operator.getitem, outputs, position))
                 for value, target in workload.in_place.items():

@@ -8,6 +8,7 @@ import torch
 from torch._C._dynamo.guards import _reinterpret_tensor
 
 from kernmill.torch._nodes import Node, example_of, is_mutation, is_tensor, is_view
+from kernmill.torch._operators import parts_of
 from kernmill.torch._packing import is_part
 from kernmill.torch._sizes import Symbol, evaluator, plain, symbols_in
 from kernmill.torch._translation import Translation
@@ -65,7 +66,8 @@ class HostProgram:
 
     def run(self, node: Node) -> None:
         """In PyTorch."""
-        self._values[node] = self._graph.node_copy(node, self.value)
+        if not _is_unpacking(node):
+            self._values[node] = self._graph.node_copy(node, self.value)
 
     def value(self, node: Node) -> Any:
         if node not in self._values:
@@ -94,8 +96,8 @@ class HostProgram:
 
     def _derive(self, node: Node) -> Any:
         example = example_of(node)
-        if node.op == "get_attr":
-            return self._graph.node_copy(node)
+        if node.op == "get_attr" or _is_unpacking(node):
+            return self._graph.node_copy(node, self.value)
         if not self._translation.is_free_view(node):
             return self._sizes(example)
         base = self._translation.base_of(node)
@@ -107,6 +109,11 @@ class HostProgram:
         symbols = sorted(symbols_in(_plain(sizes)), key=str)
         function = evaluator(_plain(sizes), symbols)
         return self.call(function, *map(self.symbol, symbols)) if symbols else function()
+
+
+def _is_unpacking(node: Node) -> bool:
+    """Plans read the parts of a packed tensor where they lie, so only PyTorch's operators need views."""
+    return node.target is parts_of or is_part(node)
 
 
 def _plain(sizes: Any) -> Any:

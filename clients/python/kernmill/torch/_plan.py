@@ -18,6 +18,7 @@ from kernmill._runner import Options, Runner
 from kernmill.torch._daemon import Daemon, is_final, is_users_mistake, reason_for
 from kernmill.torch._host import HostProgram, with_strides
 from kernmill.torch._nodes import example_of
+from kernmill.torch._packing import is_part
 from kernmill.torch._report import Report, is_reported, label_of, record
 from kernmill.torch._schedule import allows_tf32
 from kernmill.torch._sizes import evaluator
@@ -33,7 +34,8 @@ _NAMES_IN_A_PROFILE = 6
 
 
 class Plan:
-    """Takes its symbols' values and its inputs, and gives its outputs. Thread safe."""
+    """Takes its symbols' values, the packed tensor or None, and its inputs, and gives its outputs. An input
+    that is a part of the packed tensor is given as its offset. Thread safe."""
 
     __name__ = "kernmill_plan"  # FX names a function after this.
 
@@ -68,46 +70,46 @@ class Plan:
             self.failure = failure
             self._pause(case, failure)
 
-    def __call__(self, sizes: Sizes, *inputs: Any) -> Tensors:
+    def __call__(self, sizes: Sizes, whole: Any, *inputs: Any) -> Tensors:
         if profiler._is_profiler_enabled:
             with _RecordFunctionFast(self._label):
-                return self._run(sizes, inputs)
-        return self._run(sizes, inputs)
+                return self._run(sizes, whole, inputs)
+        return self._run(sizes, whole, inputs)
 
-    def _run(self, sizes: Sizes, inputs: Tensors) -> Tensors:
+    def _run(self, sizes: Sizes, whole: Any, inputs: Tensors) -> Tensors:
         # Read at each call, as eager mode does: nothing is recompiled when cuDNN's switch changes.
         case = bool(self._switches) and self._allows_tf32(), sizes
         runner = self._ready.get(case)
         try:
             if runner is not None:
-                return self._launch(runner, sizes, inputs)
+                return self._launch(runner, sizes, whole, inputs)
             if time.monotonic() >= self._retry_at.get(case, 0):
-                return self._launch_first(case, inputs)
+                return self._launch_first(case, whole, inputs)
         except Error as failure:
             # A device that fails in mid-plan may have updated some inputs, and is past saving anyway.
             has_broken = isinstance(failure, DeviceError) and self._process == os.getpid()
             if has_broken or is_users_mistake(failure):
                 raise
             self._give_up(case, failure)
-        outputs: Tensors = self._in_pytorch([*inputs, *sizes])
+        outputs: Tensors = self._in_pytorch([*self._unpacked(whole, inputs), *sizes])
         return outputs
 
-    def _launch(self, runner: Runner, sizes: Sizes, inputs: Tensors) -> Tensors:
+    def _launch(self, runner: Runner, sizes: Sizes, whole: Any, inputs: Tensors) -> Tensors:
         empty = self._allocator()
         layouts = zip(self._layouts(*sizes), self._dtypes, strict=False)
         outputs = tuple([empty(shape, strides, dtype) for (shape, strides), dtype in layouts])
         named = {name: sizes[position] for name, position in self._named_sizes} if sizes else {}
         try:
-            runner.run(inputs, outputs, named)
+            runner.run(inputs, outputs, named, whole)
         except ArgumentError:
-            runner.run(self._as_traced(sizes, inputs), outputs, named)
+            runner.run(self._as_traced(sizes, self._unpacked(whole, inputs)), outputs, named)
         if self._process is None:
             self._process = os.getpid()
         return outputs
 
-    def _launch_first(self, case: Case, inputs: Tensors) -> Tensors:
+    def _launch_first(self, case: Case, whole: Any, inputs: Tensors) -> Tensors:
         runner = self._runner(case)
-        outputs = self._daemon.attempt(partial(self._launch, runner, case[1], inputs))
+        outputs = self._daemon.attempt(partial(self._launch, runner, case[1], whole, inputs))
         if len(self._ready) >= _MAX_CASES:
             self._ready.clear()
         self._ready[case] = runner
@@ -121,6 +123,10 @@ class Plan:
         if torch._C._cuda_getDevice() == device.index:
             return guards._empty_strided_cuda  # type: ignore[no-any-return]
         return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    def _unpacked(self, whole: Any, inputs: Tensors) -> Tensors:
+        found = zip(self.workload.inputs, inputs, strict=True)
+        return tuple(whole.narrow(0, x, len(example_of(node))) if is_part(node) else x for node, x in found)
 
     def _as_traced(self, sizes: Sizes, inputs: Tensors) -> Tensors:
         """A hook may hand back a saved tensor with other strides."""
