@@ -15,7 +15,7 @@ nn, functional = torch.nn, torch.nn.functional
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import kernmill.torch  # noqa: E402
-from kernmill.torch import _aten, _daemon, _prepare, _schedule  # noqa: E402
+from kernmill.torch import _aten, _daemon, _prepare, _recomputation, _schedule  # noqa: E402
 from torch_interpreter import interpreting  # noqa: E402
 
 
@@ -141,6 +141,56 @@ def test_the_statistics_of_many_norms_are_saved_as_one_tensor(asked):
     assert sum(len(shape) == 1 and shape[0] >= 2 * sum(widths[1:]) for shape in saved) == 1
     assert not any("slice" in operators_of(workload) for workload in asked)
     assert not left_to_pytorch()
+
+
+class Stages(nn.Module):
+    """The activations after its first two norms follow from one saved image, and the third's from two."""
+
+    def __init__(self, activation):
+        super().__init__()
+        self.activation = activation
+        self.layers = nn.ModuleList(nn.Sequential(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)) for _ in range(4))
+        for parameter in self.parameters():
+            nn.init.normal_(parameter)
+
+    def forward(self, x):
+        first, second, third, last = self.layers
+        x = functional.max_pool2d(self.activation(first(x)), 2)
+        return last(self.activation(third(self.activation(second(x))) + x))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("activation", [functional.relu, functional.silu])
+def test_the_largest_activations_are_computed_again(monkeypatch, activation, layout):
+    monkeypatch.setattr(_recomputation, "_MIN_BYTES", 0)
+    model, x = Stages(activation).to(memory_format=layout), torch.randn(4, 8, 16, 16).to(memory_format=layout)
+    tangent, parameters = torch.randn(4, 8, 8, 8), list(model.parameters())
+    expected = torch.autograd.grad(model(x), parameters, tangent)
+
+    def images_saved(share):
+        monkeypatch.setattr(_recomputation, "_MOST_OF_SAVED", share)
+        torch.compiler.reset()
+        y = compiled(model)(x)
+        heights = [each.shape[2] for each in y.grad_fn.saved_tensors if each.dim() == 4]
+        assert_same(torch.autograd.grad(y, parameters, tangent), expected, 1e-3)
+        return heights.count(16), heights.count(8)
+
+    large, small = images_saved(0)
+    assert images_saved(0.1) == (large, small - 1)
+    assert images_saved(1) == (large - 1, small - 1)
+    assert not left_to_pytorch()
+
+
+def test_an_activation_is_computed_again_with_the_bias_that_it_had(monkeypatch):
+    monkeypatch.setattr(_recomputation, "_MIN_BYTES", 0)
+    monkeypatch.setattr(_recomputation, "_MOST_OF_SAVED", 1)
+    model, x = Stages(functional.relu), torch.randn(4, 8, 16, 16)
+    twin, tangent = copy.deepcopy(model), torch.randn(4, 8, 8, 8)
+    for each, call in (model, compiled(model)), (twin, twin):
+        y = call(x)
+        nn.init.ones_(each.layers[0][1].bias)
+        y.backward(tangent)
+    assert_same([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()], 1e-3)
 
 
 class Tally(torch.autograd.Function):

@@ -25,6 +25,7 @@ from kernmill.torch._nodes import (
 )
 from kernmill.torch._packing import pack_small_tensors
 from kernmill.torch._padding import pad_odd_rows
+from kernmill.torch._recomputation import recompute_activations
 from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
@@ -47,10 +48,13 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     )
     output = forward.graph.output_node()
     results = list(output.args[0])
+    images = _images(forward.graph)
+    results[num_fwd_outputs:] = recompute_activations(
+        backward.graph, results[num_fwd_outputs:], images, results[:num_fwd_outputs]
+    )
     placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     changing = _inputs_to_copy(forward.graph, backward.graph)
     results[num_fwd_outputs:] = _with_copies(forward.graph, results[num_fwd_outputs:], changing)
-    images = _images(forward.graph)
     for position, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
         if (
             not is_tensor(node)
