@@ -88,6 +88,10 @@ def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
 
+def arguments_by_name(graph: Any) -> dict[str, Node]:
+    return {node.name: node for node in graph.find_nodes(op="placeholder")}
+
+
 def last_argument(graph: Any) -> Node:
     return graph.find_nodes(op="placeholder")[-1]
 

@@ -12,6 +12,7 @@ from kernmill.torch._nodes import (
     Node,
     add_node,
     add_traced,
+    arguments_by_name,
     example_of,
     is_item,
     is_mutation,
@@ -32,13 +33,12 @@ _OFFSET = "kernmill_offset"  # In a part's `meta`.
 def pack_small_tensors(forward: Any, backward: Any, saved: list[Node]) -> list[Node]:
     """Gives what is then saved. The host limits the training of a convolutional network, and pays for each
     saved tensor several times over."""
-    placeholders = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    placeholders = arguments_by_name(backward)
     parts = list(filter(_is_small, _copyable(backward, saved, placeholders)))
     parts = [node for node in parts if example_of(node).device == example_of(parts[0]).device]
     if len(parts) < _MIN_PARTS:
         return saved
-    positions = {node: position for position, node in enumerate(forward.nodes)}
-    parts.sort(key=positions.__getitem__)
+    parts.sort()  # Into the graph's order.
     whole = _concatenate(forward, parts)
     with backward.inserting_before(placeholders[parts[0].name]):
         given = backward.placeholder("small_tensors")

@@ -9,7 +9,15 @@ from typing import Any
 
 import torch
 
-from kernmill.torch._nodes import Node, add_traced, example_of, is_operator, is_tensor, name_of
+from kernmill.torch._nodes import (
+    Node,
+    add_traced,
+    arguments_by_name,
+    example_of,
+    is_operator,
+    is_tensor,
+    name_of,
+)
 from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
@@ -23,7 +31,7 @@ def recompute_activations(
     backward: Any, saved: list[Node], images: set[Node], results: list[Node]
 ) -> list[Node]:
     """Gives what is then saved. `results` are the user's, which stay in memory anyway."""
-    placeholders = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    placeholders = arguments_by_name(backward)
     sizes = {
         node: bytes_of(example_of(node))
         for node in saved

@@ -15,6 +15,7 @@ from kernmill.torch._nodes import (
     add_node,
     add_traced,
     aliases_of,
+    arguments_by_name,
     example_like,
     example_of,
     is_item,
@@ -52,7 +53,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     results[num_fwd_outputs:] = recompute_activations(
         backward.graph, results[num_fwd_outputs:], images, results[:num_fwd_outputs]
     )
-    placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    placeholders = arguments_by_name(backward.graph)
     changing = _inputs_to_copy(forward.graph, backward.graph)
     results[num_fwd_outputs:] = _with_copies(forward.graph, results[num_fwd_outputs:], changing)
     for position, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
