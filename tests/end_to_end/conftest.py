@@ -51,6 +51,21 @@ def run(daemon, backend):
 
 
 @pytest.fixture
+def asked(daemon, monkeypatch):
+    """The workloads that a fresh PyTorch back end asks for, which NumPy then runs."""
+    import torch  # Most tests run where it is not installed.
+
+    from torch_interpreter import interpreting
+
+    monkeypatch.setenv("KERNMILL_URL", daemon.url)
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    kernmill.torch.report(reset=True)
+    with interpreting() as workloads:
+        yield workloads
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts daemons of the test's own. By default they have the same data folder, as in a restart."""
     started = []

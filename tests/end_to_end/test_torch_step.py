@@ -14,30 +14,15 @@ from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import kernmill.torch  # noqa: E402
-from torch_interpreter import interpreting  # noqa: E402
+from torch_checks import assert_same, compiled  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("asked")
 
 OURS = "KernmillStepBackward"
 
 
-@pytest.fixture(autouse=True)
-def interpreter(daemon, monkeypatch):
-    monkeypatch.setenv("KERNMILL_URL", daemon.url)
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with interpreting():
-        yield
-
-
-def compiled(function, **settings):
-    return torch.compile(function, backend="kernmill", **settings)
-
-
 def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
-
-
-def assert_same(found, expected):
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
 def layer(x, w):
