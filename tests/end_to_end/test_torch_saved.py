@@ -30,6 +30,33 @@ def test_images_are_saved_with_their_channels_last_and_released_in_segments(aske
     assert not left_to_pytorch()
 
 
+class Fork(nn.Module):
+    """Two convolutions read one saved image."""
+
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 3, padding=1)
+
+    def forward(self, x):
+        return self.left(x) * self.right(x)
+
+
+@pytest.mark.parametrize("recomputed_share", [0, 1])
+def test_images_pass_between_plans_with_their_channels_last(asked, monkeypatch, recomputed_share):
+    monkeypatch.setattr(_recomputation, "_MIN_BYTES", 0)
+    monkeypatch.setattr(_recomputation, "_MOST_OF_SAVED", recomputed_share)
+    monkeypatch.setattr(_schedule, "_MIN_SEGMENT_BYTES", 0)
+    check_training(nn.Sequential(Stages(functional.relu), Fork()), torch.randn(4, 8, 16, 16))
+    backward = [each for each in asked if "conv2d" not in operators_of(each)]
+    assert len(backward) > 3
+    images = [x for each in backward for x in each["inputs"].values() if x["shape"] == [4, 8, 8, 8]]
+    assert sum(x["strides"][1] != 1 for x in images) == 1, "only the caller's gradient is row-major"
+    for workload in backward:
+        for output in workload["outputs"].values():
+            assert not isinstance(output["value"], str), "a plan copies a saved tensor"
+            assert output["dtype"] != "bool", "a mask is made a plan too early"
+
+
 def test_the_statistics_of_many_norms_are_saved_as_one_tensor(asked):
     widths = [4, 8] * 9
     layers = [nn.Sequential(nn.Conv2d(a, b, 1), nn.BatchNorm2d(b), nn.Tanh()) for a, b in pairwise(widths)]
@@ -205,6 +232,18 @@ def test_a_cross_entropy_saves_no_second_tensor_as_large_as_its_logits(asked):
     assert (
         next(node for node in forward["nodes"] if node["op"] == "gather")["inputs"]["x"] in forward["inputs"]
     )
+
+
+def test_the_logits_are_released_before_their_layers_gradients_are_made(asked, monkeypatch):
+    class Head(nn.Linear):
+        def forward(self, x):
+            return functional.cross_entropy(super().forward(x), torch.arange(6))
+
+    monkeypatch.setattr(_schedule, "_MIN_SEGMENT_BYTES", 0)
+    check_training(Head(4, 50), torch.randn(6, 4))
+    [_, of_logits, *of_layer] = map(operators_of, asked)
+    assert not {"matmul", "dense"} & set(of_logits)
+    assert {"matmul", "dense"} & set(of_layer[0])
 
 
 @pytest.mark.parametrize(("shape", "dynamic"), [((3, 4), False), ((2, 3, 4), True)])

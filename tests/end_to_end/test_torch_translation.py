@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
 
 import kernmill.torch  # noqa: E402
-from kernmill.torch import _aten, _daemon, _prepare, _schedule  # noqa: E402
+from kernmill.torch import _aten, _daemon, _plan, _prepare, _schedule  # noqa: E402
 from torch_checks import assert_same, check, check_training, compiled, left_to_pytorch, operators_of  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("asked")
@@ -196,6 +196,30 @@ def test_a_cache_with_a_position_for_each_sequence(asked, monkeypatch, is_large)
         [["y0", "y1"], ["y0"]] if is_large else [["y0", "x1"]]
     )
     assert ("index_put_" in left_to_pytorch()) == is_large
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch runs what Kernmill cannot")
+@pytest.mark.parametrize("failing", [(), (0,), (1,), (0, 1)])
+def test_pytorch_can_stand_in_for_any_plan_that_passes_images(asked, monkeypatch, failing):
+    def network(x, w):
+        y = functional.conv2d(x, w).relu()
+        z = torch.cat([y[:, 4:] * 2, functional.avg_pool2d(y, 3, 1, 1)[:, :4]], 1)
+        transposed = z.shape, (72, 9, 1, 3)
+        return z.as_strided(*transposed).sin() + torch.as_strided_scatter(z, y, *transposed)
+
+    launch, plans = _plan.Plan._launch, []
+
+    def launch_some(plan, *arguments):
+        plans.append(plan)
+        if len(plans) % 2 in failing:
+            raise kernmill.ArgumentError("this plan does not take these tensors")
+        return launch(plan, *arguments)
+
+    monkeypatch.setattr(_plan.Plan, "_launch", launch_some)
+    monkeypatch.setattr(_schedule, "_MAX_NODES", 1)
+    check(network, torch.randn(2, 4, 3, 3), torch.randn(8, 4, 1, 1))
+    assert [x["strides"] for x in asked[-1]["inputs"].values()] == [[72, 9, 1, 3], [72, 1, 24, 8]]
+    assert bool(left_to_pytorch()) == bool(failing)
 
 
 def test_a_copy_into_a_whole_slice_still_casts():

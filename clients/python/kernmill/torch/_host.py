@@ -87,6 +87,13 @@ class HostProgram:
             )
         return self._values[node]
 
+    def stored(self, node: Node) -> Any:
+        """Its value, with the strides that a plan would have given it."""
+        if not self._translation.is_relaid(node):
+            return self.settled(node)
+        stored = self._translation.stored(node)
+        return self.call(with_strides, self.value(node), tuple(stored.shape), stored.stride())
+
     def finish(self, results: Any) -> Callable[[list[Any]], Any]:
         self._graph.output(results)
         function: Callable[[list[Any]], Any] = torch.fx.GraphModule(

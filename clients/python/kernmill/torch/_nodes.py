@@ -60,6 +60,14 @@ def is_view(node: Node) -> bool:
     return is_operator(node) and (node.target.is_view or name_of(node) == "_unsafe_view")
 
 
+def is_plain_copy(node: Node) -> bool:
+    """Whether it changes at most its operand's strides. Inside a plan that costs nothing."""
+    if node.target is not torch.ops.aten._to_copy.default:
+        return False
+    old, new = example_of(node.args[0]), example_of(node)
+    return bool((old.dtype, old.device) == (new.dtype, new.device))
+
+
 def is_mutation(node: Node) -> bool:
     if is_operator(node):
         return bool(node.target._schema.is_mutable)

@@ -48,7 +48,7 @@ class Plan:
         self._device = workload.translation.device
         self._switches = tuple(workload.segment.switches)
         self._named_sizes = [(name, self.symbols.index(symbol)) for symbol, name in workload.sizes.items()]
-        outputs = [example_of(node) for node in workload.outputs]
+        outputs = list(map(workload.translation.stored, workload.outputs))
         self._dtypes = [each.dtype for each in outputs]
         self._layouts = evaluator([(each.shape, each.stride()) for each in outputs], self.symbols)
         commonest = self.operators.most_common(_NAMES_IN_A_PROFILE)
@@ -136,7 +136,7 @@ class Plan:
 
     @cached_property
     def _input_layouts(self) -> Callable[..., Any]:
-        examples = map(example_of, self.workload.inputs)
+        examples = map(self.workload.translation.stored, self.workload.inputs)
         return evaluator([(each.shape, each.stride()) for each in examples], self.symbols)
 
     def _allows_tf32(self) -> bool:
@@ -171,9 +171,11 @@ class Plan:
     def _in_pytorch(self) -> Callable[[list[Any]], Any]:
         workload = self.workload
         program = HostProgram(workload.translation, workload.inputs, self.symbols)
+        for node in filter(workload.translation.is_relaid, workload.inputs):
+            program.settled(node)  # An operator such as `as_strided_scatter` counts on the traced strides.
         for node in workload.segment.nodes:
             program.run(node)
-        outputs = tuple(map(program.settled, workload.outputs))
+        outputs = tuple(map(program.stored, workload.outputs))
         for target, value in workload.segment.updates.items():
             program.call(torch.ops.aten.copy_.default, program.value(target), program.value(value))
         return program.finish(outputs)

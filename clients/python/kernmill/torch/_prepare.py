@@ -19,6 +19,7 @@ from kernmill.torch._nodes import (
     example_of,
     is_item,
     is_mutation,
+    is_plain_copy,
     is_tensor,
     is_view,
     name_of,
@@ -49,7 +50,7 @@ def prepare(module: Any, device: Any, symbols: Symbols) -> None:
         move_constructors(graph, device)
     pass_scalars_as_tensors(graph, device, symbols)
     _merge_repeats(graph)
-    _unshare_constants(graph)
+    _unshare_free_values(graph)
 
 
 def _simplify(module: Any, node: Node) -> None:
@@ -213,16 +214,24 @@ def _merge_repeats(graph: Any) -> None:
             graph.erase_node(node)
 
 
-def _unshare_constants(graph: Any) -> None:
-    """A number that plans share would pass from one to the next as a tensor."""
+def _unshare_free_values(graph: Any) -> None:
+    """Numbers and copies of arguments cost a plan nothing, but one that plans shared would be written to
+    memory. So each reader gets its own."""
     for node in list(graph.nodes):
-        if (
-            translation_for(node)
-            and is_tensor(node)
-            and not example_of(node).dim()
-            and not node.all_input_nodes
-        ):
-            for user in list(node.users)[1:]:
+        if translation_for(node) and is_tensor(node) and (_is_number(node) or _is_copy_of_argument(node)):
+            for user in sorted(node.users)[1:]:
                 if user.op != "output" and not is_view(user) and translation_for(user):
                     with graph.inserting_before(user):
                         user.replace_input_with(node, graph.node_copy(node))
+
+
+def _is_number(node: Node) -> bool:
+    return not example_of(node).dim() and not node.all_input_nodes
+
+
+def _is_copy_of_argument(node: Node) -> bool:
+    """And neither of the two ever changes."""
+    if not is_plain_copy(node) or node.args[0].op != "placeholder":
+        return False
+    aliases = (*aliases_of(node.args[0]), *aliases_of(node))
+    return not any(is_mutation(user) for alias in aliases for user in alias.users)

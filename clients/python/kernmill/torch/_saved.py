@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._prims_common import make_channels_last_strides_for
 
 from kernmill.torch._attention import rewrite_attention
+from kernmill.torch._images import CHANNELS_LAST, better_strides, could_be_image, has_channels_last, images_in
 from kernmill.torch._nodes import (
     Node,
     add_node,
@@ -31,8 +31,6 @@ from kernmill.torch._sizes import bytes_of, symbols_in
 
 aten = torch.ops.aten
 
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_MIN_CHANNELS = 8  # With fewer, a pixel is less than one vector load.
 _MUCH_LARGER = 8
 
 
@@ -49,7 +47,7 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) 
     )
     output = forward.graph.output_node()
     results = list(output.args[0])
-    images = _images(forward.graph)
+    images = images_in(forward.graph)
     results[num_fwd_outputs:] = recompute_activations(
         backward.graph, results[num_fwd_outputs:], images, results[:num_fwd_outputs]
     )
@@ -132,28 +130,15 @@ def _views_behind(node: Node) -> list[Node]:
     return [*_views_behind(node.args[0]), node] if is_view(node) and not is_item(node) else [node]
 
 
-def _images(graph: Any) -> set[Node]:
-    """The results of convolutions, and what is computed from them with no change of view."""
-    images: set[Node] = set()
-    for node in graph.nodes:
-        if name_of(node) == "convolution" or (
-            not is_view(node) and images.intersection(node.all_input_nodes)
-        ):
-            images.add(node)
-    return images
-
-
 def _stored_form(node: Node, *, is_image: bool) -> Any:
     """No user sees a saved tensor. So an image can have its channels last, as convolutions read and write
     them, and a pool's indices can be narrow."""
-    example, changes = example_of(node), {}
-    if symbols_in(example) or example.dim() not in _CHANNELS_LAST or example.layout is not torch.strided:
+    example = example_of(node)
+    if not could_be_image(example) or not (example.is_contiguous() or has_channels_last(example)):
         return None
-    is_row_major = example.is_contiguous()
-    if not is_row_major and not example.is_contiguous(memory_format=_CHANNELS_LAST[example.dim()]):
-        return None
-    if is_image and is_row_major and example.shape[1] >= _MIN_CHANNELS and math.prod(example.shape[2:]) > 1:
-        changes["strides"] = make_channels_last_strides_for(example.shape)
+    changes: dict[str, Any] = {}
+    if is_image and (strides := better_strides(example)):
+        changes["strides"] = strides
     if is_item(node) and node.args[1] == 1 and name_of(node.args[0]) == "max_pool2d_with_indices":
         pixels = math.prod(example_of(node.args[0].args[0]).shape[-2:])
         if isinstance(pixels, int) and pixels <= 2**31:
@@ -162,7 +147,7 @@ def _stored_form(node: Node, *, is_image: bool) -> Any:
 
 
 def _copy_as(source: Node, example: Any) -> Node:
-    memory_format = torch.contiguous_format if example.is_contiguous() else _CHANNELS_LAST[example.dim()]
+    memory_format = torch.contiguous_format if example.is_contiguous() else CHANNELS_LAST[example.dim()]
     options = {"dtype": example.dtype, "memory_format": memory_format}
     return add_node(source.graph, aten._to_copy.default, (source,), example, **options)
 

@@ -17,6 +17,7 @@ from kernmill.torch._nodes import (
     example_of,
     is_item,
     is_mutation,
+    is_plain_copy,
     is_tensor,
     is_view,
     name_of,
@@ -98,6 +99,8 @@ class _Scheduler:
         for node in filter(is_tensor, graph.nodes):
             readers = [] if graph.is_free_view(node) else list(graph.readers_of(node))
             if node.op == "placeholder" and readers and not node.name.startswith("primals"):
+                copies = filter(is_plain_copy, readers)
+                readers += [each for copy in list(copies) for each in graph.readers_of(copy)]
                 turnover[max(readers, key=self._positions.__getitem__)] += bytes_of(example_of(node))
             elif graph.is_computed(node) and any(reader.op == "output" for reader in readers):
                 turnover[node] += bytes_of(example_of(node))
@@ -139,13 +142,14 @@ class _Scheduler:
             )
         ):
             self._open += 2
-        self._place_deferred(sources)
+        self._place_deferred(list(filter(self._replaces_saved_tensors, sources)))
         together = _with_items(node)
         if kind is not None or (name_of(node) == "embedding_dense_backward" and node in self._turnover):
             together += self._gradients_cast_from(node)
             if self._is_too_full_for(together):
                 self._open += 2
                 self._cuts_for_memory.add(self._open)
+        self._place_deferred(sources)
         if switch is not None:
             self._segments[self._open].switches.add(switch)
         for each in together:
@@ -155,16 +159,28 @@ class _Scheduler:
         """The earlier one that computes the last of them, if the cuts since then only save memory. Those
         should part nothing that could be fused."""
         # What is deferred may read values that have since been placed after the cut.
-        waiting, seen = list(sources), set(sources)
+        last = max(self._steps.get(each, 0) for each in self._through_deferred(sources))
+        cuts = range(last + 2, self._open + 1, 2)
+        is_reachable = len(cuts) > 0 and self._cuts_for_memory.issuperset(cuts)
+        return last if is_reachable and len(self._segments[last].nodes) < _MAX_NODES else None
+
+    def _replaces_saved_tensors(self, node: Node) -> bool:
+        """Whether it is deferred, and releases about as much as it takes, as the gradient of the logits does.
+        Only such a value is worth computing before a cut, and handing on."""
+        if node not in self._deferred or not is_tensor(node):
+            return False
+        steps = [each for each in self._through_deferred([node]) if each in self._deferred]
+        return 2 * sum(self._turnover.get(each, 0) for each in steps) >= bytes_of(example_of(node))
+
+    def _through_deferred(self, nodes: list[Node]) -> set[Node]:
+        """These, and all that the deferred among them wait for."""
+        waiting, seen = list(nodes), set(nodes)
         while waiting:
             if (node := waiting.pop()) in self._deferred:
                 new = set(self._graph.sources_of(node)) - seen
                 waiting += new
                 seen |= new
-        last = max(self._steps.get(each, 0) for each in seen)
-        cuts = range(last + 2, self._open + 1, 2)
-        is_reachable = len(cuts) > 0 and self._cuts_for_memory.issuperset(cuts)
-        return last if is_reachable and len(self._segments[last].nodes) < _MAX_NODES else None
+        return seen
 
     def _gradients_cast_from(self, product: Node) -> list[Node]:
         """They are its epilogue, although other products may come between them."""

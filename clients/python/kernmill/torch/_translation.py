@@ -8,6 +8,7 @@ import torch
 
 from kernmill.torch import _values as values
 from kernmill.torch._aten import arguments_of, translation_for
+from kernmill.torch._images import better_strides, has_channels_last, images_in
 from kernmill.torch._nodes import (
     DTYPES,
     REASON,
@@ -15,6 +16,7 @@ from kernmill.torch._nodes import (
     Example,
     Node,
     UnsupportedError,
+    example_like,
     example_of,
     is_item,
     is_mutation,
@@ -54,6 +56,8 @@ class Translation:
                 self._add(node)
         for node in filter(self._is_lone_scalar, self.nodes):
             self.withdraw(node, "it is a scalar that only PyTorch reads")
+        arguments = module.graph.find_nodes(op="placeholder")
+        self._images = images_in(module.graph, [x for x in arguments if has_channels_last(example_of(x))])
 
     def is_size(self, node: Node) -> bool:
         example = example_of(node)
@@ -85,6 +89,20 @@ class Translation:
                 waiting += user.users
             elif not self.is_size(user):
                 yield user
+
+    def is_relaid(self, node: Node) -> bool:
+        """Whether it is a row-major image that only plans see. They pass it on with its channels last."""
+        return (
+            node in self._images
+            and self.is_computed(node)
+            and better_strides(example_of(node)) is not None
+            and all(map(self.is_computed, self.readers_of(node)))
+        )
+
+    def stored(self, node: Node) -> Example:
+        """As a plan reads or writes it."""
+        example = example_of(node)
+        return example_like(example, strides=better_strides(example)) if self.is_relaid(node) else example
 
     def operations_of(self, node: Node) -> Iterator[Operation]:
         results = self.results[node]

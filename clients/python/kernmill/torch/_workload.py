@@ -57,12 +57,13 @@ class Workload:
         )
 
     def _write(self) -> dict[str, Any]:
-        inputs = {self._references[node]: self._describe_input(example_of(node)) for node in self.inputs}
+        stored = self.translation.stored
+        inputs = {self._references[node]: self._describe_input(stored(node)) for node in self.inputs}
         for node in self.segment.nodes:
             if is_tensor(node):
                 self._reference_to(node)
         outputs = {
-            f"y{i}": {"value": self._reference_to(node), **self._layout(example_of(node))}
+            f"y{i}": {"value": self._reference_to(node), **self._layout(stored(node))}
             for i, node in enumerate(self.outputs)
         }
         for target, value in self.segment.updates.items():
