@@ -91,8 +91,7 @@ class HostProgram:
         """Its value, with the strides that a plan would have given it."""
         if not self._translation.is_relaid(node):
             return self.settled(node)
-        stored = self._translation.stored(node)
-        return self.call(with_strides, self.value(node), tuple(stored.shape), stored.stride())
+        return self.call(with_strides, self.value(node), *map(self._sizes, self._translation.layout_of(node)))
 
     def finish(self, results: Any) -> Callable[[list[Any]], Any]:
         self._graph.output(results)

@@ -62,7 +62,7 @@ def is_view(node: Node) -> bool:
 
 def is_plain_copy(node: Node) -> bool:
     """Whether it changes at most its operand's strides. Inside a plan that costs nothing."""
-    if node.target is not torch.ops.aten._to_copy.default:
+    if node.target is not torch.ops.aten._to_copy.default or not any(map(is_tensor, node.all_input_nodes)):
         return False
     old, new = example_of(node.args[0]), example_of(node)
     return bool((old.dtype, old.device) == (new.dtype, new.device))

@@ -48,9 +48,8 @@ class Plan:
         self._device = workload.translation.device
         self._switches = tuple(workload.segment.switches)
         self._named_sizes = [(name, self.symbols.index(symbol)) for symbol, name in workload.sizes.items()]
-        outputs = list(map(workload.translation.stored, workload.outputs))
-        self._dtypes = [each.dtype for each in outputs]
-        self._layouts = evaluator([(each.shape, each.stride()) for each in outputs], self.symbols)
+        self._dtypes = [example_of(node).dtype for node in workload.outputs]
+        self._layouts = evaluator(list(map(workload.translation.layout_of, workload.outputs)), self.symbols)
         commonest = self.operators.most_common(_NAMES_IN_A_PROFILE)
         self._label = "kernmill: " + ", ".join(name for name, _ in commonest)
 
@@ -136,8 +135,7 @@ class Plan:
 
     @cached_property
     def _input_layouts(self) -> Callable[..., Any]:
-        examples = map(self.workload.translation.stored, self.workload.inputs)
-        return evaluator([(each.shape, each.stride()) for each in examples], self.symbols)
+        return evaluator(list(map(self.workload.translation.layout_of, self.workload.inputs)), self.symbols)
 
     def _allows_tf32(self) -> bool:
         return bool(self._switches) and all(map(allows_tf32, self._switches))

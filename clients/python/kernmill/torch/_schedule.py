@@ -99,8 +99,8 @@ class _Scheduler:
         for node in filter(is_tensor, graph.nodes):
             readers = [] if graph.is_free_view(node) else list(graph.readers_of(node))
             if node.op == "placeholder" and readers and not node.name.startswith("primals"):
-                copies = filter(is_plain_copy, readers)
-                readers += [each for copy in list(copies) for each in graph.readers_of(copy)]
+                # A plan reads through a copy, so the saved tensor is held for the copy's readers.
+                readers += [each for x in readers if is_plain_copy(x) for each in graph.readers_of(x)]
                 turnover[max(readers, key=self._positions.__getitem__)] += bytes_of(example_of(node))
             elif graph.is_computed(node) and any(reader.op == "output" for reader in readers):
                 turnover[node] += bytes_of(example_of(node))

@@ -16,7 +16,6 @@ from kernmill.torch._nodes import (
     Example,
     Node,
     UnsupportedError,
-    example_like,
     example_of,
     is_item,
     is_mutation,
@@ -99,10 +98,10 @@ class Translation:
             and all(map(self.is_computed, self.readers_of(node)))
         )
 
-    def stored(self, node: Node) -> Example:
-        """As a plan reads or writes it."""
+    def layout_of(self, node: Node) -> tuple[Any, Any]:
+        """The shape and the strides with which plans read and write it."""
         example = example_of(node)
-        return example_like(example, strides=better_strides(example)) if self.is_relaid(node) else example
+        return example.shape, better_strides(example) if self.is_relaid(node) else example.stride()
 
     def operations_of(self, node: Node) -> Iterator[Operation]:
         results = self.results[node]

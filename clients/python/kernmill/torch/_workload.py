@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kernmill.torch._nodes import DTYPES, FULL_ALIGNMENT, Example, Node, example_of, is_tensor, name_of
+from kernmill.torch._nodes import DTYPES, FULL_ALIGNMENT, Node, example_of, is_tensor, name_of
 from kernmill.torch._schedule import Segment
 from kernmill.torch._sizes import Symbol, is_same_shape, plain, spelt, symbols_in
 from kernmill.torch._translation import Translation
@@ -57,13 +57,12 @@ class Workload:
         )
 
     def _write(self) -> dict[str, Any]:
-        stored = self.translation.stored
-        inputs = {self._references[node]: self._describe_input(stored(node)) for node in self.inputs}
+        inputs = {self._references[node]: self._describe_input(node) for node in self.inputs}
         for node in self.segment.nodes:
             if is_tensor(node):
                 self._reference_to(node)
         outputs = {
-            f"y{i}": {"value": self._reference_to(node), **self._layout(stored(node))}
+            f"y{i}": {"value": self._reference_to(node), **self._layout(node)}
             for i, node in enumerate(self.outputs)
         }
         for target, value in self.segment.updates.items():
@@ -76,12 +75,14 @@ class Workload:
     def _spelt(self, value: Any) -> Any:
         return spelt(value, lambda symbol: self.sizes.setdefault(symbol, f"s{len(self.sizes)}"))
 
-    def _layout(self, example: Example) -> dict[str, Any]:
-        return {"dtype": DTYPES[example.dtype], "strides": self._spelt(example.stride())}
+    def _layout(self, node: Node) -> dict[str, Any]:
+        _, strides = self.translation.layout_of(node)
+        return {"dtype": DTYPES[example_of(node).dtype], "strides": self._spelt(strides)}
 
-    def _describe_input(self, example: Example) -> dict[str, Any]:
+    def _describe_input(self, node: Node) -> dict[str, Any]:
         """The runner copies an input that is less well aligned than it was when it was traced."""
-        described = {"shape": self._spelt(example.shape), **self._layout(example)}
+        example = example_of(node)
+        described = {"shape": self._spelt(example.shape), **self._layout(node)}
         offset = plain(example.storage_offset())
         alignment = math.gcd(
             FULL_ALIGNMENT, (offset if isinstance(offset, int) else 1) * example.element_size()
